@@ -14,6 +14,15 @@
 #define KF_NO_TIMESTAMP      (-1)
 #define KF_NO_PRODUCER_ID    (-1)
 
+/*
+ * Where an entry of any message format has its length and its magic.  The length counts
+ * what follows the KF_BATCH_PREFIX_SIZE bytes of offset and length.
+ */
+#define KF_BATCH_LENGTH_AT   8
+#define KF_BATCH_PREFIX_SIZE 12
+#define KF_BATCH_MAGIC_AT    16
+#define KF_BATCH_MAGIC       2
+
 typedef enum {
     KF_CODEC_NONE,
     KF_CODEC_GZIP,
@@ -51,6 +60,15 @@ typedef struct {
  */
 bool kf_batch_parse(const uint8_t *header, kf_batch_t *batch);
 
+/* Reads the fields of a header, whatever they hold. */
+void kf_batch_decode(const uint8_t *header, kf_batch_t *batch);
+
+/*
+ * Writes `batch` as the header of the `batch->size` bytes at `bytes`, with a checksum to
+ * match, which it also leaves in `batch->crc`.
+ */
+void kf_batch_seal(uint8_t *bytes, kf_batch_t *batch);
+
 /* Whether the checksum in the header matches the `batch->size` bytes at `bytes`. */
 bool kf_batch_intact(const uint8_t *bytes, const kf_batch_t *batch);
 
@@ -64,6 +82,13 @@ static inline int64_t
 kf_batch_last_offset(const kf_batch_t *batch)
 {
     return batch->base_offset + batch->last_offset_delta;
+}
+
+/* Above KF_CODEC_ZSTD if the attributes name no known codec. */
+static inline kf_codec_t
+kf_batch_codec(const kf_batch_t *batch)
+{
+    return (kf_codec_t) (batch->attributes & KF_BATCH_CODEC_MASK);
 }
 
 #endif
