@@ -1,0 +1,41 @@
+#!/bin/sh
+# Installs what the end-to-end tests need under build/: a Python environment, kafka-python 2.0 and
+# the jars of Apache Kafka. Each part keeps a copy of the file it was made from, and is made again
+# only when that file changes.
+
+set -eu
+cd "$(dirname "$0")/.."
+
+# install_part FOLDER SOURCE FUNCTION
+install_part() {
+    if cmp -s "$2" "$1/.made-from"; then
+        return
+    fi
+
+    echo "installing $1 from $2"
+    rm -rf "$1"
+    "$3" "$PWD/$1" "$2"
+    cp "$2" "$1/.made-from"
+}
+
+pip_install() {
+    build/venv/bin/python -m pip install --quiet --disable-pip-version-check "$@"
+}
+
+python_environment() {
+    python3 -m venv "$1"
+    pip_install --requirement "$2"
+}
+
+python_folder() {
+    pip_install --target "$1" --requirement "$2"
+}
+
+jars() {
+    mvn --batch-mode --quiet --file "$2" dependency:copy-dependencies -DoutputDirectory="$1"
+}
+
+install_part build/venv t/requirements.txt python_environment
+install_part build/kafka-python-2 t/requirements-kafka-python-2.txt python_folder
+install_part build/kafka/4.4.0 t/java/kafka-4.4.0.pom.xml jars
+install_part build/kafka/3.9.1 t/java/kafka-3.9.1.pom.xml jars

@@ -1,0 +1,137 @@
+"""Fixtures. A test that takes a broker runs once for each kind named in `--brokers`.
+
+Kafka 4.4 is the reference, except for tests marked `dropped`, where it is Kafka 3.9.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import pytest
+
+pytest.register_assert_rewrite("rig")
+
+from rig import api  # noqa: E402
+from rig.broker import Broker, Settings  # noqa: E402
+from rig.host import KAFKA_3  # noqa: E402
+from rig.kafka import Kafka  # noqa: E402
+from rig.nginx import Nginx  # noqa: E402
+from rig.wire import Connection  # noqa: E402
+
+KINDS: dict[str, Callable[[Settings | None], Broker]] = {
+    "nginx": Nginx,
+    "kafka": Kafka,
+    "kafka3": lambda settings: Kafka(settings, version=KAFKA_3),
+}
+
+SHARED = pytest.StashKey[dict[str, Broker]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--brokers", default="nginx", help=f"some of {','.join(KINDS)}")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.stash[SHARED] = {}
+    if unknown := set(config.getoption("brokers").split(",")) - set(KINDS):
+        raise pytest.UsageError(f"--brokers takes {', '.join(KINDS)}, not {', '.join(unknown)}")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "broker_kind" in metafunc.fixturenames:
+        kinds = metafunc.config.getoption("brokers").split(",")
+        metafunc.parametrize("broker_kind", kinds, indirect=True, scope="session")
+
+
+def applies(item: pytest.Item, kinds: list[str]) -> bool:
+    fixtures = getattr(item, "fixturenames", ())
+    if "broker_kind" not in fixtures:
+        return "nginx" in kinds or "make_nginx" not in fixtures
+
+    kind = item.callspec.params["broker_kind"]  # type: ignore[attr-defined]
+    if item.get_closest_marker("nginx_only"):
+        return kind == "nginx"
+    return kind in ("nginx", "kafka3" if item.get_closest_marker("dropped") else "kafka")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    kinds = config.getoption("brokers").split(",")
+    items[:] = [item for item in items if applies(item, kinds)]
+
+
+@pytest.fixture(scope="session")
+def broker_kind(request: pytest.FixtureRequest) -> str:
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shared_broker(
+    broker_kind: str, pytestconfig: pytest.Config
+) -> Iterator[Callable[[Settings], Broker]]:
+    """Returns the one broker with the given settings. Tests share it, so they must not stop it."""
+    running = pytestconfig.stash[SHARED]
+
+    with ExitStack() as stack:
+
+        def get(settings: Settings) -> Broker:
+            key = repr(sorted(settings.items()))
+            if key not in running:
+                running[key] = stack.enter_context(KINDS[broker_kind](settings))
+            return running[key]
+
+        yield get
+        running.clear()
+
+
+@pytest.fixture(autouse=True)
+def check_shared_logs(pytestconfig: pytest.Config) -> Iterator[None]:
+    """Blames trouble in a shared broker's log on the test that caused it."""
+    yield
+    for each in pytestconfig.stash[SHARED].values():
+        each.check_log()
+
+
+@pytest.fixture(scope="session")
+def broker(shared_broker: Callable[[Settings], Broker]) -> Broker:
+    """The shared broker with default settings."""
+    return shared_broker({})
+
+
+@pytest.fixture
+def own_broker(broker_kind: str) -> Iterator[Callable[..., Broker]]:
+    """Starts a broker, with optional settings, that the test may restart or kill."""
+    with ExitStack() as stack:
+        yield lambda settings=None: stack.enter_context(KINDS[broker_kind](settings))
+
+
+@pytest.fixture
+def make_nginx() -> Iterator[Callable[..., Nginx]]:
+    """Makes an `Nginx` from the given arguments, not yet started, and closes it after the test."""
+    with ExitStack() as stack:
+
+        def make(*arguments: Any, **options: Any) -> Nginx:
+            made = Nginx(*arguments, **options)
+            stack.callback(made.close)
+            return made
+
+        yield make
+
+
+@pytest.fixture
+def nginx(make_nginx: Callable[..., Nginx]) -> Nginx:
+    """A running nginx of the test's own, with default settings."""
+    made = make_nginx()
+    made.start()
+    return made
+
+
+@pytest.fixture
+def conn(broker: Broker) -> Iterator[Connection]:
+    with broker.connect() as connection:
+        yield connection
+
+
+@pytest.fixture
+def topic(conn: Connection) -> api.Topic:
+    """A new topic with one partition, on the shared broker."""
+    return api.create_topic(conn)

@@ -1,0 +1,9 @@
+"""The test rig: real nginx and real Apache Kafka behind one interface, and a raw wire client.
+
+broker      what every broker offers            nginx, kafka   the two implementations
+wire        a connection: frames and requests   schema         the codec, from Kafka's jars
+api         one-call requests for set-up        records        batches and message sets
+errors      Kafka's error codes                 compression    the codecs and their framings
+expect      whole-reply assertions              cases          pytest parameters
+host        paths, ports, certificates, waits
+"""

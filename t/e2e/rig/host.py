@@ -1,0 +1,82 @@
+"""What the rig takes from the machine: paths, ports, folders, a certificate and time."""
+
+import contextlib
+import os
+import random
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+LOOPBACK = "127.0.0.1"
+REPO = Path(__file__).resolve().parents[3]
+
+# KAFKA_BUILD picks the build under test; what scripts/test-deps.sh installs serves every build.
+BUILD = REPO / os.environ.get("KAFKA_BUILD", "build")
+MODULE = BUILD / "ngx_stream_kafka_module.so"
+TOOL = BUILD / "ngx-kafka"
+KAFKA_PYTHON_2 = REPO / "build/kafka-python-2"
+
+KAFKA_4 = "4.4.0"
+KAFKA_3 = "3.9.1"
+
+_port_claims: list[socket.socket] = []
+
+
+def kafka_jars(version: str) -> Path:
+    folder = REPO / "build/kafka" / version
+    if not folder.is_dir():
+        raise FileNotFoundError(f"{folder} is missing; run scripts/test-deps.sh")
+    return folder
+
+
+def free_port() -> int:
+    """Returns a port that stays ours across restarts of whatever listens on it.
+
+    It lies below the ephemeral range, so no outgoing connection takes it. An abstract socket keeps
+    other test runs off it: with `reuseport`, two of them would share a port without any error.
+    """
+    for port in random.SystemRandom().sample(range(12000, 32000), 200):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as claim:
+            claim.bind(f"\0nginx-kafka-test-port-{port}")
+            socket.create_server((LOOPBACK, port)).close()
+            _port_claims.append(claim.dup())
+            return port
+    raise OSError("no free port between 12000 and 32000")
+
+
+def temp_folder(name: str) -> Path:
+    """Makes a folder that unprivileged workers can enter, which pytest's own are not."""
+    folder = Path(tempfile.mkdtemp(prefix=f"{name}-"))
+    folder.chmod(0o755)
+    return folder
+
+
+def make_certificate(folder: Path) -> tuple[Path, Path]:
+    """Writes a self-signed certificate for the loopback names; returns it and its key."""
+    certificate, key = folder / "certificate.pem", folder / "key.pem"
+    command = ["openssl", "req", "-x509", "-nodes", "-days", "2", "-subj", "/CN=localhost"]
+    command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
+    command += ["-addext", f"subjectAltName=DNS:localhost,IP:{LOOPBACK}"]
+    command += ["-out", str(certificate), "-keyout", str(key)]
+    subprocess.run(command, check=True, capture_output=True)
+    return certificate, key
+
+
+def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 30) -> T:
+    """Polls until `condition` returns something true, and returns that."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout} s for {what}")
+        time.sleep(0.01)
+    return result
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
