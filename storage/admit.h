@@ -37,8 +37,8 @@ typedef struct {
     int64_t           timestamp_after_max_ms;
 
     /*
-     * The most uncompressed bytes to decompress or to rebuild.  An uncompressed batch
-     * that stays so needs none.
+     * The most uncompressed bytes to decompress or to rebuild; those that are both count
+     * once.  An uncompressed batch that stays so needs none.
      */
     size_t max_inflated_bytes;
 } kf_admit_rules_t;

@@ -50,9 +50,12 @@ void kf_buffer_return(kf_buffer_t *buffer);
 kf_inflate_status_t kf_inflate(kf_codec_t codec, int magic, const uint8_t *in, size_t len,
                                size_t max_bytes, kf_buffer_t *out);
 
+/* A static message for KF_INFLATE_CORRUPT that says what the codec's data must be. */
+const char *kf_inflate_problem(kf_codec_t codec);
+
 /*
  * Appends the compressed form of `in`, at most INT32_MAX bytes, to `out`; KF_CODEC_NONE
- * copies.  False when memory runs out.
+ * copies.  `levels` may be NULL.  False when memory runs out.
  */
 bool kf_deflate(kf_codec_t codec, const kf_codec_levels_t *levels, const uint8_t *in,
                 size_t len, kf_buffer_t *out);

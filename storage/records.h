@@ -43,6 +43,12 @@ typedef struct {
     int64_t        last_offset_delta; /* of the record before */
     kf_buffer_t    inflated;
     const char    *problem; /* static */
+
+    /*
+     * Set after opening a batch that a producer sent.  Offsets then pass as they are, and
+     * what Kafka would store but kafka-python cannot read counts as corrupt.
+     */
+    bool from_producer;
 } kf_records_t;
 
 /*
