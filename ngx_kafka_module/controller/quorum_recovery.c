@@ -1,0 +1,384 @@
+/*
+ * Tells a torn write from damage, before libraft reads the log.
+ *
+ * After a crash libraft cuts an open segment at the first batch that it cannot read,
+ * whatever its auto recovery is set to, and it does not miss a last segment that is gone.
+ * Either would silently lose committed entries.  So the file "committed" holds an index
+ * that the log is known to have reached, and a log that ends before it is refused and
+ * left as it is.  The file is written after the entry is durable and is never synced: a
+ * power cut leaves it too low, which is safe.
+ *
+ * libraft also refuses some tails that a crash can leave: a batch that runs past the end
+ * of the file, or room for less than a batch's preamble.  So the cut is made here.
+ */
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <isa-l/crc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "controller/quorum_private.h"
+#include "storage/batch.h"
+#include "storage/bytes.h"
+
+#define MARK_FILE "committed"
+#define MARK_SIZE 12 /* int64 index, int32 CRC-32C */
+
+/*
+ * A segment, in little-endian: an 8-byte format, then batches.  A batch is a checksum of
+ * its header, a checksum of its data, the header and the data.  The header is an 8-byte
+ * count and 16 bytes for each entry, the last 4 of them its length.
+ */
+#define SEGMENT_FORMAT    1
+#define FORMAT_SIZE       8
+#define CHECKSUMS_SIZE    8
+#define COUNT_SIZE        8
+#define ENTRY_HEADER_SIZE 16
+#define TERM_FILE_SIZE    32
+
+/* libraft keeps two in reserve, besides those that it writes to or is closing. */
+#define MAX_OPEN_SEGMENTS 64
+
+typedef struct {
+    uint64_t number;
+    uint64_t entries;    /* in the sound batches at its start */
+    size_t   sound_size; /* 0 without entries */
+    bool     torn;       /* something other than zeros follows them */
+} open_segment_t;
+
+typedef struct {
+    bool           has_term;
+    uint64_t       closed_index; /* the last one in a closed segment */
+    uint64_t       snapshot_index;
+    size_t         open_count;
+    open_segment_t open[MAX_OPEN_SEGMENTS];
+} survey_t;
+
+bool
+kf_quorum_damaged(kf_quorum_t *quorum, const char *cause)
+{
+    return kf_quorum_fail(quorum,
+                          "the metadata log is damaged: %s; its files are kept in "
+                          "\"" KF_QUORUM_FOLDER "\"; restore that folder from a backup",
+                          cause);
+}
+
+static bool
+cannot(kf_quorum_t *quorum, const char *verb, const char *name)
+{
+    return kf_quorum_fail(quorum, "cannot %s \"" KF_QUORUM_FOLDER "/%s\": %m", verb,
+                          name);
+}
+
+static uint64_t
+little_endian(const uint8_t *bytes, size_t size)
+{
+    uint64_t value = 0;
+
+    memcpy(&value, bytes, size);
+
+    return le64toh(value);
+}
+
+/* libraft's CRC-32 is the IEEE polynomial, unreflected and without the inversions. */
+static bool
+matches(const uint8_t *checksum, const uint8_t *bytes, size_t len)
+{
+    return little_endian(checksum, 4) == (uint32_t) ~crc32_ieee(UINT32_MAX, bytes, len);
+}
+
+/* The size of the sound batch at `batch`, or 0.  Adds its entries to `*entries`. */
+static size_t
+measure_batch(const uint8_t *batch, size_t room, uint64_t *entries)
+{
+    if (room < CHECKSUMS_SIZE + COUNT_SIZE) {
+        return 0;
+    }
+
+    const uint8_t *header = batch + CHECKSUMS_SIZE;
+    uint64_t       count = little_endian(header, COUNT_SIZE);
+    uint64_t       data_size = 0;
+
+    room -= CHECKSUMS_SIZE;
+
+    if (count == 0 || count > (room - COUNT_SIZE) / ENTRY_HEADER_SIZE) {
+        return 0;
+    }
+
+    size_t header_size = COUNT_SIZE + count * ENTRY_HEADER_SIZE;
+
+    for (size_t i = 1; i <= count; i++) {
+        data_size += little_endian(header + COUNT_SIZE + i * ENTRY_HEADER_SIZE - 4, 4);
+    }
+
+    if (!matches(batch, header, header_size) || data_size > room - header_size
+        || !matches(batch + 4, header + header_size, data_size)) {
+        return 0;
+    }
+
+    *entries += count;
+
+    return CHECKSUMS_SIZE + header_size + data_size;
+}
+
+static void
+measure_segment(const uint8_t *bytes, size_t size, open_segment_t *segment)
+{
+    size_t end = 0;
+
+    if (size >= FORMAT_SIZE && little_endian(bytes, FORMAT_SIZE) == SEGMENT_FORMAT) {
+        for (size_t step = FORMAT_SIZE; step > 0;) {
+            end += step;
+            step = measure_batch(bytes + end, size - end, &segment->entries);
+        }
+    }
+
+    segment->sound_size = segment->entries > 0 ? end : 0;
+
+    while (end < size && bytes[end] == 0) {
+        end++;
+    }
+
+    segment->torn = end < size;
+}
+
+static bool
+read_segment(kf_quorum_t *quorum, const char *name, open_segment_t *segment)
+{
+    struct stat status;
+    int         fd = openat(quorum->folder_fd, name, O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0) {
+        return cannot(quorum, "open", name);
+    }
+
+    uint8_t *bytes = fstat(fd, &status) == 0 ? malloc((size_t) status.st_size + 1) : NULL;
+    bool     whole = false;
+
+    if (bytes != NULL) {
+        errno = EIO; /* for a short read */
+        whole = read(fd, bytes, (size_t) status.st_size) == status.st_size;
+    }
+
+    if (whole) {
+        measure_segment(bytes, (size_t) status.st_size, segment);
+    } else {
+        cannot(quorum, "read", name);
+    }
+
+    free(bytes);
+    close(fd);
+
+    return whole;
+}
+
+/* Whether `name` is `prefix` and then `count` numbers, joined by dashes. */
+static bool
+parse_name(const char *name, const char *prefix, uint64_t *numbers, size_t count)
+{
+    if (strncmp(name, prefix, strlen(prefix)) != 0) {
+        return false;
+    }
+
+    name += strlen(prefix);
+
+    for (size_t i = 0; i < count; i++) {
+        char *end;
+
+        numbers[i] = strtoull(name, &end, 10);
+
+        if (end == name || *end != (i + 1 < count ? '-' : '\0')) {
+            return false;
+        }
+
+        name = end + 1;
+    }
+
+    return true;
+}
+
+static uint64_t
+higher(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+static bool
+survey_file(kf_quorum_t *quorum, const char *name, void *data)
+{
+    survey_t   *survey = data;
+    uint64_t    numbers[3];
+    struct stat status;
+
+    if (parse_name(name, "", numbers, 2)) {
+        survey->closed_index = higher(survey->closed_index, numbers[1]);
+
+    } else if (parse_name(name, "snapshot-", numbers, 3)) {
+        survey->snapshot_index = higher(survey->snapshot_index, numbers[1]);
+
+    } else if (parse_name(name, "metadata", numbers, 1)) {
+        survey->has_term |= fstatat(quorum->folder_fd, name, &status, 0) == 0
+                            && status.st_size == TERM_FILE_SIZE;
+
+    } else if (parse_name(name, "open-", numbers, 1)) {
+        if (survey->open_count == MAX_OPEN_SEGMENTS) {
+            return kf_quorum_damaged(quorum, "it has too many open segments");
+        }
+
+        open_segment_t *segment = &survey->open[survey->open_count++];
+
+        segment->number = numbers[0];
+
+        return read_segment(quorum, name, segment);
+    }
+
+    return true;
+}
+
+/* Segments are written in turn, so a crash tears only the last one that has data. */
+static bool
+torn_in_the_middle(const survey_t *survey)
+{
+    const open_segment_t *end = survey->open + survey->open_count;
+
+    for (const open_segment_t *torn = survey->open; torn < end; torn++) {
+        for (const open_segment_t *later = survey->open; later < end; later++) {
+            if (torn->torn && later->number > torn->number && later->entries > 0) {
+                return true;
+            }
+        }
+    }
+
+    return false;
+}
+
+static uint64_t
+last_index(const survey_t *survey)
+{
+    uint64_t index = survey->closed_index ? survey->closed_index : survey->snapshot_index;
+
+    for (size_t i = 0; i < survey->open_count; i++) {
+        index += survey->open[i].entries;
+    }
+
+    return higher(index, survey->snapshot_index);
+}
+
+static bool
+cut_segment(kf_quorum_t *quorum, const open_segment_t *segment)
+{
+    char name[32];
+
+    snprintf(name, sizeof(name), "open-%" PRIu64, segment->number);
+
+    int fd = openat(quorum->folder_fd, name, O_WRONLY | O_CLOEXEC);
+
+    if (fd < 0) {
+        return cannot(quorum, "open", name);
+    }
+
+    /* libraft syncs the file as it closes the segment, or removes it if it is empty. */
+    bool cut = ftruncate(fd, (off_t) segment->sound_size) == 0
+               || cannot(quorum, "truncate", name);
+
+    close(fd);
+
+    return cut;
+}
+
+/* A missing file promises nothing.  Nor does one whose first write a power cut lost. */
+static bool
+read_mark(kf_quorum_t *quorum)
+{
+    uint8_t mark[MARK_SIZE] = {0};
+
+    quorum->mark_fd = openat(quorum->folder_fd, MARK_FILE, O_RDWR | O_CLOEXEC);
+
+    if (quorum->mark_fd < 0) {
+        return errno == ENOENT || cannot(quorum, "open", MARK_FILE);
+    }
+
+    if (pread(quorum->mark_fd, mark, sizeof(mark), 0) < 0) {
+        return cannot(quorum, "read", MARK_FILE);
+    }
+
+    quorum->marked_index = (uint64_t) kf_get64(mark);
+
+    if (quorum->marked_index != 0
+        && (uint32_t) kf_get32(mark + 8) != kf_crc32c(0, mark, 8)) {
+        return kf_quorum_fail(quorum,
+                              "\"" KF_QUORUM_FOLDER "/" MARK_FILE "\" is damaged; "
+                              "delete it to start without checking the log's end");
+    }
+
+    return true;
+}
+
+bool
+kf_quorum_mark(kf_quorum_t *quorum, uint64_t index)
+{
+    uint8_t mark[MARK_SIZE];
+
+    if (quorum->mark_fd < 0) {
+        quorum->mark_fd =
+            openat(quorum->folder_fd, MARK_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    }
+
+    kf_put64(mark, (int64_t) index);
+    kf_put32(mark + 8, (int32_t) kf_crc32c(0, mark, 8));
+
+    if (quorum->mark_fd < 0 || pwrite(quorum->mark_fd, mark, MARK_SIZE, 0) != MARK_SIZE) {
+        return cannot(quorum, "write", MARK_FILE);
+    }
+
+    quorum->marked_index = index;
+
+    return true;
+}
+
+bool
+kf_quorum_recover(kf_quorum_t *quorum)
+{
+    survey_t survey = {0};
+
+    if (!read_mark(quorum) || !kf_quorum_folder_each(quorum, survey_file, &survey)) {
+        return false;
+    }
+
+    if (!survey.has_term) {
+        return kf_quorum_damaged(quorum,
+                                 "the file \"metadata1\" is missing or cut short");
+    }
+
+    if (survey.closed_index == 0 && survey.snapshot_index == 0) {
+        return kf_quorum_damaged(quorum, "its first segment is missing");
+    }
+
+    if (torn_in_the_middle(&survey)) {
+        return kf_quorum_damaged(quorum, "an open segment has unreadable entries");
+    }
+
+    if (last_index(&survey) < quorum->marked_index) {
+        return kf_quorum_fail(
+            quorum,
+            "the metadata log is damaged: it is readable up to entry %" PRIu64 ", but "
+            "%" PRIu64 " were committed; its files are kept in \"" KF_QUORUM_FOLDER "\"; "
+            "restore that folder from a backup, or delete the file \"" MARK_FILE
+            "\" in it "
+            "to accept the loss",
+            last_index(&survey), quorum->marked_index);
+    }
+
+    for (size_t i = 0; i < survey.open_count; i++) {
+        if (!cut_segment(quorum, &survey.open[i])) {
+            return false;
+        }
+    }
+
+    return true;
+}
