@@ -204,13 +204,17 @@ admit_records(admission_t *admission, uint8_t *bytes, const kf_batch_t *sent,
     kf_record_t  record;
 
     for (int32_t i = 0; kf_records_next(records, &record) == KF_RECORDS_OK; i++) {
+        if (source != KF_CODEC_NONE
+            && inflates_too_far(admission, records->record_bytes)) {
+            return record_too_large(admission);
+        }
+
         misnumbered |= record.offset != i;
         check_record(admission, &record, i, claims_append_time);
     }
 
     if (records->problem != NULL) {
-        admission->out->record_error_count = 0;
-        return invalid(admission, records->problem);
+        return malformed(admission, records->problem);
     }
 
     kf_admit_status_t status = judge_records(admission, misnumbered || source != target);
@@ -267,7 +271,7 @@ admit_batch(admission_t *admission, uint8_t *bytes)
     /* Readers will see the records' own timestamps, so those are the ones to check. */
     kf_batch_t as_created = sent;
 
-    as_created.attributes &= ~KF_BATCH_APPEND_TIME;
+    as_created.attributes = (int16_t) (sent.attributes & ~KF_BATCH_APPEND_TIME);
 
     switch (kf_records_open(&records, bytes, &as_created, rules->max_inflated_bytes)) {
     case KF_RECORDS_OK:
@@ -281,7 +285,8 @@ admit_batch(admission_t *admission, uint8_t *bytes)
         status = no_memory(admission);
         break;
     default:
-        status = corrupt(admission, records.problem);
+        /* The checksum matched, and clients would retry after CORRUPT_MESSAGE. */
+        status = invalid(admission, records.problem);
     }
 
     admission->out->inflated_bytes += records.inflated.len;
@@ -308,6 +313,11 @@ kf_admit(const kf_admit_rules_t *rules, uint8_t *records, size_t len, kf_admitte
     entries_t   entries = {0};
 
     *out = (kf_admitted_t){0};
+
+    if (records != NULL && len == 0
+        && rules->produce_version < FIRST_BATCH_ONLY_VERSION) {
+        return refuse(&admission, KF_ADMIT_EMPTY, "the message set is empty");
+    }
 
     if (__builtin_sub_overflow(rules->now_ms, rules->timestamp_before_max_ms,
                                &admission.earliest)) {

@@ -21,6 +21,7 @@ typedef enum {
     KF_ADMIT_UNSUPPORTED_CODEC, /* UNSUPPORTED_COMPRESSION_TYPE, 76 */
     KF_ADMIT_INVALID_RECORD,    /* INVALID_RECORD, 87 */
     KF_ADMIT_OVER_BUDGET,       /* inflates beyond max_inflated_bytes; Kafka has none */
+    KF_ADMIT_EMPTY,             /* no messages, in Produce 0-2: error 0, and offset -1 */
     KF_ADMIT_NO_MEMORY
 } kf_admit_status_t;
 
@@ -41,6 +42,9 @@ typedef struct {
      * once.  An uncompressed batch that stays so needs none.
      */
     size_t max_inflated_bytes;
+
+    /* max.decompressed.message.bytes: for each record that came compressed; 0 for any. */
+    size_t max_record_bytes;
 } kf_admit_rules_t;
 
 typedef struct {
@@ -63,7 +67,7 @@ typedef struct {
 /*
  * Fills `out` whatever the result.  Success may patch `records` in place.  A refusal
  * leaves them untouched and nothing to free, so KF_ADMIT_OVER_BUDGET can be tried again
- * with a larger budget.  `records` may be NULL if `len` is 0.
+ * with a larger budget.  A null field is a NULL `records` with `len` 0.
  */
 kf_admit_status_t kf_admit(const kf_admit_rules_t *rules, uint8_t *records, size_t len,
                            kf_admitted_t *out);

@@ -19,6 +19,11 @@ convert_messages(admission_t *admission, const uint8_t *set, size_t len, int mag
             return corrupt(admission, "a message does not fit its message set");
         }
 
+        if (wrapper
+            && inflates_too_far(admission, entry_size(entry) - KF_BATCH_PREFIX_SIZE)) {
+            return record_too_large(admission);
+        }
+
         if (entry[KF_BATCH_MAGIC_AT] != magic) {
             return invalid(admission, "the messages differ in their format");
         }
@@ -116,7 +121,7 @@ convert_wrapper(admission_t *admission, const kf_legacy_message_t *wrapper)
         status = no_memory(admission);
         break;
     default:
-        status = corrupt(admission, kf_inflate_problem(wrapper->codec));
+        status = invalid(admission, kf_inflate_problem(wrapper->codec));
     }
 
     admission->out->inflated_bytes = set.len;

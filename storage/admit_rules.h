@@ -48,6 +48,14 @@ invalid(admission_t *admission, const char *message)
     return refuse(admission, KF_ADMIT_INVALID_RECORD, message);
 }
 
+/* A fault that ends the pass over the records, and outranks their errors so far. */
+static inline kf_admit_status_t
+malformed(admission_t *admission, const char *message)
+{
+    admission->out->record_error_count = 0;
+    return invalid(admission, message);
+}
+
 static inline kf_admit_status_t
 over_budget(admission_t *admission)
 {
@@ -60,6 +68,21 @@ static inline kf_admit_status_t
 no_memory(admission_t *admission)
 {
     return refuse(admission, KF_ADMIT_NO_MEMORY, "the broker is out of memory");
+}
+
+/* For a record of `len` bytes that came compressed. */
+static inline bool
+inflates_too_far(const admission_t *admission, size_t len)
+{
+    return admission->rules->max_record_bytes != 0
+           && len > admission->rules->max_record_bytes;
+}
+
+static inline kf_admit_status_t
+record_too_large(admission_t *admission)
+{
+    return malformed(
+        admission, "a record is larger than the topic's max.decompressed.message.bytes");
 }
 
 static inline size_t

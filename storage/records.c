@@ -125,6 +125,7 @@ read_record(kf_records_t *records, kf_record_t *record)
 
     body.end = body.at + len;
     records->at = body.end;
+    records->record_bytes = (size_t) len;
 
     /* No attribute is defined, and kafka-python reads the byte as a varint. */
     if (*body.at++ >= 0x80 && records->from_producer) {

@@ -40,6 +40,7 @@ typedef struct {
     const uint8_t *at; /* the uncompressed records that are still to come */
     const uint8_t *end;
     int32_t        remaining;
+    size_t         record_bytes;      /* the length that the record before declared */
     int64_t        last_offset_delta; /* of the record before */
     kf_buffer_t    inflated;
     const char    *problem; /* static */

@@ -198,13 +198,17 @@ test_unreadable_framing_is_corrupt(void **state)
     input = sample(KF_CODEC_NONE);
     input.data[KF_BATCH_MAGIC_AT] = 3;
     assert_int_equal(verdict(&rules, input), KF_ADMIT_CORRUPT);
+}
 
-    rules.produce_version = 7;
+static void
+test_records_that_their_codec_cannot_read_are_invalid(void **state)
+{
+    kf_admit_rules_t rules = default_rules(7);
+
+    (void) state;
 
     for (int16_t codec = 1; codec <= KF_BATCH_CODEC_MASK; codec++) {
-        input = sample(KF_CODEC_NONE);
-        SET_FIELD(input, attributes, codec);
-        assert_int_equal(verdict(&rules, input), KF_ADMIT_CORRUPT);
+        ASSERT_FIELD_IS_INVALID(attributes, codec);
     }
 }
 
@@ -407,6 +411,21 @@ test_batch_over_the_budget_passes_with_a_larger_one(void **state)
     }
 }
 
+static void
+test_record_limit_applies_only_to_what_came_compressed(void **state)
+{
+    kf_admit_rules_t rules = forcing(KF_CODEC_GZIP);
+
+    (void) state;
+    rules.max_record_bytes = 56; /* a value of 50 bytes and six fields of one */
+
+    for (kf_codec_t source = KF_CODEC_NONE; source <= KF_CODEC_ZSTD; source++) {
+        assert_int_equal(verdict(&rules, zeros(50, source)), KF_ADMIT_OK);
+        assert_int_equal(verdict(&rules, zeros(51, source)),
+                         source ? KF_ADMIT_INVALID_RECORD : KF_ADMIT_OK);
+    }
+}
+
 /* Damage before or after compression, under a checksum that matches. */
 static kf_buffer_t
 mutated_batch(uint64_t *seed)
@@ -454,7 +473,7 @@ test_mutated_batches_are_refused_or_read_cleanly(void **state)
         seen[verdict(&rules, mutated_batch(&seed))]++;
     }
 
-    assert_true(seen[KF_ADMIT_OK] && seen[KF_ADMIT_CORRUPT]);
+    assert_true(seen[KF_ADMIT_OK]);
     assert_true(seen[KF_ADMIT_INVALID_RECORD] && seen[KF_ADMIT_OVER_BUDGET]);
     assert_int_equal(seen[KF_ADMIT_NO_MEMORY], 0);
 }
@@ -469,6 +488,7 @@ main(void)
         cmocka_unit_test(test_faults_are_reported_in_kafkas_order),
         cmocka_unit_test(test_partition_takes_exactly_one_whole_batch),
         cmocka_unit_test(test_unreadable_framing_is_corrupt),
+        cmocka_unit_test(test_records_that_their_codec_cannot_read_are_invalid),
         cmocka_unit_test(test_malformed_records_are_invalid_in_every_codec),
         cmocka_unit_test(
             test_wrong_offset_deltas_are_mended_only_where_a_codec_is_involved),
@@ -478,6 +498,7 @@ main(void)
         cmocka_unit_test(test_recompression_keeps_the_records_and_the_producer),
         cmocka_unit_test(test_size_is_checked_again_after_recompression),
         cmocka_unit_test(test_batch_over_the_budget_passes_with_a_larger_one),
+        cmocka_unit_test(test_record_limit_applies_only_to_what_came_compressed),
         cmocka_unit_test(test_mutated_batches_are_refused_or_read_cleanly),
     };
 

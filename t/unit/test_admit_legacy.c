@@ -96,6 +96,12 @@ test_topic_rules_apply_to_old_messages(void **state)
         assert_int_equal(admit_checked(&rules, input, &out), KF_ADMIT_TOO_LARGE);
 
         rules.max_message_bytes = MIB;
+        rules.max_record_bytes = 26;
+        assert_int_equal(admit_checked(&rules, input, &out),
+                         codec ? KF_ADMIT_INVALID_RECORD : KF_ADMIT_OK);
+        kf_admitted_free(&out);
+
+        rules.max_record_bytes = 27;
         rules.compacted = true;
         assert_int_equal(verdict(&rules, input), KF_ADMIT_INVALID_RECORD);
     }
@@ -130,7 +136,8 @@ test_only_format_0_may_have_the_old_lz4_header_checksum(void **state)
 
         input.data[(magic ? 34 : 26) + 6] = 0x1a;
         mend_message(input.data, input.len);
-        assert_int_equal(verdict(&rules, input), magic ? KF_ADMIT_CORRUPT : KF_ADMIT_OK);
+        assert_int_equal(verdict(&rules, input),
+                         magic ? KF_ADMIT_INVALID_RECORD : KF_ADMIT_OK);
     }
 }
 
@@ -196,6 +203,17 @@ test_damaged_messages_are_corrupt_inside_a_wrapper_too(void **state)
 }
 
 static void
+test_empty_set_is_no_error_before_version_3(void **state)
+{
+    kf_admit_rules_t old = default_rules(2);
+    kf_admit_rules_t modern = default_rules(3);
+
+    (void) state;
+    assert_int_equal(verdict(&old, (kf_buffer_t){0}), KF_ADMIT_EMPTY);
+    assert_int_equal(verdict(&modern, (kf_buffer_t){0}), KF_ADMIT_INVALID_RECORD);
+}
+
+static void
 test_mutated_sets_are_refused_or_read_cleanly(void **state)
 {
     kf_admit_rules_t rules = default_rules(2);
@@ -240,6 +258,7 @@ main(void)
         cmocka_unit_test(test_only_format_0_may_have_the_old_lz4_header_checksum),
         cmocka_unit_test(test_sets_that_break_the_formats_rules_are_invalid),
         cmocka_unit_test(test_damaged_messages_are_corrupt_inside_a_wrapper_too),
+        cmocka_unit_test(test_empty_set_is_no_error_before_version_3),
         cmocka_unit_test(test_mutated_sets_are_refused_or_read_cleanly),
     };
 
