@@ -156,7 +156,8 @@ renumber(admission_t *admission, kf_records_t *records, kf_codec_t codec)
     kf_record_t  record;
 
     kf_builder_init(&builder, 0);
-    builder.batch.attributes = records->batch.attributes & KF_BATCH_TRANSACTIONAL;
+    builder.batch.attributes =
+        (int16_t) (records->batch.attributes & KF_BATCH_TRANSACTIONAL);
     builder.batch.producer_id = records->batch.producer_id;
     builder.batch.producer_epoch = records->batch.producer_epoch;
     builder.batch.base_sequence = records->batch.base_sequence;
@@ -314,8 +315,11 @@ kf_admit(const kf_admit_rules_t *rules, uint8_t *records, size_t len, kf_admitte
 
     *out = (kf_admitted_t){0};
 
-    if (records != NULL && len == 0
-        && rules->produce_version < FIRST_BATCH_ONLY_VERSION) {
+    if (records == NULL) {
+        return invalid(&admission, "the records field is null");
+    }
+
+    if (len == 0 && rules->produce_version < FIRST_BATCH_ONLY_VERSION) {
         return refuse(&admission, KF_ADMIT_EMPTY, "the message set is empty");
     }
 

@@ -15,6 +15,10 @@
 #define OPENING_SIZE        6
 #define FLAG_SINGLE_SEGMENT 0x20
 
+#define BLOCK_HEADER_SIZE 3
+#define BLOCK_RUN         1
+#define BLOCK_COMPRESSED  2
+
 #define WINDOW_BYTE(log) (((log) -10) << 3)
 #define MAX_WINDOW_LOG   27 /* clients' decoders refuse more */
 
@@ -44,6 +48,40 @@ narrow_window(uint8_t *opening, size_t max_bytes)
 
     opening[WINDOW_AT] = (uint8_t) kf_lesser_size(opening[WINDOW_AT], WINDOW_BYTE(log));
     return true;
+}
+
+/*
+ * A compressed block of no bytes is invalid.  Clients refuse it, but the streaming
+ * decoder of libzstd 1.5 passes over it.
+ */
+static bool
+has_hollow_block(const uint8_t *in, size_t len)
+{
+    static const uint8_t dictionary_id_sizes[] = {0, 1, 2, 4};
+    static const uint8_t content_size_sizes[] = {0, 2, 4, 8};
+
+    uint8_t flags = in[FLAGS_AT];
+    bool    single = flags & FLAG_SINGLE_SEGMENT;
+    size_t  at =
+        OPENING_SIZE + dictionary_id_sizes[flags & 3] + content_size_sizes[flags >> 6];
+
+    /* A single segment has no window, and a content size of at least one byte. */
+    at -= single && flags >> 6 != 0;
+
+    for (bool last = false; !last && at + BLOCK_HEADER_SIZE <= len;) {
+        size_t header = in[at] | in[at + 1] << 8 | in[at + 2] << 16;
+        size_t type = header >> 1 & 3;
+        size_t size = header >> 3;
+
+        if (type == BLOCK_COMPRESSED && size == 0) {
+            return true;
+        }
+
+        last = header & 1;
+        at += BLOCK_HEADER_SIZE + (type == BLOCK_RUN ? 1 : size);
+    }
+
+    return false;
 }
 
 /* Decodes all of `input`.  `ended` says whether the frame is complete. */
@@ -120,7 +158,7 @@ kf_zstd_inflate(const uint8_t *in, size_t len, size_t max_bytes, kf_buffer_t *ou
     unsigned long long declared = ZSTD_getFrameContentSize(in, len);
     bool               sized = declared != ZSTD_CONTENTSIZE_UNKNOWN;
 
-    if (declared == ZSTD_CONTENTSIZE_ERROR) {
+    if (declared == ZSTD_CONTENTSIZE_ERROR || has_hollow_block(in, len)) {
         return KF_INFLATE_CORRUPT;
     }
 

@@ -285,6 +285,19 @@ test_zstd_window_may_pass_the_limit_but_not_what_clients_read(void **state)
     assert_inflates(KF_CODEC_ZSTD, too_wide, KF_INFLATE_CORRUPT);
 }
 
+static void
+test_zstd_may_end_on_an_empty_block_unless_that_is_compressed(void **state)
+{
+    kf_buffer_t frame = zstd_stream();
+
+    (void) state;
+    assert_memory_equal(frame.data + frame.len - 3, "\x01\0\0", 3);
+    assert_int_equal(inflate_sample(KF_CODEC_ZSTD, 2, frame, SAMPLE_SIZE), KF_INFLATE_OK);
+
+    frame.data[frame.len - 3] = 0x05;
+    assert_inflates(KF_CODEC_ZSTD, frame, KF_INFLATE_CORRUPT);
+}
+
 /* Returns its argument if all went well: cmocka's assertions are for the main thread. */
 static void *
 round_trips(void *token)
@@ -342,6 +355,7 @@ main(void)
         cmocka_unit_test(test_lz4_needs_independent_blocks_and_writes_them),
         cmocka_unit_test(test_lz4_optional_fields_are_accepted_and_checked),
         cmocka_unit_test(test_zstd_window_may_pass_the_limit_but_not_what_clients_read),
+        cmocka_unit_test(test_zstd_may_end_on_an_empty_block_unless_that_is_compressed),
         cmocka_unit_test(test_threads_work_side_by_side_and_after_a_release),
     };
 
