@@ -21,6 +21,19 @@
         uint##bits##_t swapped = htobe##bits((uint##bits##_t) value);                    \
                                                                                          \
         memcpy(to, &swapped, sizeof(swapped));                                           \
+    }                                                                                    \
+                                                                                         \
+    /* The same, at a cursor that they move on. */                                       \
+    static inline int##bits##_t kf_take##bits(const uint8_t **at)                        \
+    {                                                                                    \
+        *at += sizeof(int##bits##_t);                                                    \
+        return kf_get##bits(*at - sizeof(int##bits##_t));                                \
+    }                                                                                    \
+                                                                                         \
+    static inline void kf_give##bits(uint8_t **at, int##bits##_t value)                  \
+    {                                                                                    \
+        kf_put##bits(*at, value);                                                        \
+        *at += sizeof(value);                                                            \
     }
 
 KF_BYTES_ACCESSORS(16)

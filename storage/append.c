@@ -1,0 +1,194 @@
+/* The append path: all of it runs under the partition's mutex, and none of it waits. */
+
+#include <sys/param.h>
+
+#include "files.h"
+#include "log.h"
+
+/* How long the janitor leaves a flush to the worker that waits for it. */
+#define FLUSH_BACKSTOP_MS 1000
+
+static int64_t
+roll_after_ms(const kf_head_t *head, const kf_log_rules_t *rules, int64_t base_offset)
+{
+    int64_t spread = MIN(rules->segment_jitter_ms, rules->segment_ms);
+
+    if (spread <= 0) {
+        return rules->segment_ms;
+    }
+
+    /* The same in every worker, and different for each partition and segment. */
+    uint32_t jitter = kf_crc32c((uint32_t) base_offset, head->name, strlen(head->name));
+
+    return rules->segment_ms - jitter % spread;
+}
+
+static bool
+segment_is_full(const kf_head_t *head, const kf_log_rules_t *rules,
+                const kf_segment_t *active, const kf_batch_t *batch)
+{
+    int64_t age_ms = active->first_timestamp >= 0
+                         ? MAX(batch->max_timestamp, 0) - active->first_timestamp
+                         : rules->now_ms - head->active_since_ms;
+
+    if (active->end_offset == active->base_offset) {
+        return false;
+    }
+
+    /* The time index keeps room for the entry that seals it. */
+    return active->size > rules->segment_bytes - batch->size
+           || age_ms > roll_after_ms(head, rules, active->base_offset)
+           || active->offset_index.entries >= rules->index_bytes / KF_OFFSET_ENTRY_SIZE
+           || active->time_index.entries >= rules->index_bytes / KF_TIME_ENTRY_SIZE - 1
+           || kf_batch_last_offset(batch) - active->base_offset > INT32_MAX;
+}
+
+static int
+write_batch(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view,
+            const uint8_t *bytes, const kf_batch_t *batch)
+{
+    kf_segment_t *active = &view->active;
+    kf_handle_t  *handle = kf_handle_get(log, view, active->base_offset);
+    int           fd;
+    int           error = handle ? kf_handle_fd(handle, KF_LOG_FILE, &fd) : ENOMEM;
+
+    if (error == 0
+        && (error = kf_file_write(fd, bytes, batch->size, active->size)) != 0) {
+        log->head->torn = true;
+        kf_log_schedule(log, rules->now_ms);
+    }
+
+    if (error == 0) {
+        bool indexed = log->head->must_index
+                       || kf_segment_wants_entry(active, rules->index_interval_bytes);
+
+        view->last_batch = kf_segment_end(active);
+        kf_segment_grow(active, batch);
+
+        if (indexed) {
+            log->head->must_index = false;
+            kf_handle_fd(handle, KF_OFFSET_INDEX, &fd);
+            kf_segment_index_batch(active, fd, batch);
+            kf_handle_fd(handle, KF_TIME_INDEX, &fd);
+            kf_segment_index_time(active, fd);
+        }
+    }
+
+    kf_handle_put(handle);
+
+    return error;
+}
+
+/* Records that must be synced before they are acknowledged are not shown before either.
+ */
+static void
+commit(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view)
+{
+    kf_head_t *head = log->head;
+    int64_t    delay_ms = MIN(rules->flush_ms, rules->checkpoint_ms);
+
+    if (view->active.end_offset - head->synced_offset >= rules->flush_messages) {
+        head->flush_offset = view->active.end_offset;
+    }
+
+    if (head->synced_offset >= head->flush_offset) {
+        view->high_watermark = kf_segment_end(&view->active);
+    } else {
+        delay_ms = MIN(delay_ms, FLUSH_BACKSTOP_MS);
+    }
+
+    view->epochs = head->epochs;
+    kf_log_schedule(log, rules->now_ms + delay_ms);
+    kf_log_publish(log, view);
+
+    if (head->reported_error != 0) {
+        head->reported_error = 0;
+    }
+}
+
+static kf_log_status_t
+append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
+              kf_batch_t batch, kf_appended_t *out)
+{
+    kf_head_t      *head = log->head;
+    kf_producer_t  *producer = NULL;
+    kf_remembered_t original;
+    kf_view_t       view;
+    kf_log_status_t status = kf_log_view(log, &view);
+
+    if (status != KF_LOG_OK) {
+        return status;
+    }
+
+    batch.base_offset = view.active.end_offset;
+    *out = (kf_appended_t){batch.base_offset, kf_batch_last_offset(&batch) + 1,
+                           view.log_start_offset, KF_NO_TIMESTAMP};
+
+    if (batch.producer_id > KF_NO_PRODUCER_ID) {
+        if ((producer = kf_producers_get(kf_log_producers(log), batch.producer_id))
+            == NULL) {
+            return kf_log_fail(log, "take on another producer", KF_EZONEFULL);
+        }
+
+        switch (kf_producer_judge(producer, &batch, &original)) {
+        case KF_SEQUENCE_NEW:
+            break;
+        case KF_SEQUENCE_OUT_OF_ORDER:
+            return KF_LOG_OUT_OF_ORDER;
+        case KF_SEQUENCE_OLD_EPOCH:
+            return KF_LOG_OLD_PRODUCER_EPOCH;
+        case KF_SEQUENCE_REPEATED:
+            out->base_offset = original.base_offset;
+            out->end_offset = original.base_offset + original.last_offset_delta + 1;
+            out->original_timestamp = original.timestamp;
+            return KF_LOG_OK;
+        }
+    }
+
+    head->must_roll |=
+        !head->has_files || segment_is_full(head, rules, &view.active, &batch);
+
+    if (head->must_roll || head->torn) {
+        return KF_LOG_UNPREPARED;
+    }
+
+    kf_batch_place(bytes, batch.base_offset, view.leader_epoch);
+
+    int error = kf_log_note_epoch(log, view.leader_epoch, batch.base_offset);
+
+    if (error != 0 || (error = write_batch(log, rules, &view, bytes, &batch)) != 0) {
+        return kf_log_fail(log, "append", error);
+    }
+
+    if (producer != NULL) {
+        kf_producer_remember(producer, &batch, rules->now_ms);
+    }
+
+    commit(log, rules, &view);
+
+    return KF_LOG_OK;
+}
+
+kf_log_status_t
+kf_log_append(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
+              const kf_batch_t *batch, kf_appended_t *out)
+{
+    if (batch->size > rules->segment_bytes) {
+        return KF_LOG_BATCH_TOO_LARGE;
+    }
+
+    kf_log_status_t status = kf_log_lock_idle(log);
+
+    if (status != KF_LOG_OK) {
+        return status;
+    }
+
+    status = append_locked(log, rules, bytes, *batch, out);
+    kf_log_unlock(log);
+
+    if (status == KF_LOG_OK) {
+        log->store->changed(log->store, log->head);
+    }
+
+    return status;
+}

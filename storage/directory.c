@@ -1,0 +1,192 @@
+#include "directory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "files.h"
+#include "folder.h"
+
+#define CLEAN_STOP_FILE "clean-stop"
+#define MAX_FILE_SIZE   4096
+
+/* Finds "key=value" on a line of its own. */
+static bool
+find_value(const char *text, const char *key, char value[static 32])
+{
+    size_t key_len = strlen(key);
+
+    for (const char *line = text; line != NULL; line = strchr(line, '\n')) {
+        line += strspn(line, "\r\n");
+
+        if (strncmp(line, key, key_len) == 0 && line[key_len] == '=') {
+            return sscanf(line + key_len + 1, "%31[^\r\n]", value) == 1;
+        }
+    }
+
+    return false;
+}
+
+static bool
+find_number(const char *text, const char *key, int32_t *number)
+{
+    char  value[32];
+    char *end;
+
+    if (!find_value(text, key, value)) {
+        return false;
+    }
+
+    long parsed = strtol(value, &end, 10);
+
+    *number = (int32_t) parsed;
+
+    return *end == '\0' && parsed >= 0 && parsed <= INT32_MAX;
+}
+
+static bool
+find_uuid(const char *text, const char *key, kf_uuid_t *id)
+{
+    char value[32];
+
+    return find_value(text, key, value) && kf_uuid_parse(value, id);
+}
+
+bool
+kf_directory_identify(int directory, kf_identity_t *identity, char *message, size_t size)
+{
+    uint8_t *bytes;
+    size_t   len;
+    int32_t  format = KF_FORMAT_VERSION;
+    int error = kf_file_load(directory, KF_IDENTITY_FILE, MAX_FILE_SIZE, &bytes, &len);
+
+    if (error != 0) {
+        snprintf(message, size, "cannot read " KF_IDENTITY_FILE ": %s",
+                 strerrordesc_np(error));
+        return false;
+    }
+
+    const char *text = (char *) bytes;
+    bool        whole = find_number(text, "format.version", &format)
+                 && find_number(text, "node.id", &identity->node_id)
+                 && find_uuid(text, "cluster.id", &identity->cluster_id)
+                 && find_uuid(text, "directory.id", &identity->directory_id);
+
+    free(bytes);
+
+    if (format != KF_FORMAT_VERSION) {
+        snprintf(message, size,
+                 "its data has format version %d, and this release reads version %d; "
+                 "use the release that wrote it",
+                 format, KF_FORMAT_VERSION);
+        return false;
+    }
+
+    if (!whole) {
+        snprintf(message, size, KF_IDENTITY_FILE " is damaged; restore it from a backup");
+    }
+
+    return whole;
+}
+
+typedef struct {
+    bool identified;
+    bool has_partitions;
+    char stranger[NAME_MAX + 1]; /* a name that an empty directory would not have */
+} survey_t;
+
+static int
+survey_entry(void *context, const char *name)
+{
+    survey_t *survey = context;
+    size_t    topic_len;
+    int32_t   partition;
+
+    if (strcmp(name, KF_IDENTITY_FILE) == 0) {
+        survey->identified = true;
+
+    } else if (strcmp(name, "lost+found") != 0
+               && strcmp(name, KF_IDENTITY_FILE KF_TEMPORARY_SUFFIX) != 0) {
+        survey->has_partitions |= kf_folder_parse_name(name, &topic_len, &partition);
+        snprintf(survey->stranger, sizeof(survey->stranger), "%s", name);
+    }
+
+    return 0;
+}
+
+static int
+write_identity(int directory, int32_t node_id)
+{
+    char text[256];
+
+    snprintf(text, sizeof(text),
+             "format.version=%d\nnode.id=%d\ncluster.id=%s\ndirectory.id=%s\n",
+             KF_FORMAT_VERSION, node_id, kf_uuid_format(kf_uuid_random()).text,
+             kf_uuid_format(kf_uuid_random()).text);
+
+    int error = kf_file_replace(directory, KF_IDENTITY_FILE, text, strlen(text));
+
+    return error ? error : kf_file_sync(directory);
+}
+
+bool
+kf_directory_claim(int directory, int32_t node_id, kf_identity_t *identity, bool *unused,
+                   char *message, size_t size)
+{
+    survey_t survey = {0};
+    int      error = kf_folder_list(directory, survey_entry, &survey);
+
+    if (error == 0 && !survey.identified) {
+        if (survey.stranger[0] != '\0') {
+            snprintf(message, size,
+                     "it holds \"%s\" but no " KF_IDENTITY_FILE ", so it is not ours and "
+                     "is left untouched; give \"path\" an empty directory",
+                     survey.stranger);
+            return false;
+        }
+
+        error = write_identity(directory, node_id);
+    }
+
+    if (error != 0) {
+        snprintf(message, size, "cannot set it up: %s", strerrordesc_np(error));
+        return false;
+    }
+
+    if (!kf_directory_identify(directory, identity, message, size)) {
+        return false;
+    }
+
+    if (identity->node_id != node_id) {
+        snprintf(message, size, "it belongs to node %d, not %d; set \"node_id %d;\"",
+                 identity->node_id, node_id, identity->node_id);
+        return false;
+    }
+
+    *unused = !survey.has_partitions;
+
+    return true;
+}
+
+kf_uuid_t
+kf_directory_clean_run(int directory)
+{
+    kf_uuid_t run_id;
+    uint8_t  *text;
+    size_t    len;
+    bool clean = kf_file_load(directory, CLEAN_STOP_FILE, MAX_FILE_SIZE, &text, &len) == 0
+                 && find_uuid((char *) text, "run.id", &run_id);
+
+    free(text);
+
+    return clean ? run_id : (kf_uuid_t){{0}};
+}
+
+int
+kf_directory_note_clean_run(int directory, kf_uuid_t run_id)
+{
+    char text[64];
+
+    snprintf(text, sizeof(text), "run.id=%s\n", kf_uuid_format(run_id).text);
+
+    return kf_file_replace(directory, CLEAN_STOP_FILE, text, strlen(text));
+}

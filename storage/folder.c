@@ -1,0 +1,197 @@
+#include "folder.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+
+#include "files.h"
+
+#define METADATA_FILE   "partition.metadata"
+#define METADATA_PREFIX "version: 0\ntopic_id: "
+
+bool
+kf_folder_parse_name(const char *name, size_t *topic_len, int32_t *partition)
+{
+    const char *dash = strrchr(name, '-');
+    char        canonical[24];
+
+    if (dash == NULL || dash == name) {
+        return false;
+    }
+
+    long number = strtol(dash + 1, NULL, 10);
+
+    snprintf(canonical, sizeof(canonical), "%ld", number);
+    *topic_len = dash - name;
+    *partition = (int32_t) number;
+
+    return number <= INT32_MAX && strcmp(canonical, dash + 1) == 0;
+}
+
+int
+kf_folder_topic_id(int folder, kf_uuid_t *topic_id)
+{
+    uint8_t *text;
+    size_t   len;
+    char     id[32];
+    int      error = kf_file_load(folder, METADATA_FILE, 4096, &text, &len);
+
+    if (error == 0
+        && (sscanf((char *) text, METADATA_PREFIX "%31s", id) != 1
+            || !kf_uuid_parse(id, topic_id))) {
+        error = EBADMSG;
+    }
+
+    free(text);
+
+    return error == EFBIG ? EBADMSG : error;
+}
+
+/* Opens and locks the folder that has the name once the lock is held. */
+static int
+open_locked(int directory, const char *name, bool create, int *folder)
+{
+    for (;;) {
+        struct stat held, named;
+        int         error = kf_file_open(directory, name, O_RDONLY | O_DIRECTORY, folder);
+
+        if (error == ENOENT && create && (error = kf_folder_make(directory, name)) == 0) {
+            error = kf_file_open(directory, name, O_RDONLY | O_DIRECTORY, folder);
+        }
+
+        if (error != 0) {
+            return error;
+        }
+
+        if (flock(*folder, LOCK_EX) != 0 || fstat(*folder, &held) != 0
+            || fstatat(directory, name, &named, 0) != 0) {
+            error = errno;
+
+        } else if (held.st_ino == named.st_ino) {
+            return 0;
+        }
+
+        kf_file_close(folder);
+
+        if (error != 0 && error != ENOENT && error != EINTR) {
+            return error;
+        }
+    }
+}
+
+static int
+move_to_trash(int directory, const char *name)
+{
+    char target[sizeof(KF_TRASH_FOLDER "/") + sizeof(kf_uuid_text_t)];
+    int  error = kf_folder_make(directory, KF_TRASH_FOLDER);
+
+    snprintf(target, sizeof(target), KF_TRASH_FOLDER "/%s",
+             kf_uuid_format(kf_uuid_random()).text);
+
+    if (error == 0 && kf_file_ops.renameat(directory, name, directory, target) != 0) {
+        error = errno;
+    }
+
+    return error;
+}
+
+/* Takes a folder with no partition.metadata: a new one, or one left half made. */
+static int
+adopt(int folder, kf_uuid_t topic_id, bool create)
+{
+    char     text[sizeof(METADATA_PREFIX) + sizeof(kf_uuid_text_t)];
+    int64_t *bases;
+    size_t   count;
+    int      error = kf_segment_list(folder, &bases, &count);
+
+    free(bases);
+
+    if (error != 0 || count > 0) {
+        return error ? error : EBADMSG;
+    }
+
+    if (!create) {
+        return ENOENT;
+    }
+
+    snprintf(text, sizeof(text), METADATA_PREFIX "%s", kf_uuid_format(topic_id).text);
+    error = kf_file_replace(folder, METADATA_FILE, text, strlen(text));
+
+    /* No segment may outlive a power cut without it. */
+    return error ? error : kf_file_sync(folder);
+}
+
+int
+kf_folder_open(const kf_log_t *log, bool create, int *folder)
+{
+    const kf_head_t *head = log->head;
+    int              directory = log->store->directory;
+    int              error = EAGAIN;
+    kf_uuid_t        found;
+
+    while (error == EAGAIN) {
+        if ((error = open_locked(directory, head->name, create, folder)) != 0) {
+            return error;
+        }
+
+        error = kf_folder_topic_id(*folder, &found);
+
+        /* A head is retired before a new topic can take the name. */
+        if (!kf_log_live(log)) {
+            error = ESTALE;
+
+        } else if (error == ENOENT) {
+            error = adopt(*folder, head->topic_id, create);
+
+        } else if (error == 0 && !kf_uuid_equal(found, head->topic_id)) {
+            error = move_to_trash(directory, head->name);
+            error = error ? error : EAGAIN;
+        }
+
+        if (error != 0) {
+            kf_file_close(folder);
+        }
+    }
+
+    if (error == 0) {
+        flock(*folder, LOCK_UN);
+    }
+
+    return error;
+}
+
+int
+kf_folder_discard(int directory, const char *name, kf_uuid_t topic_id)
+{
+    kf_uuid_t found;
+    int       folder;
+    int       error = open_locked(directory, name, false, &folder);
+
+    error = error ? error : kf_folder_topic_id(folder, &found);
+
+    if (error == 0 && kf_uuid_equal(found, topic_id)) {
+        error = move_to_trash(directory, name);
+    }
+
+    kf_file_close(&folder);
+
+    return error == ENOENT ? 0 : error;
+}
+
+static int
+remove_trashed(void *trash, const char *name)
+{
+    return kf_folder_remove(*(int *) trash, name);
+}
+
+int
+kf_folder_empty_trash(int directory)
+{
+    int trash;
+    int error = kf_file_open(directory, KF_TRASH_FOLDER, O_RDONLY | O_DIRECTORY, &trash);
+
+    error = error ? error : kf_folder_list(trash, remove_trashed, &trash);
+    kf_file_close(&trash);
+
+    return error == ENOENT ? 0 : error;
+}

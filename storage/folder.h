@@ -1,0 +1,34 @@
+/*
+ * A partition's folder, <topic>-<partition>, whose partition.metadata names the topic's
+ * id.  The name alone proves nothing, since a deleted topic's folder may still bear it.
+ * Whoever makes or moves a folder holds a lock on it and has checked the id.
+ *
+ * These block, so only threads and tools call them.  They return 0 or an errno value.
+ */
+
+#ifndef KF_FOLDER_H
+#define KF_FOLDER_H
+
+#include "head.h"
+
+#define KF_TRASH_FOLDER "trash"
+
+/* Splits a folder's name.  False if no partition could have it. */
+bool kf_folder_parse_name(const char *name, size_t *topic_len, int32_t *partition);
+
+/* ENOENT if the file is missing, EBADMSG if it names no id. */
+int kf_folder_topic_id(int folder, kf_uuid_t *topic_id);
+
+/*
+ * Opens the log's own folder, after moving aside one that a deleted topic left.  ENOENT
+ * if it has none, unless `create` is set; EBADMSG if segments of no known topic are
+ * there.
+ */
+int kf_folder_open(const kf_log_t *log, bool create, int *folder);
+
+/* Moves the folder to the trash if it belongs to `topic_id`. */
+int kf_folder_discard(int directory, const char *name, kf_uuid_t topic_id);
+
+int kf_folder_empty_trash(int directory);
+
+#endif

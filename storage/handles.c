@@ -1,0 +1,224 @@
+#include "handles.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+
+#define HASH_NONFATAL_OOM 1
+#include <uthash.h>
+
+#include "files.h"
+
+#define REMEMBERED_POINTS 4
+
+/* Clients choose none of it, so the hash needs no key. */
+typedef struct {
+    kf_head_t *head;
+    int64_t    segment;
+    uint32_t   incarnation;
+    uint32_t   generation;
+} handle_key_t;
+
+struct kf_handle {
+    handle_key_t  key;
+    kf_store_t   *store;
+    kf_handles_t *cache; /* NULL for a private handle */
+    int           fds[KF_DATA_FILES];
+    unsigned      users;
+    unsigned      point_count;
+    kf_point_t    points[REMEMBERED_POINTS];
+
+    TAILQ_ENTRY(kf_handle) idle_link;
+    UT_hash_handle hh;
+};
+
+struct kf_handles {
+    kf_handle_t *table;
+    size_t       max_handles;
+    size_t       in_use;
+    void (*close_later)(void *context, int fd);
+    void *context;
+
+    TAILQ_HEAD(, kf_handle) idle;
+};
+
+kf_handles_t *
+kf_handles_new(size_t max_handles, void (*close_later)(void *context, int fd),
+               void  *context)
+{
+    kf_handles_t *handles = malloc(sizeof(*handles));
+
+    if (handles != NULL) {
+        *handles = (kf_handles_t){
+            .max_handles = max_handles, .close_later = close_later, .context = context};
+        TAILQ_INIT(&handles->idle);
+    }
+
+    return handles;
+}
+
+static void
+evict(kf_handles_t *handles, kf_handle_t *handle)
+{
+    for (int file = 0; file < KF_DATA_FILES; file++) {
+        if (handle->fds[file] >= 0) {
+            handles->close_later(handles->context, handle->fds[file]);
+        }
+    }
+
+    TAILQ_REMOVE(&handles->idle, handle, idle_link);
+    HASH_DEL(handles->table, handle);
+    free(handle);
+}
+
+static void
+evict_down_to(kf_handles_t *handles, size_t count)
+{
+    while (HASH_COUNT(handles->table) > count && !TAILQ_EMPTY(&handles->idle)) {
+        evict(handles, TAILQ_FIRST(&handles->idle));
+    }
+}
+
+void
+kf_handles_free(kf_handles_t *handles)
+{
+    if (handles != NULL) {
+        evict_down_to(handles, 0);
+        free(handles);
+    }
+}
+
+static bool
+current(const kf_handle_t *handle)
+{
+    kf_log_t log = {handle->store, handle->key.head, handle->key.incarnation, false};
+
+    return kf_log_unchanged(&log, &(kf_view_t){.generation = handle->key.generation});
+}
+
+void
+kf_handles_prune(kf_handles_t *handles)
+{
+    for (kf_handle_t *handle = TAILQ_FIRST(&handles->idle), *next; handle;
+         handle = next) {
+        next = TAILQ_NEXT(handle, idle_link);
+
+        if (!current(handle)) {
+            evict(handles, handle);
+        }
+    }
+}
+
+bool
+kf_handles_exhausted(const kf_handles_t *handles)
+{
+    return handles->in_use >= handles->max_handles;
+}
+
+kf_handle_t *
+kf_handle_get(const kf_log_t *log, const kf_view_t *view, int64_t segment)
+{
+    kf_handles_t *handles = log->may_block ? NULL : log->store->handles;
+    handle_key_t  key = {log->head, segment, log->incarnation, view->generation};
+    kf_handle_t  *handle = NULL;
+
+    if (handles != NULL) {
+        HASH_FIND(hh, handles->table, &key, sizeof(key), handle);
+    }
+
+    if (handle != NULL) {
+        if (handle->users++ == 0) {
+            TAILQ_REMOVE(&handles->idle, handle, idle_link);
+            handles->in_use++;
+        }
+
+        return handle;
+    }
+
+    if ((handle = malloc(sizeof(*handle))) == NULL) {
+        return NULL;
+    }
+
+    *handle = (kf_handle_t){key, log->store, handles, .fds = {-1, -1, -1}, .users = 1};
+
+    if (handles != NULL) {
+        evict_down_to(handles, handles->max_handles - 1);
+        HASH_ADD(hh, handles->table, key, sizeof(key), handle);
+
+        if (handle->hh.tbl == NULL) {
+            free(handle);
+            return NULL;
+        }
+
+        handles->in_use++;
+    }
+
+    return handle;
+}
+
+void
+kf_handle_put(kf_handle_t *handle)
+{
+    if (handle == NULL || --handle->users > 0) {
+        return;
+    }
+
+    if (handle->cache != NULL) {
+        TAILQ_INSERT_TAIL(&handle->cache->idle, handle, idle_link);
+        handle->cache->in_use--;
+        return;
+    }
+
+    for (int file = 0; file < KF_DATA_FILES; file++) {
+        kf_file_close(&handle->fds[file]);
+    }
+
+    free(handle);
+}
+
+int
+kf_handle_fd(kf_handle_t *handle, kf_segment_file_t file, int *fd)
+{
+    int error = 0;
+
+    if (handle->fds[file] < 0) {
+        char path[NAME_MAX + sizeof("/") + sizeof(kf_segment_name_t)];
+
+        snprintf(path, sizeof(path), "%.*s/%s", NAME_MAX, handle->key.head->name,
+                 kf_segment_name(handle->key.segment, file).text);
+        error = kf_file_open(handle->store->directory, path, O_RDWR, &handle->fds[file]);
+
+        /* The name may since have passed to a new topic. */
+        if (!current(handle)) {
+            kf_file_close(&handle->fds[file]);
+            error = ESTALE;
+        }
+    }
+
+    *fd = handle->fds[file];
+
+    return error;
+}
+
+void
+kf_handle_remember(kf_handle_t *handle, kf_point_t point)
+{
+    uint32_t known;
+
+    if (!kf_handle_recall(handle, point.offset, &known)) {
+        handle->points[handle->point_count++ % REMEMBERED_POINTS] = point;
+    }
+}
+
+bool
+kf_handle_recall(const kf_handle_t *handle, int64_t offset, uint32_t *position)
+{
+    for (unsigned i = 0; i < REMEMBERED_POINTS && i < handle->point_count; i++) {
+        if (handle->points[i].offset == offset) {
+            *position = handle->points[i].position;
+            return true;
+        }
+    }
+
+    return false;
+}

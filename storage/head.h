@@ -1,0 +1,213 @@
+/*
+ * A partition's head: the part of its log that lives in memory shared by all workers.
+ *
+ * Writers hold `mutex`, which is robust: if a holder dies, the next one marks the head
+ * unloaded, and it is rebuilt from the files.  Slow work marks the head busy instead.
+ * Readers take no lock.  They copy the current one of two views, so a writer that dies
+ * while filling the other wedges nobody, and they check `generation` again after they
+ * have followed a link or opened a file.
+ */
+
+#ifndef KF_HEAD_H
+#define KF_HEAD_H
+
+#include <limits.h>
+#include <pthread.h>
+
+#include "producers.h"
+#include "segment.h"
+#include "uuid.h"
+
+typedef enum {
+    KF_LOG_OK,
+
+    /* Ask again later. */
+    KF_LOG_LOCKED,     /* for microseconds; nothing announces the end */
+    KF_LOG_BUSY,       /* until `changed` is called, or the owner dies */
+    KF_LOG_UNPREPARED, /* run KF_JOB_PREPARE */
+    KF_LOG_COLD,       /* the bytes are not in the page cache; ask from a thread */
+
+    KF_LOG_GONE,    /* the topic was deleted */
+    KF_LOG_FAILED,  /* the disk or the zone refused; it has been reported */
+    KF_LOG_DAMAGED, /* the log's bytes there are no batch; it has been reported */
+    KF_LOG_OUT_OF_RANGE,
+    KF_LOG_BATCH_TOO_LARGE, /* for a segment */
+    KF_LOG_OUT_OF_ORDER,
+    KF_LOG_OLD_PRODUCER_EPOCH
+} kf_log_status_t;
+
+typedef enum {
+    KF_HEAD_UNLOADED,
+    KF_HEAD_READY,
+    KF_HEAD_OFFLINE /* a sync failed, so the page cache cannot be believed */
+} kf_head_state_t;
+
+/* A batch boundary. */
+typedef struct {
+    int64_t  offset;
+    int64_t  segment; /* its base offset */
+    uint32_t position;
+} kf_point_t;
+
+typedef struct {
+    kf_head_state_t state;
+    uint32_t        generation; /* rises when lists and descriptors go stale */
+    int32_t         leader_epoch;
+    kf_cell_t       sealed; /* kf_log_cell_t lists, newest first */
+    kf_cell_t       epochs;
+    int64_t         log_start_offset;
+    kf_point_t      high_watermark;
+    kf_point_t      last_batch;
+    kf_segment_t    active; /* its end offset is the log's */
+} kf_view_t;
+
+typedef struct {
+    int32_t epoch;
+    int64_t start_offset;
+} kf_epoch_t;
+
+typedef struct {
+    kf_cell_t older;
+
+    union {
+        kf_segment_t segment;
+        kf_epoch_t   epoch;
+    };
+} kf_log_cell_t;
+
+typedef uint64_t kf_owner_t; /* a process; 0 is none */
+
+typedef struct {
+    pthread_mutex_t    mutex;
+    _Atomic uint32_t   incarnation; /* odd while a partition has the head; 0 if never */
+    _Atomic uint32_t   sequence;    /* its low bit picks the current view */
+    _Atomic kf_owner_t preparer;    /* the head is busy */
+    _Atomic kf_owner_t syncer;
+    _Atomic uint64_t   watchers; /* the host's own */
+    _Atomic int64_t    due_ms;   /* when KF_JOB_CHECKPOINT should run, or 0 */
+    _Atomic int        reported_error;
+    kf_view_t          views[2];
+
+    /* The rest is under the mutex, or the preparer's. */
+    kf_cell_t sealed;
+    kf_cell_t epochs;
+    kf_cell_t producers;
+    bool      has_files;
+    bool      torn;        /* a failed write may have left bytes past the end */
+    bool      must_roll;   /* before the next append */
+    bool      must_index;  /* the next batch, since damage precedes it */
+    bool      names_dirty; /* files were made since the last sync */
+    int64_t   active_since_ms;
+    int64_t   synced_offset;
+    int64_t   unsynced_segment; /* the first that a sync must visit */
+    int64_t   flush_offset;     /* the high watermark waits until this is synced */
+    int64_t   suspect_segment;  /* a reader found it at odds with its index, or -1 */
+    int64_t   suspected_ms;
+    kf_uuid_t topic_id;
+    char      name[NAME_MAX + 1]; /* of the folder */
+} kf_head_t;
+
+/* The rest of what the workers share. */
+typedef struct {
+    kf_pool_t       cells;
+    kf_pool_t       producers;
+    _Atomic int64_t due_ms; /* no head is due before it */
+} kf_store_shared_t;
+
+typedef struct kf_store   kf_store_t;
+typedef struct kf_handles kf_handles_t;
+
+/* One process's access to a data directory.  Any thread may call the callbacks. */
+struct kf_store {
+    int                directory;
+    kf_store_shared_t *shared;
+    kf_owner_t         owner;
+    kf_handles_t      *handles;
+
+    bool (*alive)(kf_store_t *store, kf_owner_t owner);
+    void (*changed)(kf_store_t *store, kf_head_t *head);
+    void (*report)(kf_store_t *store, bool is_error, const char *message);
+};
+
+/* One partition's log, as a value.  After a deletion every call gives KF_LOG_GONE. */
+typedef struct {
+    kf_store_t *store;
+    kf_head_t  *head;
+    uint32_t    incarnation;
+    bool        may_block; /* false on the event loop, which alone uses store->handles */
+} kf_log_t;
+
+/*
+ * The life of a head.  One thread of one process calls these, and they may block.  A
+ * zeroed head is vacant; a retired one is vacant once kf_head_vacate() says so.
+ */
+kf_log_t kf_head_assign(kf_store_t *store, kf_head_t *head, const char *name,
+                        kf_uuid_t topic_id);
+void     kf_head_retire(kf_store_t *store, kf_head_t *head);
+bool     kf_head_vacate(kf_store_t *store, kf_head_t *head);
+void     kf_head_lead(const kf_log_t *log, int32_t leader_epoch);
+
+static inline bool
+kf_head_in_use(const kf_head_t *head)
+{
+    return head->incarnation % 2 == 1;
+}
+
+static inline bool
+kf_log_live(const kf_log_t *log)
+{
+    return log->head->incarnation == log->incarnation;
+}
+
+/* Copies the current view: OK, UNPREPARED, FAILED (offline) or GONE. */
+kf_log_status_t kf_log_view(const kf_log_t *log, kf_view_t *view);
+
+/* For the library's own files. */
+
+kf_log_status_t kf_log_lock(const kf_log_t *log);      /* OK, LOCKED or GONE */
+kf_log_status_t kf_log_lock_idle(const kf_log_t *log); /* or BUSY */
+void            kf_log_unlock(const kf_log_t *log);
+void            kf_log_publish(const kf_log_t *log, const kf_view_t *view);
+
+/* Whether what was read through `view` since it was copied can be believed. */
+bool kf_log_unchanged(const kf_log_t *log, const kf_view_t *view);
+
+/* Gives the head's lists and producers back to the pools. */
+void kf_log_forget(const kf_log_t *log);
+
+/* Asks for KF_JOB_CHECKPOINT by then. */
+void kf_log_schedule(const kf_log_t *log, int64_t due_ms);
+
+void kf_log_report(const kf_log_t *log, bool is_error, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Reports "cannot <action>", once for a run of the same error.  Gives FAILED or GONE. */
+kf_log_status_t kf_log_fail(const kf_log_t *log, const char *action, int error);
+
+#define KF_EZONEFULL ENOBUFS /* the `error` of a full pool */
+
+static inline kf_log_cell_t *
+kf_log_cell(const kf_log_t *log, kf_cell_t cell)
+{
+    return kf_pool_at(&log->store->shared->cells, cell);
+}
+
+static inline kf_producers_t
+kf_log_producers(const kf_log_t *log)
+{
+    return (kf_producers_t){&log->store->shared->producers, &log->head->producers};
+}
+
+/* Puts `contents` at the front of a list of the head.  0 or KF_EZONEFULL. */
+int kf_log_prepend(const kf_log_t *log, kf_cell_t *list, kf_log_cell_t contents);
+
+/* Starts a leader epoch at `offset`, unless the log has reached it already. */
+int kf_log_note_epoch(const kf_log_t *log, int32_t epoch, int64_t offset);
+
+static inline kf_point_t
+kf_segment_end(const kf_segment_t *segment)
+{
+    return (kf_point_t){segment->end_offset, segment->base_offset, segment->size};
+}
+
+#endif

@@ -1,0 +1,210 @@
+/* Claiming and running the slow jobs, and the job that readies a log for appends. */
+
+#include "jobs.h"
+
+#include "files.h"
+#include "folder.h"
+
+kf_log_status_t
+kf_log_claim(const kf_log_t *log, kf_log_job_t job)
+{
+    kf_store_t *store = log->store;
+
+    if (job == KF_JOB_PREPARE) {
+        kf_log_status_t status = kf_log_lock_idle(log);
+
+        if (status == KF_LOG_OK) {
+            log->head->preparer = store->owner;
+            kf_log_unlock(log);
+        }
+
+        return status;
+    }
+
+    kf_owner_t syncer = log->head->syncer;
+
+    if (!kf_log_live(log)) {
+        return KF_LOG_GONE;
+    }
+
+    return (syncer == 0 || !store->alive(store, syncer))
+                   && atomic_compare_exchange_strong(&log->head->syncer, &syncer,
+                                                     store->owner)
+               ? KF_LOG_OK
+               : KF_LOG_BUSY;
+}
+
+void
+kf_log_abandon(const kf_log_t *log, kf_log_job_t job)
+{
+    *(job == KF_JOB_PREPARE ? &log->head->preparer : &log->head->syncer) = 0;
+    log->store->changed(log->store, log->head);
+}
+
+/* Locks, and copies the view as it is, in whatever state.  False once the log is gone. */
+static bool
+begin_change(const kf_log_t *log, kf_view_t *view)
+{
+    if (kf_log_lock(log) != KF_LOG_OK) {
+        return false;
+    }
+
+    kf_log_view(log, view);
+
+    return true;
+}
+
+static void
+end_change(const kf_log_t *log, const kf_view_t *view)
+{
+    kf_log_publish(log, view);
+    kf_log_unlock(log);
+}
+
+static kf_log_status_t
+load(const kf_log_t *log, const kf_log_rules_t *rules)
+{
+    kf_head_t *head = log->head;
+    kf_view_t  view, loaded;
+
+    if (!begin_change(log, &view)) {
+        return KF_LOG_GONE;
+    }
+
+    view.generation++;
+    view.sealed = view.epochs = 0;
+    end_change(log, &view);
+
+    loaded = view;
+    kf_log_forget(log);
+
+    kf_log_status_t status = kf_log_recover(log, rules, &loaded);
+
+    if (status != KF_LOG_OK || !begin_change(log, &view)) {
+        kf_log_forget(log);
+        return status == KF_LOG_OK ? KF_LOG_GONE : status;
+    }
+
+    /* With one replica, whatever the log holds is committed. */
+    view.state = view.state == KF_HEAD_OFFLINE ? KF_HEAD_OFFLINE : KF_HEAD_READY;
+    view.sealed = head->sealed;
+    view.epochs = head->epochs;
+    view.log_start_offset = loaded.log_start_offset;
+    view.active = loaded.active;
+    view.high_watermark = view.last_batch = kf_segment_end(&loaded.active);
+    head->active_since_ms = rules->now_ms;
+    head->suspect_segment = -1;
+    end_change(log, &view);
+
+    return KF_LOG_OK;
+}
+
+static int
+cut_torn_tail(int folder, const kf_segment_t *active)
+{
+    int fd;
+    int error = kf_segment_open(folder, active->base_offset, KF_LOG_FILE, O_WRONLY, &fd);
+
+    error = error ? error : kf_file_truncate(fd, active->size);
+    kf_file_close(&fd);
+
+    return error;
+}
+
+static int
+seal(const kf_log_t *log, int folder, kf_segment_t segment)
+{
+    int fd;
+
+    kf_segment_open(folder, segment.base_offset, KF_TIME_INDEX, O_WRONLY, &fd);
+    kf_segment_index_time(&segment, fd);
+    kf_file_close(&fd);
+
+    return kf_log_prepend(log, &log->head->sealed, (kf_log_cell_t){.segment = segment});
+}
+
+static int
+roll(const kf_log_t *log, const kf_log_rules_t *rules, int folder, kf_segment_t old)
+{
+    kf_head_t *head = log->head;
+    kf_view_t  view;
+    int        error = kf_segment_create(folder, old.end_offset);
+
+    if (error == 0 && head->has_files && (error = seal(log, folder, old)) != 0) {
+        kf_segment_remove(folder, old.end_offset);
+    }
+
+    if (error != 0 || !begin_change(log, &view)) {
+        return error ? error : ESTALE;
+    }
+
+    if (head->has_files) {
+        kf_log_schedule(log, rules->now_ms);
+    }
+
+    view.sealed = head->sealed;
+    view.active = kf_segment_empty(old.end_offset);
+    head->active_since_ms = rules->now_ms;
+    head->has_files = head->names_dirty = true;
+    head->must_roll = head->must_index = false;
+    end_change(log, &view);
+
+    return 0;
+}
+
+static kf_log_status_t
+prepare(const kf_log_t *log, const kf_log_rules_t *rules)
+{
+    kf_head_t      *head = log->head;
+    kf_view_t       view;
+    kf_log_status_t status = kf_log_view(log, &view);
+    int             folder;
+
+    if (status == KF_LOG_UNPREPARED) {
+        return load(log, rules);
+    }
+
+    if (status != KF_LOG_OK || !(head->torn || head->must_roll)) {
+        return status;
+    }
+
+    int error = kf_folder_open(log, !head->has_files, &folder);
+
+    if (error == 0 && head->torn && (error = cut_torn_tail(folder, &view.active)) == 0) {
+        head->torn = false;
+    }
+
+    if (error == 0 && head->must_roll) {
+        error = roll(log, rules, folder, view.active);
+    }
+
+    kf_file_close(&folder);
+
+    return error ? kf_log_fail(log, "start a segment", error) : KF_LOG_OK;
+}
+
+kf_log_status_t
+kf_log_run(const kf_log_t *claimed, const kf_log_rules_t *rules, kf_log_job_t job)
+{
+    kf_log_t log = *claimed;
+
+    log.may_block = true;
+
+    kf_log_status_t status = job == KF_JOB_PREPARE
+                                 ? prepare(&log, rules)
+                                 : kf_log_sync(&log, rules, job == KF_JOB_CHECKPOINT);
+
+    kf_log_abandon(&log, job);
+
+    return status;
+}
+
+void
+kf_log_expire_producers(const kf_log_t *log, const kf_log_rules_t *rules)
+{
+    if (log->head->producers != 0 && kf_log_lock_idle(log) == KF_LOG_OK) {
+        kf_producers_expire(kf_log_producers(log),
+                            rules->now_ms - rules->producer_expiration_ms);
+        kf_log_unlock(log);
+    }
+}

@@ -1,0 +1,21 @@
+/* The slow jobs' parts, for the library's own files.  They run in threads. */
+
+#ifndef KF_JOBS_H
+#define KF_JOBS_H
+
+#include "log.h"
+
+/*
+ * Rebuilds an emptied head, which the caller has marked busy, from the files.  It fills
+ * in the view's active segment and log start offset.
+ */
+kf_log_status_t kf_log_recover(const kf_log_t *log, const kf_log_rules_t *rules,
+                               kf_view_t *view);
+
+/* Syncs a log that is being recovered, before anyone else can see it. */
+kf_log_status_t kf_log_sync_recovered(const kf_log_t *log, kf_view_t view);
+
+kf_log_status_t kf_log_sync(const kf_log_t *log, const kf_log_rules_t *rules,
+                            bool checkpoint);
+
+#endif

@@ -1,0 +1,148 @@
+#include "producers.h"
+
+#include <string.h>
+
+kf_producer_t *
+kf_producers_get(kf_producers_t producers, int64_t id)
+{
+    kf_cell_t     *link = producers.root;
+    kf_producer_t *producer;
+
+    for (uint64_t path = id; *link != 0; path >>= 1) {
+        producer = kf_pool_at(producers.pool, *link);
+
+        if (producer->id == id) {
+            return producer;
+        }
+
+        link = &producer->children[path & 1];
+    }
+
+    kf_cell_t cell = kf_pool_take(producers.pool);
+
+    if (cell == 0) {
+        return NULL;
+    }
+
+    producer = kf_pool_at(producers.pool, cell);
+    producer->id = id;
+    kf_pool_link(link, cell);
+
+    return producer;
+}
+
+void
+kf_producers_each(kf_producers_t producers,
+                  void (*visit)(void *context, const kf_producer_t *producer),
+                  void *context)
+{
+    if (*producers.root == 0) {
+        return;
+    }
+
+    kf_producer_t *producer = kf_pool_at(producers.pool, *producers.root);
+
+    visit(context, producer);
+
+    for (int side = 0; side < 2; side++) {
+        producers.root = &producer->children[side];
+        kf_producers_each(producers, visit, context);
+    }
+}
+
+/* Any leaf below a node shares the node's path, so it can take the node's place. */
+static void
+remove_node(kf_pool_t *pool, kf_cell_t *link)
+{
+    kf_cell_t      cell = *link;
+    kf_producer_t *node = kf_pool_at(pool, cell), *leaf = node;
+    kf_cell_t     *leaf_link = link;
+
+    while (leaf->children[0] != 0 || leaf->children[1] != 0) {
+        leaf_link = &leaf->children[leaf->children[0] == 0];
+        leaf = kf_pool_at(pool, *leaf_link);
+    }
+
+    kf_cell_t leaf_cell = *leaf_link;
+
+    kf_pool_link(leaf_link, 0);
+
+    if (leaf != node) {
+        memcpy(leaf->children, node->children, sizeof(node->children));
+        kf_pool_link(link, leaf_cell);
+    }
+
+    kf_pool_give(pool, cell);
+}
+
+void
+kf_producers_expire(kf_producers_t producers, int64_t cutoff_ms)
+{
+    if (*producers.root == 0) {
+        return;
+    }
+
+    kf_producer_t *producer = kf_pool_at(producers.pool, *producers.root);
+
+    for (int side = 0; side < 2; side++) {
+        kf_producers_expire((kf_producers_t){producers.pool, &producer->children[side]},
+                            cutoff_ms);
+    }
+
+    if (producer->last_seen_ms < cutoff_ms) {
+        remove_node(producers.pool, producers.root);
+    }
+}
+
+kf_sequence_verdict_t
+kf_producer_judge(const kf_producer_t *producer, const kf_batch_t *batch,
+                  kf_remembered_t *original)
+{
+    if (producer->batch_count == 0) {
+        return KF_SEQUENCE_NEW;
+    }
+
+    if (batch->producer_epoch < producer->epoch) {
+        return KF_SEQUENCE_OLD_EPOCH;
+    }
+
+    if (batch->producer_epoch > producer->epoch) {
+        return batch->base_sequence == 0 ? KF_SEQUENCE_NEW : KF_SEQUENCE_OUT_OF_ORDER;
+    }
+
+    for (int i = 0; i < producer->batch_count; i++) {
+        *original = producer->batches[i];
+
+        if (original->base_sequence == batch->base_sequence
+            && original->last_offset_delta == batch->last_offset_delta) {
+            return KF_SEQUENCE_REPEATED;
+        }
+    }
+
+    /* Sequences wrap from INT32_MAX to 0. */
+    const kf_remembered_t *last = &producer->batches[producer->batch_count - 1];
+    int64_t                next =
+        ((int64_t) last->base_sequence + last->last_offset_delta + 1) & INT32_MAX;
+
+    return batch->base_sequence == next ? KF_SEQUENCE_NEW : KF_SEQUENCE_OUT_OF_ORDER;
+}
+
+void
+kf_producer_remember(kf_producer_t *producer, const kf_batch_t *batch, int64_t now_ms)
+{
+    if (producer->epoch != batch->producer_epoch) {
+        producer->epoch = batch->producer_epoch;
+        producer->batch_count = 0;
+    }
+
+    if (producer->batch_count == KF_REMEMBERED_BATCHES) {
+        producer->batch_count--;
+        memmove(producer->batches, producer->batches + 1,
+                producer->batch_count * sizeof(kf_remembered_t));
+    }
+
+    producer->last_seen_ms = now_ms;
+    producer->batches[producer->batch_count++] =
+        (kf_remembered_t){batch->base_offset, batch->max_timestamp, batch->base_sequence,
+                          batch->last_offset_delta};
+}

@@ -1,0 +1,65 @@
+/*
+ * What one partition remembers of each idempotent producer: its epoch and its last five
+ * batches.  The caller holds the partition's mutex or has marked the partition busy.
+ *
+ * Producers form a digital search tree in the shared pool: each level branches on the
+ * next bit of the id.  It is at most 64 deep whichever ids clients choose, never needs
+ * rebalancing, and can still be walked and freed after a kill at any point.
+ */
+
+#ifndef KF_PRODUCERS_H
+#define KF_PRODUCERS_H
+
+#include "batch.h"
+#include "pool.h"
+
+#define KF_REMEMBERED_BATCHES 5
+
+typedef struct {
+    int64_t base_offset;
+    int64_t timestamp;
+    int32_t base_sequence;
+    int32_t last_offset_delta;
+} kf_remembered_t;
+
+typedef struct {
+    kf_cell_t       children[2];
+    int64_t         id;
+    int64_t         last_seen_ms; /* by our clock: a producer's timestamps may be old */
+    int16_t         epoch;
+    int16_t         batch_count;
+    kf_remembered_t batches[KF_REMEMBERED_BATCHES]; /* oldest first */
+} kf_producer_t;
+
+typedef struct {
+    kf_pool_t *pool;
+    kf_cell_t *root;
+} kf_producers_t;
+
+typedef enum {
+    KF_SEQUENCE_NEW,
+    KF_SEQUENCE_REPEATED,
+    KF_SEQUENCE_OUT_OF_ORDER,
+    KF_SEQUENCE_OLD_EPOCH
+} kf_sequence_verdict_t;
+
+/* Finds a producer or adds one with no batches.  NULL when the pool is full. */
+kf_producer_t *kf_producers_get(kf_producers_t producers, int64_t id);
+
+void kf_producers_each(kf_producers_t producers,
+                       void (*visit)(void *context, const kf_producer_t *producer),
+                       void *context);
+
+/* Forgets those last seen before `cutoff_ms`; INT64_MAX forgets all. */
+void kf_producers_expire(kf_producers_t producers, int64_t cutoff_ms);
+
+/* Sets `original` for KF_SEQUENCE_REPEATED. */
+kf_sequence_verdict_t kf_producer_judge(const kf_producer_t *producer,
+                                        const kf_batch_t    *batch,
+                                        kf_remembered_t     *original);
+
+/* Takes note of a batch that has its offset. */
+void kf_producer_remember(kf_producer_t *producer, const kf_batch_t *batch,
+                          int64_t now_ms);
+
+#endif

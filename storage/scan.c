@@ -1,0 +1,142 @@
+#include "scan.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "files.h"
+
+#define WINDOW_SIZE    262144
+#define CHECKSUM_START 21 /* the attributes, which follow the checksum */
+
+/* At least `len` bytes at `position`, which the caller knows to be in the file. */
+static const uint8_t *
+view(kf_scan_t *scan, int64_t position, size_t len)
+{
+    int64_t skip = position - scan->window_position;
+
+    if (skip >= 0 && skip + len <= scan->window_len) {
+        return scan->window + skip;
+    }
+
+    if (scan->window == NULL && (scan->window = malloc(WINDOW_SIZE)) == NULL) {
+        scan->error = ENOMEM;
+        return NULL;
+    }
+
+    size_t fill = MIN(scan->size - position, WINDOW_SIZE);
+
+    scan->error = kf_file_read(scan->fd, scan->window, fill, position, true);
+    scan->window_position = position;
+    scan->window_len = scan->error ? 0 : fill;
+
+    return scan->error ? NULL : scan->window;
+}
+
+static kf_scan_status_t
+read_header(kf_scan_t *scan, int64_t position, kf_batch_t *batch)
+{
+    if (scan->size - position < KF_BATCH_HEADER_SIZE) {
+        return position >= scan->size ? KF_SCAN_END : KF_SCAN_TORN;
+    }
+
+    const uint8_t *header = view(scan, position, KF_BATCH_HEADER_SIZE);
+
+    if (header == NULL) {
+        return KF_SCAN_FAILED;
+    }
+
+    if (!kf_batch_parse(header, batch) || batch->base_offset < scan->next_offset
+        || kf_batch_last_offset(batch) >= scan->end_offset) {
+        return KF_SCAN_DAMAGED;
+    }
+
+    return batch->size > scan->size - position ? KF_SCAN_TORN : KF_SCAN_BATCH;
+}
+
+static kf_scan_status_t
+check(kf_scan_t *scan, int64_t position, kf_batch_t *batch)
+{
+    kf_scan_status_t status = read_header(scan, position, batch);
+    kf_batch_t       following;
+    uint32_t         crc = 0;
+
+    if (status != KF_SCAN_BATCH) {
+        return status;
+    }
+
+    for (size_t done = CHECKSUM_START, len; done < batch->size; done += len) {
+        len = MIN(batch->size - done, WINDOW_SIZE);
+
+        const uint8_t *bytes = view(scan, position + (int64_t) done, len);
+
+        if (bytes == NULL) {
+            return KF_SCAN_FAILED;
+        }
+
+        crc = kf_crc32c(crc, bytes, len);
+    }
+
+    if (crc != batch->crc) {
+        return KF_SCAN_DAMAGED;
+    }
+
+    /*
+     * The checksum leaves out the base offset.  One that jumps past the next batch's is
+     * wrong, and believing it would condemn the sound batches after it.
+     */
+    if (batch->base_offset > scan->next_offset
+        && read_header(scan, position + batch->size, &following) == KF_SCAN_BATCH
+        && following.base_offset <= kf_batch_last_offset(batch)) {
+        return KF_SCAN_DAMAGED;
+    }
+
+    return scan->error ? KF_SCAN_FAILED : KF_SCAN_BATCH;
+}
+
+kf_scan_status_t
+kf_scan_next(kf_scan_t *scan, kf_batch_t *batch)
+{
+    kf_scan_status_t status = check(scan, scan->position, batch);
+
+    if (status == KF_SCAN_BATCH) {
+        scan->position += batch->size;
+        scan->next_offset = kf_batch_last_offset(batch) + 1;
+    }
+
+    return status;
+}
+
+kf_scan_status_t
+kf_scan_skip_damage(kf_scan_t *scan)
+{
+    kf_batch_t batch, following;
+
+    /* A record's value may itself be a batch, so first trust the length, if it leads on.
+     */
+    if (read_header(scan, scan->position, &batch) == KF_SCAN_BATCH) {
+        kf_scan_status_t status = check(scan, scan->position + batch.size, &following);
+
+        if (status == KF_SCAN_BATCH || status == KF_SCAN_END) {
+            scan->position += batch.size;
+            return status;
+        }
+    }
+
+    while (scan->error == 0) {
+        kf_scan_status_t status = check(scan, ++scan->position, &batch);
+
+        if (status == KF_SCAN_BATCH || status == KF_SCAN_END) {
+            return status;
+        }
+    }
+
+    return KF_SCAN_FAILED;
+}
+
+void
+kf_scan_free(kf_scan_t *scan)
+{
+    free(scan->window);
+    scan->window = NULL;
+    scan->window_len = 0;
+}

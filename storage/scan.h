@@ -1,0 +1,41 @@
+/*
+ * Reads a .log file batch by batch and checks each one's frame, offsets and checksum, in
+ * constant memory.  It blocks, so only threads and tools use it.
+ */
+
+#ifndef KF_SCAN_H
+#define KF_SCAN_H
+
+#include "batch.h"
+
+typedef enum {
+    KF_SCAN_BATCH,
+    KF_SCAN_END,
+    KF_SCAN_TORN,    /* the file ends inside the batch at `position` */
+    KF_SCAN_DAMAGED, /* what stands at `position` is no sound batch */
+    KF_SCAN_FAILED   /* see `error` */
+} kf_scan_status_t;
+
+/* Set the first five fields and zero the rest. */
+typedef struct {
+    int     fd;
+    int64_t size;
+    int64_t position;
+    int64_t next_offset; /* no batch may start below it */
+    int64_t end_offset;  /* or reach it */
+
+    int      error;
+    uint8_t *window;
+    int64_t  window_position;
+    size_t   window_len;
+} kf_scan_t;
+
+/* Moves past the batch that it gives; any other result leaves the scan where it is. */
+kf_scan_status_t kf_scan_next(kf_scan_t *scan, kf_batch_t *batch);
+
+/* Moves to the next sound batch after a bad one: BATCH, or else END or FAILED. */
+kf_scan_status_t kf_scan_skip_damage(kf_scan_t *scan);
+
+void kf_scan_free(kf_scan_t *scan);
+
+#endif

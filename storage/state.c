@@ -1,0 +1,238 @@
+/*
+ * The layout, big-endian:
+ *
+ *     header    offset 8, segment 8, position 4, epoch count 4, producer count 4
+ *     epoch     epoch 4, start offset 8                             (oldest first)
+ *     producer  id 8, last seen 8, epoch 2, batch count 2, and five times:
+ *               base offset 8, timestamp 8, base sequence 4, last offset delta 4
+ *     CRC-32C of all the above, 4
+ */
+
+#include "state.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "bytes.h"
+#include "files.h"
+
+#define HEADER_SIZE   28
+#define COUNTS_AT     20
+#define EPOCH_SIZE    12
+#define PRODUCER_SIZE (20 + KF_REMEMBERED_BATCHES * 24)
+#define CRC_SIZE      4
+
+static size_t
+size_for(size_t epochs, size_t producers)
+{
+    return HEADER_SIZE + epochs * EPOCH_SIZE + producers * PRODUCER_SIZE + CRC_SIZE;
+}
+
+static uint32_t
+epoch_count(const kf_state_t *state)
+{
+    return kf_get32(state->bytes + COUNTS_AT);
+}
+
+static uint32_t
+producer_count(const kf_state_t *state)
+{
+    return kf_get32(state->bytes + COUNTS_AT + 4);
+}
+
+static int32_t
+checksum(const kf_state_t *state)
+{
+    return (int32_t) kf_crc32c(0, state->bytes, state->len - CRC_SIZE);
+}
+
+static void
+count_producer(void *count, const kf_producer_t *producer)
+{
+    (void) producer;
+    ++*(int32_t *) count;
+}
+
+static void
+put_producer(void *at, const kf_producer_t *producer)
+{
+    kf_give64(at, producer->id);
+    kf_give64(at, producer->last_seen_ms);
+    kf_give16(at, producer->epoch);
+    kf_give16(at, producer->batch_count);
+
+    for (int i = 0; i < KF_REMEMBERED_BATCHES; i++) {
+        kf_give64(at, producer->batches[i].base_offset);
+        kf_give64(at, producer->batches[i].timestamp);
+        kf_give32(at, producer->batches[i].base_sequence);
+        kf_give32(at, producer->batches[i].last_offset_delta);
+    }
+}
+
+static kf_producer_t
+take_producer(const uint8_t **at)
+{
+    kf_producer_t producer = {0};
+
+    producer.id = kf_take64(at);
+    producer.last_seen_ms = kf_take64(at);
+    producer.epoch = kf_take16(at);
+    producer.batch_count = kf_take16(at);
+
+    for (int i = 0; i < KF_REMEMBERED_BATCHES; i++) {
+        producer.batches[i].base_offset = kf_take64(at);
+        producer.batches[i].timestamp = kf_take64(at);
+        producer.batches[i].base_sequence = kf_take32(at);
+        producer.batches[i].last_offset_delta = kf_take32(at);
+    }
+
+    return producer;
+}
+
+static kf_epoch_t
+take_epoch(const uint8_t **at)
+{
+    int32_t epoch = kf_take32(at);
+
+    return (kf_epoch_t){epoch, kf_take64(at)};
+}
+
+int
+kf_state_capture(const kf_log_t *log, kf_point_t end, kf_state_t *state)
+{
+    int32_t epochs = 0, producers = 0;
+
+    for (kf_cell_t cell = log->head->epochs; cell; cell = kf_log_cell(log, cell)->older) {
+        epochs++;
+    }
+
+    kf_producers_each(kf_log_producers(log), count_producer, &producers);
+    state->len = size_for(epochs, producers);
+
+    uint8_t *at = state->bytes = malloc(state->len);
+
+    if (at == NULL) {
+        return ENOMEM;
+    }
+
+    kf_give64(&at, end.offset);
+    kf_give64(&at, end.segment);
+    kf_give32(&at, (int32_t) end.position);
+    kf_give32(&at, epochs);
+    kf_give32(&at, producers);
+    at += (size_t) epochs * EPOCH_SIZE;
+
+    uint8_t *slot = at;
+
+    for (kf_cell_t cell = log->head->epochs; cell; cell = kf_log_cell(log, cell)->older) {
+        slot -= EPOCH_SIZE;
+        kf_put32(slot, kf_log_cell(log, cell)->epoch.epoch);
+        kf_put64(slot + 4, kf_log_cell(log, cell)->epoch.start_offset);
+    }
+
+    kf_producers_each(kf_log_producers(log), put_producer, &at);
+    kf_put32(at, checksum(state));
+
+    return 0;
+}
+
+/* Epochs seldom change, and a replacement costs a sync. */
+static int
+save_epochs(int folder, const kf_state_t *state)
+{
+    const uint8_t *at = state->bytes + HEADER_SIZE;
+    size_t   size = (epoch_count(state) + 1) * sizeof("2147483647 9223372036854775807");
+    char    *text = malloc(size);
+    uint8_t *old;
+    size_t   old_len;
+
+    if (text == NULL) {
+        return ENOMEM;
+    }
+
+    size_t len = snprintf(text, size, "0\n%" PRIu32 "\n", epoch_count(state));
+
+    for (uint32_t i = 0; i < epoch_count(state); i++) {
+        kf_epoch_t epoch = take_epoch(&at);
+
+        len += snprintf(text + len, size - len, "%" PRId32 " %" PRId64 "\n", epoch.epoch,
+                        epoch.start_offset);
+    }
+
+    bool same = kf_file_load(folder, KF_EPOCHS_FILE, len, &old, &old_len) == 0
+                && strcmp((char *) old, text) == 0;
+    int error = same ? 0 : kf_file_replace(folder, KF_EPOCHS_FILE, text, len);
+
+    free(old);
+    free(text);
+
+    return error;
+}
+
+int
+kf_state_save(int folder, const kf_state_t *state)
+{
+    int error = save_epochs(folder, state);
+
+    return error ? error
+                 : kf_file_replace(folder, KF_STATE_FILE, state->bytes, state->len);
+}
+
+int
+kf_state_read(int folder, kf_state_t *state, kf_point_t *end)
+{
+    int error =
+        kf_file_load(folder, KF_STATE_FILE, INT32_MAX, &state->bytes, &state->len);
+
+    if (error != 0) {
+        return error == EFBIG ? EBADMSG : error;
+    }
+
+    if (state->len < size_for(0, 0)
+        || state->len != size_for(epoch_count(state), producer_count(state))
+        || kf_get32(state->bytes + state->len - CRC_SIZE) != checksum(state)) {
+        free(state->bytes);
+        *state = (kf_state_t){0};
+        return EBADMSG;
+    }
+
+    *end = (kf_point_t){kf_get64(state->bytes), kf_get64(state->bytes + 8),
+                        kf_get32(state->bytes + 16)};
+
+    return 0;
+}
+
+int
+kf_state_restore(const kf_log_t *log, const kf_state_t *state, int64_t cutoff_ms)
+{
+    const uint8_t *at = state->bytes + HEADER_SIZE;
+
+    for (uint32_t i = 0; i < epoch_count(state); i++) {
+        kf_epoch_t epoch = take_epoch(&at);
+
+        if (kf_log_note_epoch(log, epoch.epoch, epoch.start_offset) != 0) {
+            return KF_EZONEFULL;
+        }
+    }
+
+    for (uint32_t i = 0; i < producer_count(state); i++) {
+        kf_producer_t saved = take_producer(&at);
+
+        if (saved.last_seen_ms < cutoff_ms || saved.batch_count < 1
+            || saved.batch_count > KF_REMEMBERED_BATCHES) {
+            continue;
+        }
+
+        kf_producer_t *producer = kf_producers_get(kf_log_producers(log), saved.id);
+
+        if (producer == NULL) {
+            return KF_EZONEFULL;
+        }
+
+        memcpy(saved.children, producer->children, sizeof(saved.children));
+        *producer = saved;
+    }
+
+    return 0;
+}

@@ -1,0 +1,33 @@
+/*
+ * The file "log-state": a partition's leader epochs and producers as of one point in its
+ * log, so that a load replays only what follows.  It is disposable: if it is missing or
+ * damaged, the whole log is replayed.  Kafka's leader-epoch-checkpoint is written with
+ * it, for Kafka's tools.  These functions give 0 or an errno value.
+ */
+
+#ifndef KF_STATE_H
+#define KF_STATE_H
+
+#include "head.h"
+
+#define KF_STATE_FILE  "log-state"
+#define KF_EPOCHS_FILE "leader-epoch-checkpoint"
+
+typedef struct {
+    uint8_t *bytes; /* from malloc */
+    size_t   len;
+} kf_state_t;
+
+/* Under the mutex: copies the head's state, which is that of the log at `end`. */
+int kf_state_capture(const kf_log_t *log, kf_point_t end, kf_state_t *state);
+
+/* Once the log is synced up to that point. */
+int kf_state_save(int folder, const kf_state_t *state);
+
+/* ENOENT if the file is missing, EBADMSG if it is damaged. */
+int kf_state_read(int folder, kf_state_t *state, kf_point_t *end);
+
+/* Fills an empty head that the caller has marked busy, less producers that expired. */
+int kf_state_restore(const kf_log_t *log, const kf_state_t *state, int64_t cutoff_ms);
+
+#endif

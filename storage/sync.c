@@ -1,0 +1,256 @@
+/*
+ * Syncing a log while appends go on.  Segments are synced oldest first, and each one's
+ * mark is written only after its records are on the disk, so a mark never promises more
+ * than a power cut leaves.
+ */
+
+#include <stdlib.h>
+
+#include "files.h"
+#include "folder.h"
+#include "jobs.h"
+#include "state.h"
+
+#define RETRY_MS 1000
+
+typedef struct {
+    const kf_log_t *log;
+    kf_view_t       view;
+    int64_t         first_segment;
+    bool            names_dirty;
+    bool            thorough; /* indexes and marks too, which could be rebuilt */
+    kf_state_t      state;
+    kf_segment_t   *segments; /* newest first */
+    size_t          count;
+    int             folder;
+    int             error;
+    bool            lost; /* a sync itself failed: the kernel may have dropped pages */
+} sync_t;
+
+static bool
+collect(void *context, const kf_segment_t *segment)
+{
+    sync_t       *sync = context;
+    kf_segment_t *segments =
+        reallocarray(sync->segments, sync->count + 1, sizeof(*segment));
+
+    if (segments == NULL) {
+        sync->error = ENOMEM;
+        return false;
+    }
+
+    sync->segments = segments;
+    sync->segments[sync->count++] = *segment;
+
+    return segment->base_offset > sync->first_segment;
+}
+
+static void
+sync_fd(sync_t *sync, int fd)
+{
+    if (sync->error == 0 && (sync->error = kf_file_sync(fd)) != 0) {
+        sync->lost = true;
+    }
+}
+
+static void
+sync_disposable(const sync_t *sync, int64_t segment, kf_segment_file_t file)
+{
+    int fd;
+
+    if (kf_segment_open(sync->folder, segment, file, O_WRONLY, &fd) == 0) {
+        kf_file_sync(fd);
+        kf_file_close(&fd);
+    }
+}
+
+static void
+sync_segment(sync_t *sync, const kf_segment_t *segment)
+{
+    int64_t base = segment->base_offset;
+    int     fd;
+
+    sync->error = kf_segment_open(sync->folder, base, KF_LOG_FILE, O_WRONLY, &fd);
+    sync_fd(sync, fd);
+    kf_file_close(&fd);
+
+    if (sync->error != 0) {
+        return;
+    }
+
+    if (sync->thorough) {
+        sync_disposable(sync, base, KF_OFFSET_INDEX);
+        sync_disposable(sync, base, KF_TIME_INDEX);
+    }
+
+    sync->error =
+        kf_segment_open(sync->folder, base, KF_MARK_FILE, O_WRONLY | O_CREAT, &fd);
+    sync->error = sync->error ? sync->error : kf_segment_write_mark(fd, segment);
+    kf_file_close(&fd);
+
+    if (sync->thorough) {
+        sync_disposable(sync, base, KF_MARK_FILE);
+    }
+}
+
+static kf_log_status_t
+sync_files(sync_t *sync)
+{
+    kf_log_status_t status = kf_log_each_segment(sync->log, &sync->view, collect, sync);
+
+    if (status != KF_LOG_OK) {
+        return status;
+    }
+
+    sync->error =
+        sync->error ? sync->error : kf_folder_open(sync->log, false, &sync->folder);
+
+    /* Recovery takes a missing mark after a whole segment for damage, not for a power
+     * cut. */
+    if (sync->error == 0 && sync->names_dirty) {
+        for (size_t i = 0; i < sync->count; i++) {
+            sync_disposable(sync, sync->segments[i].base_offset, KF_MARK_FILE);
+        }
+
+        sync_fd(sync, sync->folder);
+        sync_fd(sync, sync->log->store->directory);
+    }
+
+    for (size_t i = sync->count; i > 0 && sync->error == 0; i--) {
+        sync_segment(sync, &sync->segments[i - 1]);
+    }
+
+    return sync->error ? kf_log_fail(sync->log, "sync", sync->error) : KF_LOG_OK;
+}
+
+static void
+finish(sync_t *sync)
+{
+    const kf_log_t *log = sync->log;
+    kf_view_t       view;
+
+    if (sync->lost && kf_log_lock(log) == KF_LOG_OK) {
+        kf_log_view(log, &view);
+        view.state = KF_HEAD_OFFLINE;
+        kf_log_publish(log, &view);
+        kf_log_unlock(log);
+        kf_log_report(log, true,
+                      "offline after a failed sync; mend the disk, then restart nginx");
+    }
+
+    kf_file_close(&sync->folder);
+    free(sync->segments);
+    free(sync->state.bytes);
+}
+
+static sync_t
+plan(const kf_log_t *log, const kf_view_t *view, bool thorough)
+{
+    return (sync_t){.log = log,
+                    .view = *view,
+                    .first_segment = log->head->unsynced_segment,
+                    .names_dirty = log->head->names_dirty,
+                    .thorough = thorough,
+                    .folder = -1};
+}
+
+/* The head learns of the sync.  The caller holds the mutex or has marked it busy. */
+static void
+note_synced(const sync_t *sync, const kf_segment_t *active)
+{
+    kf_head_t *head = sync->log->head;
+
+    head->synced_offset = sync->view.active.end_offset;
+    head->unsynced_segment = sync->view.active.base_offset;
+    head->names_dirty = active->base_offset != head->unsynced_segment;
+}
+
+kf_log_status_t
+kf_log_sync_recovered(const kf_log_t *log, kf_view_t view)
+{
+    view.sealed = log->head->sealed;
+
+    sync_t          sync = plan(log, &view, true);
+    kf_log_status_t status = sync_files(&sync);
+
+    if (status == KF_LOG_OK) {
+        note_synced(&sync, &view.active);
+    }
+
+    finish(&sync);
+
+    return status;
+}
+
+static void
+release_waiters(const sync_t *sync)
+{
+    const kf_log_t *log = sync->log;
+    kf_view_t       view;
+
+    if (kf_log_lock(log) != KF_LOG_OK) {
+        return;
+    }
+
+    if (kf_log_view(log, &view) == KF_LOG_OK
+        && view.generation == sync->view.generation) {
+        note_synced(sync, &view.active);
+
+        kf_point_t shown = kf_segment_end(
+            log->head->synced_offset >= log->head->flush_offset ? &view.active
+                                                                : &sync->view.active);
+
+        if (shown.offset > view.high_watermark.offset) {
+            view.high_watermark = shown;
+            kf_log_publish(log, &view);
+        }
+    }
+
+    kf_log_unlock(log);
+    log->store->changed(log->store, log->head);
+}
+
+kf_log_status_t
+kf_log_sync(const kf_log_t *log, const kf_log_rules_t *rules, bool checkpoint)
+{
+    kf_view_t       view;
+    kf_log_status_t status = kf_log_lock(log);
+
+    if (status != KF_LOG_OK) {
+        return status;
+    }
+
+    if ((status = kf_log_view(log, &view)) != KF_LOG_OK) {
+        kf_log_unlock(log);
+        return status;
+    }
+
+    sync_t sync = plan(log, &view, checkpoint);
+    bool   has_files = log->head->has_files;
+
+    if (checkpoint) {
+        log->head->due_ms = 0;
+        sync.error = kf_state_capture(log, kf_segment_end(&view.active), &sync.state);
+    }
+
+    kf_log_unlock(log);
+
+    if (has_files && (status = sync_files(&sync)) == KF_LOG_OK) {
+        release_waiters(&sync);
+
+        int error = checkpoint ? kf_state_save(sync.folder, &sync.state) : 0;
+
+        if (error != 0) {
+            /* The records are safe; the next load just replays more of them. */
+            kf_log_fail(log, "write " KF_STATE_FILE, error);
+        }
+    }
+
+    if (status != KF_LOG_OK && status != KF_LOG_GONE && !sync.lost) {
+        kf_log_schedule(log, rules->now_ms + RETRY_MS);
+    }
+
+    finish(&sync);
+
+    return status;
+}
