@@ -1,0 +1,115 @@
+#include "base/arena.h"
+
+#include <sanitizer/asan_interface.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define ALIGNMENT       8
+#define MIN_BLOCK_BYTES 1000
+#define MAX_BLOCK_BYTES 65536
+#define MAX_TEXT_BYTES  512
+
+struct kf_arena_block {
+    kf_arena_block_t *older;
+    uint8_t           bytes[];
+};
+
+static uint8_t *
+add_block(kf_arena_t *arena, size_t size)
+{
+    kf_arena_block_t *block = malloc(sizeof(*block) + size);
+
+    if (block == NULL) {
+        return NULL;
+    }
+
+    block->older = arena->blocks;
+    arena->blocks = block;
+    ASAN_POISON_MEMORY_REGION(block->bytes, size);
+
+    return block->bytes;
+}
+
+void *
+kf_arena_reserve(kf_arena_t *arena, size_t size)
+{
+    if (arena->used > arena->limit || size > arena->limit - arena->used
+        || size > PTRDIFF_MAX / 2) {
+        return NULL;
+    }
+
+    /* Rounding up past `size` leaves a gap in which a sanitizer sees overruns. */
+    size_t   taken = (size + ALIGNMENT) & ~(size_t) (ALIGNMENT - 1);
+    size_t   block = arena->used < MAX_BLOCK_BYTES ? arena->used : MAX_BLOCK_BYTES;
+    uint8_t *bytes = arena->next;
+
+    block += MIN_BLOCK_BYTES;
+
+    if (taken <= arena->room) {
+        arena->next += taken;
+        arena->room -= taken;
+
+    } else if ((bytes = add_block(arena, taken > block ? taken : block)) == NULL) {
+        return NULL;
+
+    } else if (taken < block) {
+        arena->next = bytes + taken;
+        arena->room = block - taken;
+    }
+
+    arena->used += taken;
+    ASAN_UNPOISON_MEMORY_REGION(bytes, size);
+
+    return bytes;
+}
+
+void *
+kf_arena_alloc(kf_arena_t *arena, size_t count, size_t size)
+{
+    size_t total;
+
+    if (__builtin_mul_overflow(count, size, &total)) {
+        return NULL;
+    }
+
+    void *bytes = kf_arena_reserve(arena, total);
+
+    return bytes ? memset(bytes, 0, total) : NULL;
+}
+
+kf_str_t
+kf_arena_copy(kf_arena_t *arena, kf_str_t text)
+{
+    char *copy = text.data ? kf_arena_reserve(arena, text.len) : NULL;
+
+    return copy ? (kf_str_t){memcpy(copy, text.data, text.len), text.len} : KF_NULL_STR;
+}
+
+kf_str_t
+kf_arena_format(kf_arena_t *arena, const char *format, ...)
+{
+    char    text[MAX_TEXT_BYTES];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+
+    return kf_arena_copy(arena, kf_str(text));
+}
+
+void
+kf_arena_free(kf_arena_t *arena)
+{
+    kf_arena_block_t *block = arena->blocks;
+
+    *arena = (kf_arena_t){.limit = arena->limit};
+
+    while (block != NULL) {
+        kf_arena_block_t *older = block->older;
+
+        free(block);
+        block = older;
+    }
+}

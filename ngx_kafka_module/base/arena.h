@@ -1,0 +1,35 @@
+/*
+ * Memory that is freed all at once, up to a limit.  One thread uses an arena at a time.
+ * A zeroed arena with `limit` set is ready, and allocates nothing until it is used.
+ */
+
+#ifndef KF_ARENA_H
+#define KF_ARENA_H
+
+#include <stdint.h>
+
+#include "base/str.h"
+
+typedef struct kf_arena_block kf_arena_block_t;
+
+typedef struct {
+    size_t            limit;
+    size_t            used;
+    kf_arena_block_t *blocks;
+    uint8_t          *next;
+    size_t            room;
+} kf_arena_t;
+
+/* Both give NULL past the limit or without memory.  Only the first zeroes the bytes. */
+void *kf_arena_alloc(kf_arena_t *arena, size_t count, size_t size);
+void *kf_arena_reserve(kf_arena_t *arena, size_t size);
+
+/* These give a null string where the others give NULL. */
+kf_str_t kf_arena_copy(kf_arena_t *arena, kf_str_t text);
+kf_str_t kf_arena_format(kf_arena_t *arena, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* The arena itself may live in the memory that it frees. */
+void kf_arena_free(kf_arena_t *arena);
+
+#endif

@@ -1,0 +1,35 @@
+/* The APIs that this module speaks, and the structs of their messages. */
+
+#ifndef KF_APIS_H
+#define KF_APIS_H
+
+#include "protocol/codec.h"
+#include "protocol/errors.h"
+
+#include "protocol/schema_structs.h"
+#include "protocol/messages.def"
+#include "protocol/schema_end.h"
+
+typedef enum {
+#define API(key, kafka_name, ...) KF_API_##kafka_name = (key),
+#include "protocol/apis.def"
+#undef API
+} kf_api_key_t;
+
+typedef struct {
+    const char        *name;
+    const kf_schema_t *request;
+    const kf_schema_t *response;
+    int16_t            key;
+    int16_t            max_version;
+    int16_t            flexible_since;
+} kf_api_t;
+
+typedef KF_ARRAY_OF(const kf_api_t) kf_api_array_t;
+
+extern const kf_api_array_t kf_apis;
+
+/* NULL for a key that is not in the table. */
+const kf_api_t *kf_api_find(int16_t key);
+
+#endif

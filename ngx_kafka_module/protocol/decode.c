@@ -1,0 +1,263 @@
+#include "protocol/codec.h"
+#include "storage/bytes.h"
+
+static bool
+fail(kf_decoder_t *d, const char *problem)
+{
+    d->problem = problem;
+    return false;
+}
+
+static uint8_t *
+take(kf_decoder_t *d, size_t len)
+{
+    if (len > (size_t) (d->end - d->next)) {
+        fail(d, "it runs past the end of the frame");
+        return NULL;
+    }
+
+    d->next += len;
+
+    return d->next - len;
+}
+
+static bool
+read_varint(kf_decoder_t *d, uint32_t *value)
+{
+    uint64_t sum = 0;
+
+    for (unsigned shift = 0; shift < 35; shift += 7) {
+        const uint8_t *byte = take(d, 1);
+
+        if (byte == NULL) {
+            return false;
+        }
+
+        sum |= (uint64_t) (*byte & 0x7f) << shift;
+
+        if (*byte < 0x80 && sum <= UINT32_MAX) {
+            *value = (uint32_t) sum;
+            return true;
+        }
+
+        if (*byte < 0x80) {
+            break;
+        }
+    }
+
+    return fail(d, "a varint is longer than 32 bits");
+}
+
+/* A length or count, negative for null.  Each item takes a byte, which bounds it. */
+static bool
+read_length(kf_decoder_t *d, size_t width, bool nullable, int64_t *len)
+{
+    const uint8_t *bytes;
+    uint32_t       compact;
+
+    if (d->format.flexible) {
+        if (!read_varint(d, &compact)) {
+            return false;
+        }
+
+        *len = (int64_t) compact - 1;
+
+    } else {
+        if ((bytes = take(d, width)) == NULL) {
+            return false;
+        }
+
+        *len = width == sizeof(int16_t) ? kf_get16(bytes) : kf_get32(bytes);
+    }
+
+    if (*len < 0 && !nullable) {
+        return fail(d, "its length is negative");
+    }
+
+    return *len <= d->end - d->next || fail(d, "it runs past the end of the frame");
+}
+
+static bool
+read_string(kf_decoder_t *d, bool nullable, kf_str_t *text)
+{
+    int64_t len;
+
+    if (!read_length(d, sizeof(int16_t), nullable, &len)) {
+        return false;
+    }
+
+    if (len > INT16_MAX) {
+        return fail(d, "it is longer than 32767 bytes");
+    }
+
+    *text = len < 0 ? KF_NULL_STR : (kf_str_t){(char *) take(d, len), len};
+
+    return true;
+}
+
+static bool
+read_records(kf_decoder_t *d, bool nullable, kf_payload_t *records)
+{
+    int64_t len;
+
+    if (!read_length(d, sizeof(int32_t), nullable, &len)) {
+        return false;
+    }
+
+    *records = len < 0 ? (kf_payload_t){.is_null = true}
+                       : (kf_payload_t){.data = take(d, len), .len = len};
+
+    return true;
+}
+
+static bool
+read_value(kf_decoder_t *d, const kf_field_t *field, bool nullable, void *value)
+{
+    switch (field->kind) {
+    case KF_KIND_struct:
+        return kf_decode(d, field->schema, value);
+    case KF_KIND_string:
+        return read_string(d, nullable, value);
+    case KF_KIND_records:
+        return read_records(d, nullable, value);
+    default:
+        break;
+    }
+
+    const uint8_t *bytes = take(d, field->size);
+
+    if (bytes == NULL) {
+        return false;
+    }
+
+    switch (field->kind) {
+    case KF_KIND_boolean:
+        *(bool *) value = *bytes != 0;
+        break;
+    case KF_KIND_int16:
+        *(int16_t *) value = kf_get16(bytes);
+        break;
+    case KF_KIND_int32:
+        *(int32_t *) value = kf_get32(bytes);
+        break;
+    case KF_KIND_int64:
+        *(int64_t *) value = kf_get64(bytes);
+        break;
+    default:
+        memcpy(value, bytes, field->size);
+    }
+
+    return true;
+}
+
+static bool
+read_field(kf_decoder_t *d, const kf_field_t *field, void *parent)
+{
+    void   *member = (uint8_t *) parent + field->offset;
+    bool    nullable = kf_field_nullable(field, d->format.version);
+    int64_t count;
+
+    d->field = field->name;
+
+    if (!field->is_array) {
+        return read_value(d, field, nullable, member);
+    }
+
+    if (!read_length(d, sizeof(int32_t), nullable, &count)) {
+        return false;
+    }
+
+    kf_array_t array = {.is_null = count < 0, .count = (int32_t) MAX(count, 0)};
+
+    if (count > 0) {
+        array.items = field->schema ? kf_schema_new(d->arena, field->schema, count)
+                                    : kf_arena_alloc(d->arena, count, field->size);
+
+        if (array.items == NULL) {
+            return fail(d, "it has more items than one request may hold");
+        }
+    }
+
+    memcpy(member, &array, sizeof(array));
+
+    for (int64_t i = 0; i < count; i++) {
+        if (!read_value(d, field, false, (uint8_t *) array.items + i * field->size)) {
+            return false;
+        }
+    }
+
+    return true;
+}
+
+static const kf_field_t *
+find_tag(const kf_field_t *field, uint32_t tag, int16_t version)
+{
+    for (; field != NULL && field->name != NULL; field++) {
+        if (field->is_tagged && field->tag == tag
+            && kf_field_in_version(field, version)) {
+            return field;
+        }
+    }
+
+    return NULL;
+}
+
+static bool
+read_tags(kf_decoder_t *d, const kf_field_t *fields, void *value)
+{
+    uint8_t *end = d->end;
+    uint32_t count, tag, len;
+
+    d->field = "tagged fields";
+
+    if (!read_varint(d, &count)) {
+        return false;
+    }
+
+    if (count > KF_MAX_TAGS) {
+        return fail(d, "there are too many");
+    }
+
+    while (count-- > 0) {
+        if (!read_varint(d, &tag) || !read_varint(d, &len) || take(d, len) == NULL) {
+            return false;
+        }
+
+        const kf_field_t *field = find_tag(fields, tag, d->format.version);
+
+        if (field != NULL) {
+            d->end = d->next;
+            d->next -= len;
+
+            if (!read_field(d, field, value)) {
+                return false;
+            }
+
+            d->next = d->end;
+            d->end = end;
+        }
+    }
+
+    return true;
+}
+
+bool
+kf_decode_skip_tags(kf_decoder_t *d)
+{
+    return read_tags(d, NULL, NULL);
+}
+
+bool
+kf_decode(kf_decoder_t *d, const kf_schema_t *schema, void *value)
+{
+    const kf_field_t *fields = schema->fields();
+
+    for (const kf_field_t *field = fields; field->name; field++) {
+        if (!field->is_tagged && kf_field_in_version(field, d->format.version)
+            && !read_field(d, field, value)) {
+            return false;
+        }
+    }
+
+    return !d->format.flexible || read_tags(d, fields, value);
+}

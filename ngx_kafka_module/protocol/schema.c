@@ -1,0 +1,56 @@
+#include "protocol/codec.h"
+
+void
+kf_schema_defaults(const kf_schema_t *schema, void *value)
+{
+    for (const kf_field_t *field = schema->fields(); field->name; field++) {
+        void *member = (uint8_t *) value + field->offset;
+
+        if (field->kind == KF_KIND_struct && !field->is_array) {
+            kf_schema_defaults(field->schema, member);
+
+        } else if (field->default_value == 0) {
+            continue;
+
+        } else if (field->size == sizeof(int64_t)) {
+            *(int64_t *) member = field->default_value;
+
+        } else if (field->size == sizeof(int32_t)) {
+            *(int32_t *) member = (int32_t) field->default_value;
+
+        } else if (field->size == sizeof(int16_t)) {
+            *(int16_t *) member = (int16_t) field->default_value;
+
+        } else {
+            *(int8_t *) member = (int8_t) field->default_value;
+        }
+    }
+}
+
+void *
+kf_schema_new(kf_arena_t *arena, const kf_schema_t *schema, size_t count)
+{
+    uint8_t *items = kf_arena_alloc(arena, count, schema->size);
+
+    if (items != NULL && count > 0) {
+        kf_schema_defaults(schema, items);
+
+        for (size_t i = 1; i < count; i++) {
+            memcpy(items + i * schema->size, items, schema->size);
+        }
+    }
+
+    return items;
+}
+
+bool
+kf_field_in_version(const kf_field_t *field, int16_t version)
+{
+    return version >= field->since && (field->before == 0 || version < field->before);
+}
+
+bool
+kf_field_nullable(const kf_field_t *field, int16_t version)
+{
+    return field->is_nullable && version >= field->nullable_since;
+}

@@ -1,0 +1,8 @@
+/* Ends a reading of .def files. */
+
+#undef STRUCT
+#undef FIELD
+#undef LIST
+#undef ARRAY
+#undef NESTED
+#undef END
