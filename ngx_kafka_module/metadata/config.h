@@ -19,6 +19,7 @@
 
 #define KF_CONFIG_MESSAGE_SIZE    384
 #define KF_CONFIG_MAX_VALUE_SIZE  32767
+#define KF_CONFIG_PRINTED_SIZE    32
 #define KF_CONFIG_MAX_BROKER_KEYS 512
 
 typedef enum {
@@ -65,10 +66,11 @@ typedef struct {
 } kf_topic_config_t;
 
 /* A topic reads its settings from kf_topic_config_resolve(), not from the log_ fields. */
-typedef struct {
+typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): the table's order */
 #define STORED(field, name, type, ...) KF_CONFIG_FIELD_##type field;
 #include "metadata/config_broker.def"
-    kf_topic_config_t topic_defaults; /* what a topic without overrides gets */
+    kf_topic_config_t topic_defaults;       /* what a topic without overrides gets */
+    bool              cleanup_delete_first; /* the order in log.cleanup.policy */
     uint8_t           given[KF_CONFIG_MAX_BROKER_KEYS / 8]; /* a bit for each row */
 } kf_broker_config_t;
 
@@ -87,9 +89,9 @@ typedef enum {
 /* No topic setting is read-only or sensitive. */
 typedef struct {
     kf_str_t           name;  /* static */
-    kf_str_t           value; /* points into `text`: copy it before the next call */
+    kf_str_t           value; /* the override as it was sent, or else in `text` */
     kf_config_source_t source;
-    char               text[KF_CONFIG_MAX_VALUE_SIZE + 1];
+    char               text[KF_CONFIG_PRINTED_SIZE];
 } kf_config_entry_t;
 
 void kf_broker_config_init(kf_broker_config_t *config);

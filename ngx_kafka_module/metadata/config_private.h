@@ -1,0 +1,99 @@
+/* What the two tables of settings share: a row, and the parsing and printing of values.
+ */
+
+#ifndef KF_CONFIG_PRIVATE_H
+#define KF_CONFIG_PRIVATE_H
+
+#include <math.h>
+
+#include "metadata/config.h"
+
+typedef enum {
+    KF_CONFIG_BOOLEAN,
+    KF_CONFIG_SHORT,
+    KF_CONFIG_INT,
+    KF_CONFIG_LONG,
+    KF_CONFIG_DOUBLE,
+    KF_CONFIG_GZIP_LEVEL,
+    KF_CONFIG_COMPRESSION,
+    KF_CONFIG_TIMESTAMP_TYPE,
+    KF_CONFIG_CLEANUP_POLICY,
+    KF_CONFIG_REPLICAS,
+    KF_CONFIG_TEXT /* not checked */
+} kf_config_type_t;
+
+typedef enum {
+#define EFFECT(id, ...) KF_EFFECT_##id,
+#include "metadata/config_effect.def"
+} kf_config_effect_t;
+
+#define KF_CONFIG_NO_FIELD (-1)
+
+typedef struct {
+    const char        *name;
+    const char        *fallback; /* the default, or NULL */
+    double             min, max; /* small enough to be exact; NAN is no limit */
+    kf_config_type_t   type;
+    kf_config_effect_t effect;
+    int                offset; /* of the field, or KF_CONFIG_NO_FIELD */
+} kf_config_row_t;
+
+/* The words that the .def files use, and the initializer that their rows become. */
+#define ANY           NAN
+#define LONG_MAX_TEXT "9223372036854775807"
+#define KF_CONFIG_ROW(offset, name, type, fallback, min, max, effect)                    \
+    {name, fallback, min, max, KF_CONFIG_##type, KF_EFFECT_##effect, offset},
+
+#define KF_CONFIG_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+typedef struct {
+    int64_t integer; /* every type that has a field, but for DOUBLE */
+    double  real;
+    bool    delete_first; /* the order of a cleanup policy */
+} kf_config_value_t;
+
+/* config_value.c */
+
+/* As Kafka parses, with the range.  The text must not be null. */
+bool kf_config_parse(const kf_config_row_t *row, kf_str_t text, kf_config_value_t *value);
+
+/* Both act on the row's field within `config`, and do nothing for a row without one. */
+void kf_config_store(const kf_config_row_t *row, void *config, kf_config_value_t value);
+kf_config_value_t kf_config_load(const kf_config_row_t *row, const void *config);
+
+/* As Kafka prints it; `out` has KF_CONFIG_PRINTED_SIZE bytes.  Returns the length. */
+size_t kf_config_print(const kf_config_row_t *row, kf_config_value_t value, char *out);
+
+/* Says what the row takes, as in "a whole number from 1 to 9". */
+void kf_config_expectation(const kf_config_row_t *row, char *out, size_t size);
+
+/* config_verdict.c */
+
+/* Parses one setting, and says what its effect will be. */
+kf_config_result_t kf_config_judge(const kf_config_row_t *row, kf_str_t name,
+                                   kf_str_t text, kf_config_value_t *value,
+                                   char *message);
+
+/* Writes the message and returns KF_CONFIG_REFUSED. */
+kf_config_result_t kf_config_refuse(char *message, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* The two arguments of a "%.*s" for text from outside, which may be long. */
+#define KF_CONFIG_EXCERPT(s) (int) ((s).len < 80 ? (s).len : 80), (s).data ? (s).data : ""
+
+/* config_topic.c */
+
+/* The row of a topic setting, or NULL. */
+const kf_config_row_t *kf_topic_config_row(kf_str_t name);
+void                   kf_topic_config_init(kf_topic_config_t *config);
+
+/* config_broker.c */
+
+/* For the row of a topic setting: its broker setting of the highest rank, or NULL. */
+const char *kf_broker_config_synonym(const kf_config_row_t *topic_row);
+
+/* Whether the topic setting's default comes from a broker setting that was set. */
+bool kf_broker_config_gives(const kf_broker_config_t *config,
+                            const kf_config_row_t    *topic_row);
+
+#endif
