@@ -193,7 +193,9 @@ serve(kf_quorum_t *quorum)
     /* libraft is safest to close when it is idle, and a proposal may still make it. */
     set_timer(quorum, STOP_GRACE_MS);
 
-    while (kf_quorum_io_busy(quorum) && !quorum->timed_out) {
+    /* File work that is running is slow, not hung, and closing would wait for it too. */
+    while (kf_quorum_io_busy(quorum)
+           && (!quorum->timed_out || quorum->loop.active_reqs.count > 0)) {
         turn(quorum);
     }
 }

@@ -114,11 +114,12 @@ on_snapshot(void *data, uint8_t **bytes, size_t *len, char *message)
 {
     (void) data;
 
-    if (!passes("snapshot", message) || (*bytes = malloc(sizeof(rig.state))) == NULL) {
+    *len = sizeof(rig.state);
+
+    if (!passes("snapshot", message) || (*bytes = malloc(*len)) == NULL) {
         return false;
     }
 
-    *len = sizeof(rig.state);
     memcpy(*bytes, &rig.state, *len);
 
     return true;
