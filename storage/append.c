@@ -66,9 +66,8 @@ write_batch(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view,
         kf_segment_grow(active, batch);
 
         if (indexed) {
-            log->head->must_index = false;
             kf_handle_fd(handle, KF_OFFSET_INDEX, &fd);
-            kf_segment_index_batch(active, fd, batch);
+            log->head->must_index &= !kf_segment_index_batch(active, fd, batch);
             kf_handle_fd(handle, KF_TIME_INDEX, &fd);
             kf_segment_index_time(active, fd);
         }

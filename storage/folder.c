@@ -9,6 +9,8 @@
 #define METADATA_FILE   "partition.metadata"
 #define METADATA_PREFIX "version: 0\ntopic_id: "
 
+#define MAX_DAMAGED_ID_BYTES 4 /* random ids are this close once in 2^79 */
+
 bool
 kf_folder_parse_name(const char *name, size_t *topic_len, int32_t *partition)
 {
@@ -45,6 +47,18 @@ kf_folder_topic_id(int folder, kf_uuid_t *topic_id)
     free(text);
 
     return error == EFBIG ? EBADMSG : error;
+}
+
+bool
+kf_folder_id_is_damaged(kf_uuid_t found, kf_uuid_t expected)
+{
+    size_t differing = 0;
+
+    for (size_t i = 0; i < sizeof(found.bytes); i++) {
+        differing += found.bytes[i] != expected.bytes[i];
+    }
+
+    return differing > 0 && differing <= MAX_DAMAGED_ID_BYTES;
 }
 
 /* Opens and locks the folder that has the name once the lock is held. */
@@ -130,7 +144,9 @@ kf_folder_open(const kf_log_t *log, bool create, int *folder)
     kf_uuid_t        found;
 
     while (error == EAGAIN) {
-        if ((error = open_locked(directory, head->name, create, folder)) != 0) {
+        bool make = create && kf_log_live(log);
+
+        if ((error = open_locked(directory, head->name, make, folder)) != 0) {
             return error;
         }
 
@@ -142,6 +158,9 @@ kf_folder_open(const kf_log_t *log, bool create, int *folder)
 
         } else if (error == ENOENT) {
             error = adopt(*folder, head->topic_id, create);
+
+        } else if (error == 0 && kf_folder_id_is_damaged(found, head->topic_id)) {
+            error = EBADMSG;
 
         } else if (error == 0 && !kf_uuid_equal(found, head->topic_id)) {
             error = move_to_trash(directory, head->name);

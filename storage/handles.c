@@ -166,6 +166,7 @@ kf_handle_put(kf_handle_t *handle)
     if (handle->cache != NULL) {
         TAILQ_INSERT_TAIL(&handle->cache->idle, handle, idle_link);
         handle->cache->in_use--;
+        evict_down_to(handle->cache, handle->cache->max_handles);
         return;
     }
 

@@ -96,6 +96,7 @@ read_header(reader_t *reader, uint32_t position, kf_batch_t *batch)
 
     return kf_batch_parse(reader->window + (position - reader->window_position), batch)
                    && batch->size <= segment->size - position
+                   && batch->record_count - 1LL <= batch->last_offset_delta
                    && batch->base_offset >= segment->base_offset
                    && kf_batch_last_offset(batch) < segment->end_offset
                ? 0
@@ -171,7 +172,24 @@ read_indexed(reader_t *reader, entry_t entry, kf_batch_t *batch)
     return error;
 }
 
-/* The first batch that ends at or after `offset`; the segment's size if there is none. */
+/* A damaged header may claim the offsets of the sound batches after it. */
+static int
+check_range(reader_t *reader, uint32_t position, const kf_batch_t *batch)
+{
+    kf_batch_t following;
+
+    if (batch->record_count - 1LL == batch->last_offset_delta
+        || position + batch->size == reader->segment.size) {
+        return 0;
+    }
+
+    int error = read_header(reader, position + batch->size, &following);
+
+    return error == 0 && following.base_offset <= kf_batch_last_offset(batch) ? EBADMSG
+                                                                              : error;
+}
+
+/* The first batch that ends at or after `offset`, which is below the segment's end. */
 static int
 seek_offset(reader_t *reader, int64_t offset, uint32_t *position, kf_batch_t *batch)
 {
@@ -190,19 +208,32 @@ seek_offset(reader_t *reader, int64_t offset, uint32_t *position, kf_batch_t *ba
         return 0;
     }
 
+    int64_t next_offset = reader->segment.base_offset;
+
     *position = 0;
 
     if (below.value >= 0 && (error = read_indexed(reader, below, batch)) == 0) {
         *position = below.value + batch->size;
+        next_offset = kf_batch_last_offset(batch) + 1;
     }
 
     while (error == 0 && *position < reader->segment.size
-           && (error = read_header(reader, *position, batch)) == 0
-           && kf_batch_last_offset(batch) < offset) {
+           && (error = read_header(reader, *position, batch)) == 0) {
+        /* The batch after a real gap has an entry; any other jump is damage. */
+        if (batch->base_offset != next_offset && *position != (uint32_t) from.value) {
+            return EBADMSG;
+        }
+
+        if (kf_batch_last_offset(batch) >= offset) {
+            return check_range(reader, *position, batch);
+        }
+
         *position += batch->size;
+        next_offset = kf_batch_last_offset(batch) + 1;
     }
 
-    return error;
+    /* The segment should have had the offset. */
+    return error ? error : EBADMSG;
 }
 
 /* Has the segment read afresh, which mends its indexes or reports the damage in it. */

@@ -14,77 +14,92 @@
 #include "files.h"
 #include "folder.h"
 #include "jobs.h"
-#include "scan.h"
 #include "state.h"
-
-typedef struct {
-    int64_t      base_offset;
-    bool         marked;
-    kf_segment_t mark;
-} found_t;
+#include "survey.h"
 
 typedef struct {
     const kf_log_t       *log;
     const kf_log_rules_t *rules;
     int                   folder;
-    found_t              *found;
-    size_t                count;
-    size_t                last_synced; /* the newest segment with synced records */
-    kf_point_t            published;   /* the end that readers of this zone have seen */
+    kf_survey_t           survey;
+    int64_t               known_offset; /* the log once reached it */
     kf_point_t            replay_from;
-    bool                  unsynced; /* some segment so far goes past its mark */
-    bool                  must_sync;
-    bool                  replayed;
+    int64_t               replay_offset; /* the head knows the batches before it */
+    bool                  damaged;
+    bool                  wants_checkpoint;
 
     /* The segment in hand. */
-    size_t       index;
-    kf_segment_t segment;
-    int          fds[KF_DATA_FILES];
-    int64_t      modified_ms;
-    kf_scan_t    scan;
-    bool         after_damage;
+    size_t               index;
+    const kf_surveyed_t *found;
+    kf_segment_t         segment;
+    int                  fds[KF_DATA_FILES];
+    int64_t              modified_ms;
+    kf_scan_t            scan;
+    bool                 from_mark; /* its start is taken on trust */
+    bool                 after_damage;
 } recovery_t;
 
-static int
-find_segments(recovery_t *r)
+static void
+rebuild(recovery_t *r)
 {
-    int64_t *bases;
-    int      error = kf_segment_list(r->folder, &bases, &r->count);
+    int64_t base = r->segment.base_offset;
 
-    if (error == 0 && (r->found = calloc(r->count + 1, sizeof(found_t))) == NULL) {
-        error = ENOMEM;
-    }
-
-    for (size_t i = 0; error == 0 && i < r->count; i++) {
-        found_t *found = &r->found[i];
-
-        found->base_offset = bases[i];
-        error = kf_segment_read_mark(r->folder, bases[i], &found->mark);
-        found->marked = error == 0;
-        error = error == ENOENT || error == EBADMSG ? 0 : error;
-
-        if (!found->marked) {
-            found->mark = kf_segment_empty(bases[i]);
-
-        } else if (found->mark.size > 0) {
-            r->last_synced = i;
-        }
-    }
-
-    free(bases);
-
-    return error;
+    kf_log_report(r->log, false, "rebuilding the indexes of %s",
+                  kf_segment_name(base, KF_LOG_FILE).text);
+    r->segment = kf_segment_empty(base);
+    r->scan.position = 0;
+    r->scan.next_offset = base;
+    r->from_mark = false;
+    r->wants_checkpoint = true;
 }
 
-/* Opens the files, and starts from the mark if the indexes bear it out. */
+/* Clears `sound` unless the index is there and bears the mark out. */
+static int
+open_index(recovery_t *r, kf_segment_file_t file, const kf_index_sum_t *sum,
+           size_t entry_size, bool *sound)
+{
+    int64_t base = r->segment.base_offset;
+    int     error = kf_segment_open(r->folder, base, file, O_RDWR, &r->fds[file]);
+
+    error = error ? error : kf_segment_check_index(r->fds[file], sum, entry_size);
+    *sound &= error == 0;
+
+    if (error == ENOENT) {
+        return kf_segment_open(r->folder, base, file, O_RDWR | O_CREAT, &r->fds[file]);
+    }
+
+    return error == EBADMSG ? 0 : error;
+}
+
+/* Skips what both the mark and log-state cover. */
+static void
+start_from_mark(recovery_t *r)
+{
+    kf_point_t start = kf_segment_end(&r->segment);
+
+    r->from_mark = r->segment.size > 0;
+
+    if (start.segment > r->replay_from.segment) {
+        return;
+    }
+
+    if (start.segment == r->replay_from.segment
+        && r->replay_from.position < start.position) {
+        start = r->replay_from;
+    }
+
+    r->scan.position = start.position;
+    r->scan.next_offset = start.offset;
+}
+
 static int
 open_segment(recovery_t *r)
 {
-    const found_t *found = &r->found[r->index];
-    struct stat    about;
-    bool           missing = false;
-    int            error =
-        kf_segment_open(r->folder, found->base_offset, KF_LOG_FILE, O_RDWR, &r->fds[0]);
+    const kf_segment_t *mark = &r->found->mark;
+    struct stat         about;
+    bool                sound = mark->base_offset != r->log->head->suspect_segment;
+    int error = kf_segment_open(r->folder, mark->base_offset, KF_LOG_FILE, O_RDWR,
+                                &r->fds[KF_LOG_FILE]);
 
     if (error != 0 || fstat(r->fds[KF_LOG_FILE], &about) != 0) {
         return error ? error : EIO;
@@ -94,44 +109,31 @@ open_segment(recovery_t *r)
         return EFBIG;
     }
 
-    for (int file = KF_OFFSET_INDEX; file <= KF_TIME_INDEX && error == 0; file++) {
-        error =
-            kf_segment_open(r->folder, found->base_offset, file, O_RDWR, &r->fds[file]);
-
-        if (error == ENOENT) {
-            missing = true;
-            error = kf_segment_open(r->folder, found->base_offset, file, O_RDWR | O_CREAT,
-                                    &r->fds[file]);
-        }
-    }
-
-    error = error
-                ? error
-                : kf_segment_check_index(r->fds[KF_OFFSET_INDEX],
-                                         &found->mark.offset_index, KF_OFFSET_ENTRY_SIZE);
-    error = error ? error
-                  : kf_segment_check_index(r->fds[KF_TIME_INDEX], &found->mark.time_index,
-                                           KF_TIME_ENTRY_SIZE);
-
-    r->segment = found->mark;
+    r->segment = *mark;
     r->modified_ms = (about.st_mtim.tv_sec + 1) * 1000;
-    r->scan = (kf_scan_t){.fd = r->fds[KF_LOG_FILE], .size = about.st_size};
+    r->scan = kf_survey_scan(&r->survey, r->index, r->fds[KF_LOG_FILE], about.st_size);
 
-    if (error == EBADMSG || missing || about.st_size < found->mark.size
-        || found->base_offset == r->log->head->suspect_segment) {
-        kf_log_report(r->log, false, "rebuilding the indexes of %s",
-                      kf_segment_name(found->base_offset, KF_LOG_FILE).text);
-        r->segment = kf_segment_empty(found->base_offset);
-        r->must_sync = true;
+    error =
+        open_index(r, KF_OFFSET_INDEX, &mark->offset_index, KF_OFFSET_ENTRY_SIZE, &sound);
+    error = error ? error
+                  : open_index(r, KF_TIME_INDEX, &mark->time_index, KF_TIME_ENTRY_SIZE,
+                               &sound);
+
+    if (error == 0 && sound && r->found->mark_error == 0 && about.st_size >= mark->size) {
+        start_from_mark(r);
+
+    } else if (error == 0) {
+        rebuild(r);
     }
 
-    return error == EBADMSG ? 0 : error;
+    return error;
 }
 
 static int
 replay(recovery_t *r, const kf_batch_t *batch)
 {
-    r->replayed = true;
+    r->wants_checkpoint = true;
+    r->replay_offset = kf_batch_last_offset(batch) + 1;
 
     if (kf_log_note_epoch(r->log, batch->leader_epoch, batch->base_offset) != 0) {
         return KF_EZONEFULL;
@@ -161,7 +163,7 @@ take_batch(recovery_t *r, const kf_batch_t *batch)
     kf_segment_t *segment = &r->segment;
 
     if (r->scan.position > segment->size) {
-        bool indexed = r->after_damage
+        bool indexed = r->after_damage || batch->base_offset != segment->end_offset
                        || kf_segment_wants_entry(segment, r->rules->index_interval_bytes);
 
         kf_segment_grow(segment, batch);
@@ -174,44 +176,7 @@ take_batch(recovery_t *r, const kf_batch_t *batch)
 
     r->after_damage = false;
 
-    return batch->base_offset >= r->replay_from.offset ? replay(r, batch) : 0;
-}
-
-/* How much of the segment this zone saw written whole: none of that can be torn. */
-static int64_t
-published_size(const recovery_t *r)
-{
-    int64_t base = r->segment.base_offset;
-
-    return base < r->published.segment    ? r->scan.size
-           : base == r->published.segment ? r->published.position
-                                          : 0;
-}
-
-static bool
-is_torn_tail(const recovery_t *r, kf_scan_status_t status)
-{
-    const found_t *found = &r->found[r->index];
-    kf_scan_t      rest = r->scan;
-
-    if (r->index < r->last_synced || r->scan.position < published_size(r)) {
-        return false;
-    }
-
-    if (found->marked || r->unsynced) {
-        return r->scan.position >= found->mark.size;
-    }
-
-    /* Nothing says what was synced, so only an unfinished last batch may go. */
-    rest.window = NULL;
-    rest.window_len = 0;
-
-    bool torn = status == KF_SCAN_TORN && r->index + 1 == r->count
-                && kf_scan_skip_damage(&rest) == KF_SCAN_END;
-
-    kf_scan_free(&rest);
-
-    return torn;
+    return batch->base_offset >= r->replay_offset ? replay(r, batch) : 0;
 }
 
 /* Later segments go first, newest first, so that a crash in between leaves no hole. */
@@ -226,10 +191,11 @@ cut_tail(recovery_t *r)
                   ", and %zu later segments; none of it had been synced",
                   r->scan.size - r->scan.position,
                   kf_segment_name(r->segment.base_offset, KF_LOG_FILE).text,
-                  r->segment.end_offset, r->count - r->index - 1);
+                  r->segment.end_offset, r->survey.count - r->index - 1);
 
-    while (error == 0 && r->count > r->index + 1) {
-        error = kf_segment_remove(r->folder, r->found[--r->count].base_offset);
+    while (error == 0 && r->survey.count > r->index + 1) {
+        error = kf_segment_remove(r->folder,
+                                  r->survey.segments[--r->survey.count].mark.base_offset);
     }
 
     r->scan.size = r->scan.position;
@@ -245,27 +211,36 @@ report_damage(recovery_t *r, int64_t from, int64_t to, const char *what)
                   ", %s; restore the file from a backup, or move consumers past them",
                   kf_segment_name(r->segment.base_offset, KF_LOG_FILE).text, from, to,
                   r->scan.next_offset, what);
-    r->after_damage = r->must_sync = true;
+    r->after_damage = r->damaged = r->wants_checkpoint = true;
+}
+
+static void
+report_missing(const recovery_t *r, int64_t from, int64_t to)
+{
+    kf_log_report(r->log, true,
+                  "offsets %" PRId64 " to %" PRId64 " are in no segment; restore the "
+                  "folder from a backup, or accept the loss",
+                  from, to - 1);
 }
 
 static int
 keep_damage(recovery_t *r)
 {
-    int64_t whole = MAX(r->found[r->index].mark.size, published_size(r));
     int64_t from = r->scan.position;
+
+    /* Readers get past damage only by an index that was made with it in mind. */
+    if (r->from_mark && from < r->segment.size) {
+        rebuild(r);
+        return 0;
+    }
 
     if (kf_scan_skip_damage(&r->scan) == KF_SCAN_FAILED) {
         return r->scan.error;
     }
 
-    /* What follows the part known to be whole may yet be a torn tail. */
-    if (from < whole && r->scan.position > whole) {
-        r->scan.position = whole;
-    }
-
     report_damage(r, from, r->scan.position,
                   "are no sound batch and are kept as they are");
-    r->segment.size = MAX(r->segment.size, (uint32_t) r->scan.position);
+    r->segment.size = (uint32_t) r->scan.position;
 
     return 0;
 }
@@ -273,36 +248,25 @@ keep_damage(recovery_t *r)
 static int
 scan_segment(recovery_t *r)
 {
-    kf_scan_t *scan = &r->scan;
-    int64_t    base = r->segment.base_offset;
-    kf_point_t start = kf_segment_end(&r->segment);
     kf_batch_t batch;
     int        error = 0;
 
-    if (base > r->replay_from.segment) {
-        start = (kf_point_t){base, base, 0};
-
-    } else if (base == r->replay_from.segment
-               && r->replay_from.position < start.position) {
-        start = r->replay_from;
-    }
-
-    scan->position = start.position;
-    scan->next_offset = start.offset;
-    scan->end_offset =
-        r->index + 1 < r->count ? r->found[r->index + 1].base_offset : INT64_MAX;
-    scan->end_offset = base + MIN(scan->end_offset - base, INT32_MAX + 1LL);
-
     while (error == 0) {
-        kf_scan_status_t status = kf_scan_next(scan, &batch);
+        kf_scan_status_t status = kf_scan_next(&r->scan, &batch);
 
         if (status == KF_SCAN_END || status == KF_SCAN_FAILED) {
-            return scan->error;
+            return r->scan.error;
         }
 
-        error = status == KF_SCAN_BATCH   ? take_batch(r, &batch)
-                : is_torn_tail(r, status) ? cut_tail(r)
-                                          : keep_damage(r);
+        if (status == KF_SCAN_BATCH) {
+            error = take_batch(r, &batch);
+
+        } else if (kf_survey_is_torn(&r->survey, r->index, &r->scan, status)) {
+            error = cut_tail(r);
+
+        } else {
+            error = keep_damage(r);
+        }
     }
 
     return error;
@@ -321,34 +285,35 @@ trim_index(int fd, const kf_index_sum_t *sum, size_t entry_size)
 static int
 close_segment(recovery_t *r)
 {
-    const found_t *found = &r->found[r->index];
-    kf_segment_t  *segment = &r->segment;
-    kf_head_t     *head = r->log->head;
-    bool           sealed = r->index + 1 < r->count;
+    const kf_surveyed_t *found = r->found;
+    kf_segment_t        *segment = &r->segment;
+    kf_head_t           *head = r->log->head;
+    bool                 sealed = r->index + 1 < r->survey.count;
 
-    if (r->scan.size < found->mark.size) {
-        report_damage(r, r->scan.size, found->mark.size, "were synced and are missing");
+    if (r->scan.size < found->whole.position) {
+        report_damage(r, r->scan.size, found->whole.position,
+                      "were written and are missing");
     }
 
     /* Offsets that were once acknowledged are never given out again. */
-    segment->end_offset = MAX(segment->end_offset, found->mark.end_offset);
-
-    if (segment->base_offset == r->published.segment) {
-        segment->end_offset = MAX(segment->end_offset, r->published.offset);
-    }
+    segment->end_offset = MAX(segment->end_offset, found->whole.offset);
 
     if (sealed) {
         kf_segment_index_time(segment, r->fds[KF_TIME_INDEX]);
     }
 
+    if (sealed && !r->after_damage && segment->end_offset < found[1].mark.base_offset) {
+        report_missing(r, segment->end_offset, found[1].mark.base_offset);
+    }
+
     if (head->unsynced_segment < 0
-        && (!sealed || !found->marked
+        && (!sealed || found->mark_error != 0
             || memcmp(segment, &found->mark, sizeof(*segment)) != 0)) {
         head->unsynced_segment = segment->base_offset;
         head->synced_offset = found->mark.end_offset;
+        r->wants_checkpoint |= sealed;
     }
 
-    r->unsynced |= found->marked && segment->size > found->mark.size;
     head->must_index = r->after_damage;
     r->after_damage = false;
 
@@ -370,9 +335,10 @@ recover_segments(recovery_t *r)
     int error = 0;
 
     r->log->head->unsynced_segment = -1;
-    r->unsynced = false;
+    r->replay_offset = r->replay_from.offset;
 
-    for (r->index = 0; r->index < r->count && error == 0; r->index++) {
+    for (r->index = 0; r->index < r->survey.count && error == 0; r->index++) {
+        r->found = &r->survey.segments[r->index];
         r->fds[KF_LOG_FILE] = r->fds[KF_OFFSET_INDEX] = r->fds[KF_TIME_INDEX] = -1;
 
         error = open_segment(r);
@@ -389,16 +355,21 @@ recover_segments(recovery_t *r)
 }
 
 static int
-recover_folder(recovery_t *r)
+recover_folder(recovery_t *r, kf_point_t published)
 {
     kf_state_t state;
-    int        error = find_segments(r);
+    int        error = kf_survey_take(r->folder, &r->survey);
 
-    if (error != 0 || r->count == 0) {
+    if (error != 0 || r->survey.count == 0) {
         return error;
     }
 
+    /* What readers of this zone have seen cannot be torn either. */
+    kf_survey_vouch(&r->survey, published);
+
     if ((error = kf_state_read(r->folder, &state, &r->replay_from)) == 0) {
+        kf_survey_vouch_unmarked(&r->survey, r->replay_from);
+        r->known_offset = MAX(r->known_offset, r->replay_from.offset);
         error = kf_state_restore(r->log, &state,
                                  r->rules->now_ms - r->rules->producer_expiration_ms);
         error = error ? error : recover_segments(r);
@@ -425,7 +396,7 @@ kf_log_recover(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view
     kf_head_t *head = log->head;
     recovery_t r = {.log = log,
                     .rules = rules,
-                    .published = kf_segment_end(&view->active),
+                    .known_offset = view->active.end_offset,
                     .segment = kf_segment_empty(0)};
     int        error = kf_folder_open(log, false, &r.folder);
 
@@ -439,27 +410,36 @@ kf_log_recover(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view
     head->torn = head->must_roll = head->must_index = false;
     head->synced_offset = head->unsynced_segment = head->flush_offset = 0;
 
-    error = error == ENOENT ? 0 : error ? error : recover_folder(&r);
+    error = error == ENOENT ? 0
+            : error         ? error
+                            : recover_folder(&r, kf_segment_end(&view->active));
 
-    head->has_files = head->names_dirty = r.count > 0;
+    head->has_files = head->names_dirty = r.survey.count > 0;
     view->active = r.segment;
-    view->log_start_offset = error == 0 && r.count > 0 ? r.found[0].base_offset : 0;
+    view->log_start_offset =
+        error == 0 && head->has_files ? r.survey.segments[0].mark.base_offset : 0;
     kf_file_close(&r.folder);
-    free(r.found);
+    free(r.survey.segments);
 
     if (error != 0) {
         return kf_log_fail(log, "load", error);
     }
 
+    if (view->active.end_offset < r.known_offset) {
+        report_missing(&r, view->active.end_offset, r.known_offset);
+    }
+
     int64_t unsynced = view->active.end_offset - head->synced_offset;
 
-    if (r.replayed || unsynced > 0) {
+    if (r.wants_checkpoint || unsynced > 0) {
         kf_log_schedule(log, rules->now_ms);
     }
 
-    /* A dead writer's batch is acknowledged to its retry, so it must be as safe as asked.
+    /*
+     * No append may go where a mark still claims bytes that are missing.  And a dead
+     * writer's batch is acknowledged to its retry, so it must be as safe as asked.
      */
-    if (r.must_sync || (unsynced > 0 && unsynced >= rules->flush_messages)) {
+    if (r.damaged || (unsynced > 0 && unsynced >= rules->flush_messages)) {
         return kf_log_sync_recovered(log, *view);
     }
 

@@ -46,7 +46,8 @@ read_header(kf_scan_t *scan, int64_t position, kf_batch_t *batch)
     }
 
     if (!kf_batch_parse(header, batch) || batch->base_offset < scan->next_offset
-        || kf_batch_last_offset(batch) >= scan->end_offset) {
+        || kf_batch_last_offset(batch)
+               >= (position < scan->whole_size ? scan->whole_offset : scan->end_offset)) {
         return KF_SCAN_DAMAGED;
     }
 
@@ -106,31 +107,57 @@ kf_scan_next(kf_scan_t *scan, kf_batch_t *batch)
     return status;
 }
 
-kf_scan_status_t
-kf_scan_skip_damage(kf_scan_t *scan)
+/*
+ * A record's value may itself be a batch.  So a batch found by searching must have the
+ * offset that the bad header leads one to expect, or be followed as a real one would be.
+ */
+static bool
+resumes_at(kf_scan_t *scan, int64_t position, int64_t expected_offset)
 {
     kf_batch_t batch, following;
 
-    /* A record's value may itself be a batch, so first trust the length, if it leads on.
-     */
-    if (read_header(scan, scan->position, &batch) == KF_SCAN_BATCH) {
-        kf_scan_status_t status = check(scan, scan->position + batch.size, &following);
-
-        if (status == KF_SCAN_BATCH || status == KF_SCAN_END) {
-            scan->position += batch.size;
-            return status;
-        }
+    if (check(scan, position, &batch) != KF_SCAN_BATCH) {
+        return false;
     }
 
-    while (scan->error == 0) {
-        kf_scan_status_t status = check(scan, ++scan->position, &batch);
+    int64_t end = position + batch.size;
 
-        if (status == KF_SCAN_BATCH || status == KF_SCAN_END) {
-            return status;
-        }
+    return batch.base_offset == expected_offset || end == scan->size
+           || end == scan->whole_size
+           || (read_header(scan, end, &following) != KF_SCAN_FAILED
+               && scan->size - end >= KF_BATCH_HEADER_SIZE
+               && following.base_offset == kf_batch_last_offset(&batch) + 1);
+}
+
+kf_scan_status_t
+kf_scan_skip_damage(kf_scan_t *scan)
+{
+    int64_t limit = scan->position < scan->whole_size ? MIN(scan->whole_size, scan->size)
+                                                      : scan->size;
+    kf_batch_t bad = {0}, following;
+
+    read_header(scan, scan->position, &bad);
+
+    int64_t declared_end = scan->position + bad.size;
+    int64_t expected_offset =
+        (int64_t) ((uint64_t) scan->next_offset + (uint32_t) bad.last_offset_delta + 1);
+
+    /* A damaged length may lead to a later batch, past sound ones. */
+    if (declared_end > scan->position && declared_end < limit
+        && check(scan, declared_end, &following) == KF_SCAN_BATCH
+        && (following.base_offset == expected_offset
+            || following.base_offset - scan->next_offset == bad.record_count)) {
+        scan->position = declared_end;
+        return KF_SCAN_BATCH;
     }
 
-    return KF_SCAN_FAILED;
+    while (scan->error == 0 && ++scan->position < limit
+           && !resumes_at(scan, scan->position, expected_offset)) {
+    }
+
+    return scan->error                   ? KF_SCAN_FAILED
+           : scan->position < scan->size ? KF_SCAN_BATCH
+                                         : KF_SCAN_END;
 }
 
 void

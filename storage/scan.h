@@ -16,13 +16,15 @@ typedef enum {
     KF_SCAN_FAILED   /* see `error` */
 } kf_scan_status_t;
 
-/* Set the first five fields and zero the rest. */
+/* Set the first seven fields and zero the rest. */
 typedef struct {
     int     fd;
     int64_t size;
     int64_t position;
-    int64_t next_offset; /* no batch may start below it */
-    int64_t end_offset;  /* or reach it */
+    int64_t next_offset;  /* no batch may start below it */
+    int64_t end_offset;   /* or reach it */
+    int64_t whole_size;   /* a batch boundary, or 0 */
+    int64_t whole_offset; /* no batch before that boundary reaches it */
 
     int      error;
     uint8_t *window;
@@ -33,7 +35,10 @@ typedef struct {
 /* Moves past the batch that it gives; any other result leaves the scan where it is. */
 kf_scan_status_t kf_scan_next(kf_scan_t *scan, kf_batch_t *batch);
 
-/* Moves to the next sound batch after a bad one: BATCH, or else END or FAILED. */
+/*
+ * Moves past bad bytes, to the next sound batch or to `whole_size`, after which a torn
+ * tail may begin.  BATCH if there is more to scan, or else END or FAILED.
+ */
 kf_scan_status_t kf_scan_skip_damage(kf_scan_t *scan);
 
 void kf_scan_free(kf_scan_t *scan);

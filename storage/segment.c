@@ -169,7 +169,7 @@ add_entry(int fd, kf_index_sum_t *sum, const uint8_t *entry, size_t size)
     return true;
 }
 
-void
+bool
 kf_segment_index_batch(kf_segment_t *segment, int fd, const kf_batch_t *batch)
 {
     uint32_t position = segment->size - batch->size;
@@ -178,9 +178,13 @@ kf_segment_index_batch(kf_segment_t *segment, int fd, const kf_batch_t *batch)
     kf_put32(entry, (int32_t) (kf_batch_last_offset(batch) - segment->base_offset));
     kf_put32(entry + 4, (int32_t) position);
 
-    if (add_entry(fd, &segment->offset_index, entry, sizeof(entry))) {
-        segment->indexed_position = position;
+    if (!add_entry(fd, &segment->offset_index, entry, sizeof(entry))) {
+        return false;
     }
+
+    segment->indexed_position = position;
+
+    return true;
 }
 
 void

@@ -63,7 +63,7 @@ void kf_segment_grow(kf_segment_t *segment, const kf_batch_t *batch);
  * Add entries for the batch just noted, and for the largest timestamp so far.  The
  * indexes are sparse anyway, so an entry that cannot be written is left out.
  */
-void kf_segment_index_batch(kf_segment_t *segment, int fd, const kf_batch_t *batch);
+bool kf_segment_index_batch(kf_segment_t *segment, int fd, const kf_batch_t *batch);
 void kf_segment_index_time(kf_segment_t *segment, int fd);
 
 static inline bool

@@ -203,6 +203,21 @@ kf_state_read(int folder, kf_state_t *state, kf_point_t *end)
     return 0;
 }
 
+int32_t
+kf_state_epoch_at(const kf_state_t *state, int64_t offset)
+{
+    for (size_t i = epoch_count(state); i > 0; i--) {
+        const uint8_t *at = state->bytes + HEADER_SIZE + (i - 1) * EPOCH_SIZE;
+        kf_epoch_t     epoch = take_epoch(&at);
+
+        if (epoch.start_offset <= offset) {
+            return epoch.epoch;
+        }
+    }
+
+    return -1;
+}
+
 int
 kf_state_restore(const kf_log_t *log, const kf_state_t *state, int64_t cutoff_ms)
 {

@@ -27,6 +27,9 @@ int kf_state_save(int folder, const kf_state_t *state);
 /* ENOENT if the file is missing, EBADMSG if it is damaged. */
 int kf_state_read(int folder, kf_state_t *state, kf_point_t *end);
 
+/* The leader epoch in which `offset` was written, or -1. */
+int32_t kf_state_epoch_at(const kf_state_t *state, int64_t offset);
+
 /* Fills an empty head that the caller has marked busy, less producers that expired. */
 int kf_state_restore(const kf_log_t *log, const kf_state_t *state, int64_t cutoff_ms);
 

@@ -1,0 +1,121 @@
+#include "survey.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+int
+kf_survey_take(int folder, kf_survey_t *survey)
+{
+    int64_t *bases;
+    size_t   count;
+    int      error = kf_segment_list(folder, &bases, &count);
+
+    *survey = (kf_survey_t){.first_unsynced = SIZE_MAX};
+
+    if (error == 0
+        && (survey->segments = calloc(count + 1, sizeof(kf_surveyed_t))) == NULL) {
+        error = ENOMEM;
+    }
+
+    for (size_t i = 0; error == 0 && i < count; i++) {
+        kf_surveyed_t *found = &survey->segments[survey->count++];
+
+        error = found->mark_error = kf_segment_read_mark(folder, bases[i], &found->mark);
+
+        if (error == ENOENT || error == EBADMSG) {
+            found->mark = kf_segment_empty(bases[i]);
+            error = 0;
+        }
+
+        found->whole = kf_segment_end(&found->mark);
+
+        /* Segments are synced oldest first. */
+        if (found->mark.size > 0) {
+            survey->whole_count = i;
+        }
+    }
+
+    free(bases);
+
+    return error;
+}
+
+static void
+vouch(kf_survey_t *survey, kf_point_t point, bool even_if_marked)
+{
+    for (size_t i = 0; i < survey->count; i++) {
+        kf_surveyed_t *found = &survey->segments[i];
+
+        if (found->mark_error == 0 && !even_if_marked) {
+            continue;
+        }
+
+        if (found->whole.segment < point.segment) {
+            survey->whole_count = MAX(survey->whole_count, i + 1);
+
+        } else if (found->whole.segment == point.segment
+                   && found->whole.offset < point.offset) {
+            survey->whole_count = MAX(survey->whole_count, i);
+            found->whole = point;
+        }
+    }
+}
+
+void
+kf_survey_vouch(kf_survey_t *survey, kf_point_t point)
+{
+    vouch(survey, point, true);
+}
+
+void
+kf_survey_vouch_unmarked(kf_survey_t *survey, kf_point_t point)
+{
+    vouch(survey, point, false);
+}
+
+kf_scan_t
+kf_survey_scan(kf_survey_t *survey, size_t index, int fd, int64_t size)
+{
+    const kf_surveyed_t *found = &survey->segments[index];
+    int64_t              base = found->mark.base_offset;
+    int64_t next_base = index + 1 < survey->count ? found[1].mark.base_offset : INT64_MAX;
+
+    if (found->mark_error == 0 && size > found->mark.size
+        && index >= survey->whole_count) {
+        survey->first_unsynced = MIN(survey->first_unsynced, index);
+    }
+
+    return (kf_scan_t){.fd = fd,
+                       .size = size,
+                       .next_offset = base,
+                       .end_offset = base + MIN(next_base - base, INT32_MAX + 1LL),
+                       .whole_size = found->whole.position,
+                       .whole_offset = found->whole.offset};
+}
+
+bool
+kf_survey_is_torn(const kf_survey_t *survey, size_t index, const kf_scan_t *scan,
+                  kf_scan_status_t status)
+{
+    if (index < survey->whole_count || scan->position < scan->whole_size) {
+        return false;
+    }
+
+    if (survey->segments[index].mark_error == 0 || survey->first_unsynced < index) {
+        return true;
+    }
+
+    /* Nothing says what was synced, so only an unfinished last batch may go. */
+    kf_scan_t rest = *scan;
+
+    rest.window = NULL;
+    rest.window_len = 0;
+
+    bool torn = status == KF_SCAN_TORN && index + 1 == survey->count
+                && kf_scan_skip_damage(&rest) == KF_SCAN_END;
+
+    kf_scan_free(&rest);
+
+    return torn;
+}
