@@ -60,6 +60,20 @@ def test_advertised_versions_are_the_documented_ones(broker, conn):
         assert kafkas.items() <= advertised(conn).items()
 
 
+def test_version_that_kafka_4_dropped(broker, conn):
+    """V3"""
+    conn.send("CreateTopics", 0)
+    if differs(broker, "old-versions"):
+        expect(conn.receive(), topics=[])
+    else:
+        assert conn.is_closed()
+
+
+def test_unstable_version_is_not_served(conn):
+    conn.send("InitProducerId", 6, transactional_id=None)
+    assert conn.is_closed()
+
+
 @pytest.mark.parametrize("version", [6, 99, 32767])
 def test_newer_version_is_refused_in_the_oldest_layout(conn, version):
     """V1: the body is not parsed, and the client may try again on the same connection."""

@@ -84,7 +84,7 @@ def test_topics_of_one_request_succeed_and_fail_alone(conn):
         first: Error.NONE,
         second: Error.NONE,
         Topic(missing.name): Error.UNKNOWN_TOPIC_OR_PARTITION,
-        Topic(None, missing.id): Error.UNKNOWN_TOPIC_ID,  # type: ignore[arg-type]
+        Topic(None, missing.id): Error.UNKNOWN_TOPIC_ID,
     }
     api.wait_until_gone(conn, first)
     api.wait_until_gone(conn, second)

@@ -102,7 +102,7 @@ def test_append_time_is_what_counts_on_its_topics(conn):
 def test_unordered_times_are_found_across_segments(conn):
     topic = api.create_topic(conn, configs={"segment.bytes": 1 << 20})
     rng = random.Random(5)
-    times: list[int] = []
+    times = []
     for step in range(400):
         more = [10 * step + rng.randint(0, 300) for _ in range(rng.randint(1, 4))]
         append_at(conn, topic, more, size=rng.choice([10, 8000]))

@@ -156,7 +156,7 @@ def test_pipelines_of_many_connections_each_keep_their_order(broker, conn, confi
 
     def write(writer):
         with broker.connect(tls=writer % 2 == 1) as own:
-            for n in range(count):
+            for _ in range(count):
                 own.send("Produce", 11, **api.produce_request(topic, batch([b"%d" % writer] * 2)))
             return [own.receive().responses[0].partition_responses[0] for _ in range(count)]
 

@@ -5,5 +5,6 @@ wire        a connection: frames and requests   schema         the codec, from K
 api         one-call requests for set-up        records        batches and message sets
 errors      Kafka's error codes                 compression    the codecs and their framings
 expect      whole-reply assertions              cases          pytest parameters
-host        paths, ports, certificates, waits
+replies     the usual shapes of replies         host           paths, ports, waits
+clients     kcat, the Python clients and Java
 """

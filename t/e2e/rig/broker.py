@@ -13,7 +13,7 @@ from typing import Self
 
 import psutil
 
-from .host import LOOPBACK, free_port, make_certificate, temp_folder, wait_for
+from .host import LOOPBACK, free_port, make_certificate, release_port, temp_folder, wait_for
 from .wire import Connection
 
 Settings = Mapping[str, object]
@@ -33,6 +33,7 @@ class Broker(ABC):
         self.output = self.prefix / "output.log"
         self.port = free_port()
         self.tls_port = free_port()
+        self._ports = self.port, self.tls_port
         self.certificate, self.key = make_certificate(self.prefix)
         self.process: subprocess.Popen[bytes] | None = None
 
@@ -40,8 +41,7 @@ class Broker(ABC):
         try:
             self.start()
         except BaseException:
-            self.kill()
-            shutil.rmtree(self.prefix)
+            self._discard()
             raise
         return self
 
@@ -88,8 +88,7 @@ class Broker(ABC):
             self.stop()
             self.check_log()
         finally:
-            self.kill()
-            shutil.rmtree(self.prefix)
+            self._discard()
 
     def processes(self) -> list[psutil.Process]:
         """Every live process of the broker, found by process group so that orphans count."""
@@ -130,6 +129,12 @@ class Broker(ABC):
         except TimeoutError as error:
             error.add_note(self.log()[-4000:])
             raise
+
+    def _discard(self) -> None:
+        self.kill()
+        shutil.rmtree(self.prefix)
+        for port in self._ports:
+            release_port(port)
 
     def _spawn(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> None:
         assert self.process is None, f"{self.kind} is running already"

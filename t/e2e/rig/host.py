@@ -25,7 +25,7 @@ KAFKA_PYTHON_2 = REPO / "build/kafka-python-2"
 KAFKA_4 = "4.4.0"
 KAFKA_3 = "3.9.1"
 
-_port_claims: list[socket.socket] = []
+_port_claims: dict[int, socket.socket] = {}
 
 
 def kafka_jars(version: str) -> Path:
@@ -45,9 +45,13 @@ def free_port() -> int:
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as claim:
             claim.bind(f"\0nginx-kafka-test-port-{port}")
             socket.create_server((LOOPBACK, port)).close()
-            _port_claims.append(claim.dup())
+            _port_claims[port] = claim.dup()
             return port
     raise OSError("no free port between 12000 and 32000")
+
+
+def release_port(port: int) -> None:
+    _port_claims.pop(port).close()
 
 
 def temp_folder(name: str) -> Path:
