@@ -6,8 +6,7 @@
 #include "files.h"
 #include "folder.h"
 
-#define CLEAN_STOP_FILE "clean-stop"
-#define MAX_FILE_SIZE   4096
+#define MAX_FILE_SIZE 4096
 
 /* Finds "key=value" on a line of its own. */
 static bool
@@ -173,8 +172,9 @@ kf_directory_clean_run(int directory)
     kf_uuid_t run_id;
     uint8_t  *text;
     size_t    len;
-    bool clean = kf_file_load(directory, CLEAN_STOP_FILE, MAX_FILE_SIZE, &text, &len) == 0
-                 && find_uuid((char *) text, "run.id", &run_id);
+    bool      clean =
+        kf_file_load(directory, KF_CLEAN_STOP_FILE, MAX_FILE_SIZE, &text, &len) == 0
+        && find_uuid((char *) text, "run.id", &run_id);
 
     free(text);
 
@@ -188,5 +188,5 @@ kf_directory_note_clean_run(int directory, kf_uuid_t run_id)
 
     snprintf(text, sizeof(text), "run.id=%s\n", kf_uuid_format(run_id).text);
 
-    return kf_file_replace(directory, CLEAN_STOP_FILE, text, strlen(text));
+    return kf_file_replace(directory, KF_CLEAN_STOP_FILE, text, strlen(text));
 }

@@ -10,8 +10,9 @@
 
 #include "uuid.h"
 
-#define KF_FORMAT_VERSION 1
-#define KF_IDENTITY_FILE  "ngx-kafka.identity"
+#define KF_FORMAT_VERSION  1
+#define KF_IDENTITY_FILE   "ngx-kafka.identity"
+#define KF_CLEAN_STOP_FILE "clean-stop"
 
 typedef struct {
     int32_t   node_id;

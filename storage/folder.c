@@ -6,7 +6,6 @@
 
 #include "files.h"
 
-#define METADATA_FILE   "partition.metadata"
 #define METADATA_PREFIX "version: 0\ntopic_id: "
 
 #define MAX_DAMAGED_ID_BYTES 4 /* random ids are this close once in 2^79 */
@@ -36,7 +35,7 @@ kf_folder_topic_id(int folder, kf_uuid_t *topic_id)
     uint8_t *text;
     size_t   len;
     char     id[32];
-    int      error = kf_file_load(folder, METADATA_FILE, 4096, &text, &len);
+    int      error = kf_file_load(folder, KF_TOPIC_ID_FILE, 4096, &text, &len);
 
     if (error == 0
         && (sscanf((char *) text, METADATA_PREFIX "%31s", id) != 1
@@ -129,7 +128,7 @@ adopt(int folder, kf_uuid_t topic_id, bool create)
     }
 
     snprintf(text, sizeof(text), METADATA_PREFIX "%s", kf_uuid_format(topic_id).text);
-    error = kf_file_replace(folder, METADATA_FILE, text, strlen(text));
+    error = kf_file_replace(folder, KF_TOPIC_ID_FILE, text, strlen(text));
 
     /* No segment may outlive a power cut without it. */
     return error ? error : kf_file_sync(folder);

@@ -11,7 +11,8 @@
 
 #include "head.h"
 
-#define KF_TRASH_FOLDER "trash"
+#define KF_TRASH_FOLDER  "trash"
+#define KF_TOPIC_ID_FILE "partition.metadata"
 
 /* Splits a folder's name.  False if no partition could have it. */
 bool kf_folder_parse_name(const char *name, size_t *topic_len, int32_t *partition);

@@ -1,0 +1,348 @@
+/*
+ * The metadata log, in libraft's files: the checksums of its entries and snapshots, and
+ * that no entry is missing.  What the entries say is not read.  The layouts are given in
+ * controller/quorum_recovery.c and controller/quorum_state.c.
+ */
+
+#include <dirent.h>
+#include <inttypes.h>
+#include <isa-l/crc.h>
+#include <lz4frame.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "storage/bytes.h"
+#include "storage/compress.h"
+#include "verify.h"
+
+#define REMEDY "; restore the folder from a backup"
+
+#define COMMITTED_FILE       "committed"
+#define COMMITTED_SIZE       12
+#define TERM_FILE_SIZE       32
+#define FORMAT               1
+#define WORD_SIZE            8
+#define PREAMBLE_SIZE        16 /* two checksums and a count of entries */
+#define ENTRY_HEADER_SIZE    16
+#define SNAPSHOT_HEADER_SIZE 12
+#define LZ4_FRAME_MAGIC      0x184d2204
+#define INFLATE_STEP         65536
+
+typedef struct {
+    kf_verify_t *verify;
+    bool         unreadable;
+    bool         has_term;
+    uint64_t     first_index; /* of the closed segments, as is the next */
+    uint64_t     closed_index;
+    uint64_t     open_entries;
+    uint64_t     snapshot_index;
+    uint64_t     committed_index;
+    bool         torn;
+
+    /* The file in hand. */
+    const char *name;
+    uint8_t    *bytes;
+    size_t      len;
+} check_t;
+
+static uint64_t
+little_endian(const uint8_t *bytes, size_t size)
+{
+    uint64_t value = 0;
+
+    memcpy(&value, bytes, size);
+
+    return le64toh(value);
+}
+
+static bool
+matches(const uint8_t *checksum, const uint8_t *bytes, size_t len)
+{
+    return little_endian(checksum, 4) == (uint32_t) ~crc32_ieee(UINT32_MAX, bytes, len);
+}
+
+/* Gives the size of the sound batches at the start of a segment, and counts entries. */
+static size_t
+measure(const check_t *check, uint64_t *entries)
+{
+    size_t end = WORD_SIZE;
+
+    *entries = 0;
+
+    if (check->len < WORD_SIZE || little_endian(check->bytes, WORD_SIZE) != FORMAT) {
+        return 0;
+    }
+
+    while (check->len - end >= PREAMBLE_SIZE) {
+        const uint8_t *batch = check->bytes + end, *data = batch + PREAMBLE_SIZE;
+        size_t         room = check->len - end - PREAMBLE_SIZE;
+        uint64_t       count = little_endian(batch + WORD_SIZE, WORD_SIZE), data_len = 0;
+
+        if (count == 0 || count > room / ENTRY_HEADER_SIZE) {
+            break;
+        }
+
+        for (uint64_t i = 0; i < count; i++, room -= ENTRY_HEADER_SIZE) {
+            data += ENTRY_HEADER_SIZE;
+            data_len += little_endian(data - 4, 4);
+        }
+
+        if (data_len > room || !matches(batch + 4, data, data_len)
+            || !matches(batch, batch + WORD_SIZE, data - batch - WORD_SIZE)) {
+            break;
+        }
+
+        *entries += count;
+        end = data + data_len - check->bytes;
+    }
+
+    return end;
+}
+
+static void
+check_closed_segment(check_t *check, uint64_t first, uint64_t last)
+{
+    uint64_t entries;
+    size_t   end = measure(check, &entries);
+
+    if (end != check->len || first + entries != last + 1) {
+        kf_verify_report(check->verify, KF_VERIFY_DAMAGE, check->name,
+                         "byte %zu, entry %" PRIu64 ": no sound entry is there" REMEDY,
+                         end, first + entries);
+    }
+
+    /* Entries before a gap do not count, which is right if a snapshot has them. */
+    if (check->closed_index == 0 || first != check->closed_index + 1) {
+        check->first_index = first;
+    }
+
+    check->closed_index = last;
+}
+
+static void
+check_open_segment(check_t *check)
+{
+    uint64_t entries;
+    size_t   end = measure(check, &entries), rest = end;
+
+    if (check->torn && entries > 0) {
+        kf_verify_report(check->verify, KF_VERIFY_DAMAGE, check->name,
+                         "follows a segment with unreadable entries" REMEDY);
+    }
+
+    while (rest < check->len && check->bytes[rest] == 0) {
+        rest++;
+    }
+
+    if (rest < check->len) {
+        check->torn = true;
+        kf_verify_report(check->verify, KF_VERIFY_NOTE, check->name,
+                         "byte %zu: no sound entry is there; the next start cuts it off, "
+                         "unless it was committed",
+                         end);
+    }
+
+    check->open_entries += entries;
+}
+
+/* 0, EBADMSG or ENOMEM. */
+static int
+inflate_snapshot(check_t *check)
+{
+    LZ4F_dctx  *context;
+    kf_buffer_t out = {0};
+    int         error = 0;
+
+    if (LZ4F_isError(LZ4F_createDecompressionContext(&context, LZ4F_VERSION))) {
+        return ENOMEM;
+    }
+
+    for (size_t at = 0, more = 1; more != 0 && error == 0;) {
+        size_t taken = check->len - at, given = INFLATE_STEP;
+
+        if (!kf_buffer_reserve(&out, given)) {
+            error = ENOMEM;
+            break;
+        }
+
+        more = LZ4F_decompress(context, out.data + out.len, &given, check->bytes + at,
+                               &taken, NULL);
+        error = LZ4F_isError(more) || taken + given == 0 ? EBADMSG : 0;
+        at += taken;
+        out.len += given;
+    }
+
+    LZ4F_freeDecompressionContext(context);
+    free(check->bytes);
+    check->bytes = out.data;
+    check->len = out.len;
+
+    return error;
+}
+
+static void
+check_snapshot(check_t *check, uint64_t index)
+{
+    bool packed = check->len >= 4 && little_endian(check->bytes, 4) == LZ4_FRAME_MAGIC;
+    int  error = packed ? inflate_snapshot(check) : 0;
+
+    size_t len = check->len - SNAPSHOT_HEADER_SIZE;
+
+    if (error == ENOMEM) {
+        kf_verify_unreadable(check->verify, check->name, error);
+
+    } else if (error != 0 || check->len < SNAPSHOT_HEADER_SIZE
+               || (uint64_t) kf_get64(check->bytes) != len
+               || (uint32_t) kf_get32(check->bytes + WORD_SIZE)
+                      != kf_crc32c(0, check->bytes + SNAPSHOT_HEADER_SIZE, len)) {
+        kf_verify_report(check->verify, KF_VERIFY_DAMAGE, check->name,
+                         "does not match its checksum" REMEDY);
+    }
+
+    check->snapshot_index = MAX(check->snapshot_index, index);
+}
+
+/* The file is never synced, so a power cut may leave it empty or zeroed. */
+static void
+check_committed(check_t *check)
+{
+    uint8_t bytes[COMMITTED_SIZE] = {0};
+
+    memcpy(bytes, check->bytes, MIN(check->len, sizeof(bytes)));
+
+    if (kf_get64(bytes) == 0
+        || (uint32_t) kf_get32(bytes + WORD_SIZE) == kf_crc32c(0, bytes, WORD_SIZE)) {
+        check->committed_index = kf_get64(bytes);
+    } else {
+        kf_verify_report(check->verify, KF_VERIFY_DAMAGE, check->name,
+                         "does not match its checksum; delete it");
+    }
+}
+
+/* Whether the name is `prefix` and then `count` numbers, joined by dashes. */
+static bool
+is_named(const check_t *check, const char *prefix, uint64_t *numbers, size_t count)
+{
+    if (strncmp(check->name, prefix, strlen(prefix)) != 0) {
+        return false;
+    }
+
+    const char *at = check->name + strlen(prefix);
+
+    for (size_t i = 0; i < count; i++) {
+        char *end;
+
+        numbers[i] = strtoull(at, &end, 10);
+
+        if (end == at || *end != (i + 1 < count ? '-' : '\0')) {
+            return false;
+        }
+
+        at = end + 1;
+    }
+
+    return true;
+}
+
+static bool
+load(check_t *check)
+{
+    int error = kf_file_load(check->verify->folder, check->name, INT32_MAX, &check->bytes,
+                             &check->len);
+
+    if (error != 0) {
+        kf_verify_unreadable(check->verify, check->name, error);
+        check->unreadable = true;
+    }
+
+    return error == 0;
+}
+
+/* libraft drops a snapshot that a crash left without its .meta. */
+static bool
+has_meta(const check_t *check)
+{
+    char        name[NAME_MAX + sizeof(".meta")];
+    struct stat about;
+
+    snprintf(name, sizeof(name), "%s.meta", check->name);
+
+    return fstatat(check->verify->folder, name, &about, 0) == 0;
+}
+
+static void
+check_file(check_t *check)
+{
+    uint64_t numbers[3];
+
+    if (is_named(check, "", numbers, 2) && load(check)) {
+        check_closed_segment(check, numbers[0], numbers[1]);
+
+    } else if (is_named(check, "open-", numbers, 1) && load(check)) {
+        check_open_segment(check);
+
+    } else if (is_named(check, "snapshot-", numbers, 3) && has_meta(check)
+               && load(check)) {
+        check_snapshot(check, numbers[1]);
+
+    } else if (is_named(check, "metadata", numbers, 1) && load(check)) {
+        check->has_term |= check->len == TERM_FILE_SIZE;
+
+    } else if (strcmp(check->name, COMMITTED_FILE) == 0 && load(check)) {
+        check_committed(check);
+    }
+
+    free(check->bytes);
+    check->bytes = NULL;
+}
+
+static void
+check_whole(const check_t *check)
+{
+    uint64_t snapshot = check->snapshot_index;
+    uint64_t last =
+        (check->closed_index ? check->closed_index : snapshot) + check->open_entries;
+
+    if (!check->has_term) {
+        kf_verify_report(check->verify, KF_VERIFY_DAMAGE, "metadata1",
+                         "is missing or cut short" REMEDY);
+    }
+
+    if (check->closed_index == 0 ? snapshot == 0 : check->first_index > snapshot + 1) {
+        kf_verify_report(check->verify, KF_VERIFY_DAMAGE, NULL,
+                         "entry %" PRIu64 " is in no segment and no snapshot" REMEDY,
+                         MAX(check->first_index, 2) - 1);
+
+    } else if (MAX(last, snapshot) < check->committed_index) {
+        kf_verify_report(check->verify, KF_VERIFY_DAMAGE, NULL,
+                         "is readable up to entry %" PRIu64 ", but %" PRIu64 " were "
+                         "committed" REMEDY ", or delete \"" COMMITTED_FILE
+                         "\" to accept the loss",
+                         last, check->committed_index);
+    }
+}
+
+void
+kf_verify_metadata(kf_verify_t *verify)
+{
+    check_t         check = {.verify = verify};
+    struct dirent **entries;
+    int             count = scandirat(verify->folder, ".", &entries, NULL, versionsort);
+
+    if (count < 0) {
+        kf_verify_unreadable(verify, NULL, errno);
+        return;
+    }
+
+    for (int i = 0; i < count; i++) {
+        check.name = entries[i]->d_name;
+        check_file(&check);
+        free(entries[i]);
+    }
+
+    free(entries);
+
+    if (!check.unreadable) {
+        check_whole(&check);
+    }
+}

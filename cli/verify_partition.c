@@ -1,0 +1,109 @@
+/* A partition's folder: its topic id, its log-state, and which segments it has. */
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "storage/folder.h"
+#include "verify.h"
+
+static void
+check_topic_id(const kf_verify_log_t *log)
+{
+    kf_uuid_t topic_id;
+    int       error = kf_folder_topic_id(log->verify->folder, &topic_id);
+
+    /* It is written before the first segment, so only an empty folder may lack it. */
+    if (error == EBADMSG || (error == ENOENT && log->survey.count > 0)) {
+        kf_verify_report(log->verify, KF_VERIFY_DAMAGE, KF_TOPIC_ID_FILE,
+                         "%s, so the partition is not served; copy it from another "
+                         "partition of the topic, or from a backup",
+                         error == ENOENT ? "is missing" : "names no topic id");
+
+    } else if (error != 0 && error != ENOENT) {
+        kf_verify_unreadable(log->verify, KF_TOPIC_ID_FILE, error);
+    }
+}
+
+static void
+read_state(kf_verify_log_t *log)
+{
+    int error = kf_state_read(log->verify->folder, &log->state, &log->state_end);
+
+    if (error == 0) {
+        kf_survey_vouch_unmarked(&log->survey, log->state_end);
+
+    } else if (error == EBADMSG) {
+        kf_verify_report(log->verify, KF_VERIFY_DAMAGE, KF_STATE_FILE,
+                         "does not match its checksum; " KF_VERIFY_REBUILT);
+
+    } else if (error != ENOENT) {
+        kf_verify_unreadable(log->verify, KF_STATE_FILE, error);
+
+    } else if (log->survey.count > 0) {
+        kf_verify_report(log->verify, KF_VERIFY_NOTE, KF_STATE_FILE,
+                         "is missing; " KF_VERIFY_REBUILT);
+    }
+}
+
+static void
+check_state_end(const kf_verify_log_t *log)
+{
+    const kf_point_t *end = &log->state_end;
+
+    if (log->state.bytes == NULL || log->state_met) {
+        return;
+    }
+
+    kf_verify_report(log->verify, KF_VERIFY_DAMAGE, KF_STATE_FILE,
+                     "was saved at byte %" PRIu32 ", offset %" PRId64 " of %s, where no "
+                     "batch ends; restore the folder from a backup, or delete this file",
+                     end->position, end->offset,
+                     kf_segment_name(end->segment, KF_LOG_FILE).text);
+}
+
+/* A mark is all that is left to speak of a first or last .log that was lost. */
+static int
+check_orphan(void *context, const char *name)
+{
+    kf_verify_t      *verify = context;
+    int64_t           base = strtoll(name, NULL, 10);
+    kf_segment_name_t log_name = kf_segment_name(base, KF_LOG_FILE);
+    kf_segment_t      mark;
+    struct stat       about;
+
+    if (strcmp(name, kf_segment_name(base, KF_MARK_FILE).text) == 0
+        && fstatat(verify->folder, log_name.text, &about, 0) != 0 && errno == ENOENT
+        && kf_segment_read_mark(verify->folder, base, &mark) == 0 && mark.size > 0) {
+        kf_verify_report(verify, KF_VERIFY_DAMAGE, log_name.text,
+                         "is missing, with offsets %" PRId64 " to %" PRId64 "; restore "
+                         "it from a backup, or delete %s to accept the loss",
+                         base, mark.end_offset - 1, name);
+    }
+
+    return 0;
+}
+
+void
+kf_verify_partition(kf_verify_t *verify)
+{
+    kf_verify_log_t log = {.verify = verify, .state_end.segment = -1, .leader_epoch = -1};
+    int             error = kf_survey_take(verify->folder, &log.survey);
+
+    if (error == 0) {
+        check_topic_id(&log);
+        read_state(&log);
+
+        for (size_t i = 0; i < log.survey.count && kf_verify_segment(&log, i); i++) {
+        }
+
+        check_state_end(&log);
+        error = kf_folder_list(verify->folder, check_orphan, verify);
+    }
+
+    if (error != 0) {
+        kf_verify_unreadable(verify, NULL, error);
+    }
+
+    free(log.state.bytes);
+    free(log.survey.segments);
+}
