@@ -139,11 +139,10 @@ check_batch(check_t *check, const kf_batch_t *batch)
 }
 
 static void
-report_damage(check_t *check, int64_t from, int64_t to, const char *what)
+report_damage(check_t *check, int64_t offset, int64_t from, int64_t to, const char *what)
 {
     kf_verify_report(check->verify, KF_VERIFY_DAMAGE, check->name.text,
-                     AT "%" PRId64 " bytes %s" REMEDY, from, check->scan.next_offset,
-                     to - from, what);
+                     AT "%" PRId64 " bytes %s" REMEDY, from, offset, to - from, what);
     check->damaged = check->after_damage = true;
 }
 
@@ -154,7 +153,7 @@ check_batches(check_t *check)
     kf_batch_t batch;
 
     while (scan->error == 0 && !check->torn) {
-        int64_t          position = scan->position;
+        int64_t          position = scan->position, offset = scan->next_offset;
         kf_scan_status_t status = kf_scan_next(scan, &batch);
 
         if (status == KF_SCAN_END || status == KF_SCAN_FAILED) {
@@ -173,7 +172,7 @@ check_batches(check_t *check)
                              check->log->survey.count - check->index - 1);
 
         } else if (kf_scan_skip_damage(scan) != KF_SCAN_FAILED) {
-            report_damage(check, position, scan->position, "are no sound batch");
+            report_damage(check, offset, position, scan->position, "are no sound batch");
         }
     }
 
@@ -182,7 +181,8 @@ check_batches(check_t *check)
         check->damaged = check->after_damage = true;
 
     } else if (scan->size < scan->whole_size) {
-        report_damage(check, scan->size, scan->whole_size, "were synced and are missing");
+        report_damage(check, scan->next_offset, scan->size, scan->whole_size,
+                      "were synced and are missing");
     }
 }
 

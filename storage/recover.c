@@ -204,13 +204,13 @@ cut_tail(recovery_t *r)
 }
 
 static void
-report_damage(recovery_t *r, int64_t from, int64_t to, const char *what)
+report_damage(recovery_t *r, int64_t offset, int64_t from, int64_t to, const char *what)
 {
     kf_log_report(r->log, true,
                   "%s is damaged: bytes %" PRId64 " to %" PRId64 ", from offset %" PRId64
                   ", %s; restore the file from a backup, or move consumers past them",
                   kf_segment_name(r->segment.base_offset, KF_LOG_FILE).text, from, to,
-                  r->scan.next_offset, what);
+                  offset, what);
     r->after_damage = r->damaged = r->wants_checkpoint = true;
 }
 
@@ -226,7 +226,7 @@ report_missing(const recovery_t *r, int64_t from, int64_t to)
 static int
 keep_damage(recovery_t *r)
 {
-    int64_t from = r->scan.position;
+    int64_t from = r->scan.position, offset = r->scan.next_offset;
 
     /* Readers get past damage only by an index that was made with it in mind. */
     if (r->from_mark && from < r->segment.size) {
@@ -238,7 +238,7 @@ keep_damage(recovery_t *r)
         return r->scan.error;
     }
 
-    report_damage(r, from, r->scan.position,
+    report_damage(r, offset, from, r->scan.position,
                   "are no sound batch and are kept as they are");
     r->segment.size = (uint32_t) r->scan.position;
 
@@ -291,7 +291,7 @@ close_segment(recovery_t *r)
     bool                 sealed = r->index + 1 < r->survey.count;
 
     if (r->scan.size < found->whole.position) {
-        report_damage(r, r->scan.size, found->whole.position,
+        report_damage(r, r->scan.next_offset, r->scan.size, found->whole.position,
                       "were written and are missing");
     }
 

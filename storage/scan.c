@@ -18,6 +18,10 @@ view(kf_scan_t *scan, int64_t position, size_t len)
         return scan->window + skip;
     }
 
+    if (scan->error != 0) {
+        return NULL;
+    }
+
     if (scan->window == NULL && (scan->window = malloc(WINDOW_SIZE)) == NULL) {
         scan->error = ENOMEM;
         return NULL;
@@ -107,26 +111,63 @@ kf_scan_next(kf_scan_t *scan, kf_batch_t *batch)
     return status;
 }
 
-/*
- * A record's value may itself be a batch.  So a batch found by searching must have the
- * offset that the bad header leads one to expect, or be followed as a real one would be.
- */
+/* Moves to `position` if a sound batch there follows on from `count` lost offsets. */
 static bool
-resumes_at(kf_scan_t *scan, int64_t position, int64_t expected_offset)
+resume_after(kf_scan_t *scan, int64_t position, int64_t count)
 {
-    kf_batch_t batch, following;
+    int64_t    lost_offset = scan->next_offset;
+    kf_batch_t batch;
 
-    if (check(scan, position, &batch) != KF_SCAN_BATCH) {
+    if (count <= 0 || count > INT64_MAX - lost_offset) {
         return false;
     }
 
-    int64_t end = position + batch.size;
+    scan->next_offset += count;
 
-    return batch.base_offset == expected_offset || end == scan->size
-           || end == scan->whole_size
-           || (read_header(scan, end, &following) != KF_SCAN_FAILED
-               && scan->size - end >= KF_BATCH_HEADER_SIZE
-               && following.base_offset == kf_batch_last_offset(&batch) + 1);
+    if (check(scan, position, &batch) == KF_SCAN_BATCH
+        && batch.base_offset == scan->next_offset) {
+        scan->position = position;
+        return true;
+    }
+
+    scan->next_offset = lost_offset;
+
+    return false;
+}
+
+/* A header gives its count of offsets twice, and one flipped bit spoils only one. */
+static bool
+resume_after_batch(kf_scan_t *scan, int64_t position, const kf_batch_t *bad)
+{
+    return resume_after(scan, position, bad->last_offset_delta + 1LL)
+           || resume_after(scan, position, bad->record_count);
+}
+
+/* A record's value may itself be a batch, but it is not followed as a real one is. */
+static bool
+leads_on(kf_scan_t *scan, const kf_batch_t *batch)
+{
+    int64_t    end = scan->position + batch->size;
+    kf_batch_t following = {0};
+
+    if (end == scan->size || end == scan->whole_size) {
+        return true;
+    }
+
+    read_header(scan, end, &following);
+
+    return following.base_offset == kf_batch_last_offset(batch) + 1;
+}
+
+static bool
+can_resume(kf_scan_t *scan, const kf_batch_t *bad)
+{
+    kf_batch_t batch;
+
+    return read_header(scan, scan->position, &batch) == KF_SCAN_BATCH
+           && (resume_after_batch(scan, scan->position, bad)
+               || (leads_on(scan, &batch)
+                   && check(scan, scan->position, &batch) == KF_SCAN_BATCH));
 }
 
 kf_scan_status_t
@@ -134,25 +175,17 @@ kf_scan_skip_damage(kf_scan_t *scan)
 {
     int64_t limit = scan->position < scan->whole_size ? MIN(scan->whole_size, scan->size)
                                                       : scan->size;
-    kf_batch_t bad = {0}, following;
+    kf_batch_t bad = {0};
 
     read_header(scan, scan->position, &bad);
 
-    int64_t declared_end = scan->position + bad.size;
-    int64_t expected_offset =
-        (int64_t) ((uint64_t) scan->next_offset + (uint32_t) bad.last_offset_delta + 1);
-
-    /* A damaged length may lead to a later batch, past sound ones. */
-    if (declared_end > scan->position && declared_end < limit
-        && check(scan, declared_end, &following) == KF_SCAN_BATCH
-        && (following.base_offset == expected_offset
-            || following.base_offset - scan->next_offset == bad.record_count)) {
-        scan->position = declared_end;
+    /* A damaged length may lead to a later batch, so the offset there must agree. */
+    if (bad.size > 0 && scan->position + bad.size < limit
+        && resume_after_batch(scan, scan->position + bad.size, &bad)) {
         return KF_SCAN_BATCH;
     }
 
-    while (scan->error == 0 && ++scan->position < limit
-           && !resumes_at(scan, scan->position, expected_offset)) {
+    while (scan->error == 0 && ++scan->position < limit && !can_resume(scan, &bad)) {
     }
 
     return scan->error                   ? KF_SCAN_FAILED

@@ -310,6 +310,32 @@ TEST(test_records_that_arrive_during_a_sync_wait_for_the_next)
     rig_expect_all();
 }
 
+static void
+note_marked_size(void *size)
+{
+    kf_segment_t mark;
+    int          folder;
+
+    assert_int_equal(kf_file_open(rig.directory, RIG_FOLDER, O_RDONLY, &folder), 0);
+    assert_int_equal(kf_segment_read_mark(folder, 0, &mark), 0);
+    kf_file_close(&folder);
+    *(int64_t *) size = mark.size;
+}
+
+TEST(test_mark_promises_only_what_is_synced)
+{
+    int64_t size = -1;
+
+    rig_append((rig_spec_t){0});
+    disk = (disk_t){.during_log_sync = note_marked_size, .context = &size};
+    assert_int_equal(rig_job(KF_JOB_FLUSH), KF_LOG_OK);
+    assert_int_equal(size, 0);
+    disk.during_log_sync = append_three;
+    rig_checkpoint();
+    note_marked_size(&size);
+    assert_int_equal(size, rig.batches[0].batch.size);
+}
+
 TEST(test_flush_messages_counts_from_the_last_sync)
 {
     rig.rules.flush_messages = 3;
@@ -378,6 +404,7 @@ main(void)
         RIG_TEST(test_epochs_survive_restarts),
         RIG_TEST(test_one_sync_serves_all_who_wait),
         RIG_TEST(test_records_that_arrive_during_a_sync_wait_for_the_next),
+        RIG_TEST(test_mark_promises_only_what_is_synced),
         RIG_TEST(test_flush_messages_counts_from_the_last_sync),
         RIG_TEST(test_load_syncs_what_a_dead_writer_owed),
         RIG_TEST(test_flush_ms_schedules_a_checkpoint),

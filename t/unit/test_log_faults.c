@@ -53,6 +53,26 @@ TEST(test_log_loads_on_a_full_disk)
     rig_checkpoint();
 }
 
+TEST(test_full_zone_refuses_a_roll_and_loses_nothing)
+{
+    kf_pool_t *cells = &rig.zone->shared.cells;
+    kf_cell_t  spare = kf_pool_take(cells);
+
+    rig.rules.segment_bytes = 100;
+    rig_append((rig_spec_t){0});
+
+    while (kf_pool_take(cells) != 0) {
+    }
+
+    assert_int_equal(rig_try_append((rig_spec_t){0}), KF_LOG_FAILED);
+    rig_expect_report("zone_size");
+    rig_expect_all();
+    kf_pool_give(cells, spare);
+    assert_int_equal(rig_append((rig_spec_t){0}), 1);
+    rig_restart();
+    rig_expect_all();
+}
+
 TEST(test_short_writes_are_finished)
 {
     disk.max_write = 7;
@@ -396,6 +416,7 @@ main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_full_disk_loses_nothing_and_clears_by_itself),
         RIG_TEST(test_log_loads_on_a_full_disk),
+        RIG_TEST(test_full_zone_refuses_a_roll_and_loses_nothing),
         RIG_TEST(test_short_writes_are_finished),
         RIG_TEST(test_failed_sync_takes_the_partition_offline),
         RIG_TEST(test_cold_read_is_left_to_a_thread),

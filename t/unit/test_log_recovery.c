@@ -177,6 +177,51 @@ TEST(test_batch_inside_a_damaged_record_is_not_taken_for_the_log)
     }
 }
 
+TEST(test_lost_page_costs_only_the_batches_on_it)
+{
+    static const uint8_t zeros[512];
+
+    for (int page = 0; page < 10; page++) {
+        size_t first = 0, last = 0;
+        int    fd;
+
+        rig_start_over();
+        rig_fill(60);
+        rig_checkpoint();
+
+        while (end_of(first) <= page * 512L) {
+            first++;
+        }
+
+        while (end_of(last) < (page + 1) * 512L) {
+            last++;
+        }
+
+        assert_int_equal(kf_file_open(rig.directory, log_of(0), O_WRONLY, &fd), 0);
+        assert_int_equal(kf_file_write(fd, zeros, sizeof(zeros), page * 512L), 0);
+        kf_file_close(&fd);
+        rig_restart();
+        rig_fill(3);
+        expect_all_but(first, last);
+    }
+}
+
+TEST(test_two_near_flips_spare_the_batch_between)
+{
+    for (int seed = 1; seed <= 200; seed++) {
+        rig_start_over();
+        rig.seed = seed;
+        rig_fill(7);
+        rig_checkpoint();
+        disk_flip(rig.directory, log_of(0), random_byte_of(2), (int) rig_random(8));
+        disk_flip(rig.directory, log_of(0), random_byte_of(4), (int) rig_random(8));
+        disk_remove(rig.directory, STATE_FILE);
+        rig_restart();
+        expect_all_but(2, 4);
+        rig_expect_batch(3);
+    }
+}
+
 TEST(test_reader_of_a_damaged_batch_is_told_so)
 {
     kf_slice_t slice;
@@ -385,6 +430,8 @@ main(void)
         RIG_TEST(test_flipped_bit_is_reported_and_kept_and_costs_one_batch),
         RIG_TEST(test_any_flipped_bit_of_a_header_costs_readers_no_other_batch),
         RIG_TEST(test_batch_inside_a_damaged_record_is_not_taken_for_the_log),
+        RIG_TEST(test_lost_page_costs_only_the_batches_on_it),
+        RIG_TEST(test_two_near_flips_spare_the_batch_between),
         RIG_TEST(test_reader_of_a_damaged_batch_is_told_so),
         RIG_TEST(test_damage_and_a_torn_tail_are_told_apart),
         RIG_TEST(test_offsets_of_missing_synced_records_are_not_reused),
