@@ -11,8 +11,7 @@
 #include "storage/builder.h"
 
 #define DAY_MS       86400000LL
-#define MAX_ATTEMPTS 5 /* a call that asks for more jobs than this is going in circles   \
-                        */
+#define MAX_ATTEMPTS 5 /* a call that asks for more jobs is going in circles */
 
 rig_t rig;
 
