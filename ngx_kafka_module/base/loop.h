@@ -23,11 +23,11 @@ struct kf_timer {
     uint64_t host[14];
 };
 
-/* Replaces an earlier start.  With no delay it fires after other connections' turns. */
-void kf_timer_start(kf_timer_t *timer, int64_t delay_ms);
-
-/* Fires before the loop sleeps again. */
-void kf_timer_post(kf_timer_t *timer);
+/* A timer fires once, at the earliest of these that is asked for, and forgets them all.
+ */
+void kf_timer_start(kf_timer_t *timer, int64_t delay_ms); /* replaces an earlier delay */
+void kf_timer_yield(kf_timer_t *timer); /* after the other connections' turns */
+void kf_timer_post(kf_timer_t *timer);  /* before the loop sleeps again */
 void kf_timer_stop(kf_timer_t *timer);
 
 typedef struct kf_threads kf_threads_t;

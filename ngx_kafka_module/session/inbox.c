@@ -1,0 +1,126 @@
+#include "session/inbox.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "storage/bytes.h"
+
+#define READ_SIZE      ((size_t) 64 << 10)
+#define LOOKAHEAD      ((size_t) 4 << 10)
+#define STANDARD_SIZE  ((size_t) 1152 << 10) /* holds a default-sized batch's request */
+#define MAX_SPARES     8
+#define MAX_IDLE_RATIO 16 /* of memory to unread bytes, in a connection that waits */
+
+/* Reuse spares the page faults of a fresh buffer. */
+static uint8_t *spares[MAX_SPARES];
+static size_t   spare_count;
+
+bool
+kf_inbox_declared(const kf_inbox_t *inbox, int32_t *len)
+{
+    if (kf_inbox_len(inbox) < KF_LENGTH_SIZE) {
+        return false;
+    }
+
+    *len = kf_get32(inbox->bytes + inbox->start);
+
+    return true;
+}
+
+uint8_t *
+kf_inbox_peek(const kf_inbox_t *inbox, size_t *len)
+{
+    int32_t declared;
+
+    if (!kf_inbox_declared(inbox, &declared) || declared < 0
+        || (size_t) declared > kf_inbox_len(inbox) - KF_LENGTH_SIZE) {
+        return NULL;
+    }
+
+    *len = declared;
+
+    return inbox->bytes + inbox->start + KF_LENGTH_SIZE;
+}
+
+void
+kf_inbox_skip(kf_inbox_t *inbox, size_t len)
+{
+    inbox->start += KF_LENGTH_SIZE + len;
+}
+
+void
+kf_inbox_free(kf_inbox_t *inbox)
+{
+    if (inbox->capacity == STANDARD_SIZE && spare_count < MAX_SPARES) {
+        spares[spare_count++] = inbox->bytes;
+    } else {
+        free(inbox->bytes);
+    }
+
+    *inbox = (kf_inbox_t){0};
+}
+
+static bool
+move_to(kf_inbox_t *inbox, size_t capacity)
+{
+    size_t   len = kf_inbox_len(inbox);
+    uint8_t *bytes = capacity == STANDARD_SIZE && spare_count > 0 ? spares[--spare_count]
+                                                                  : malloc(capacity);
+
+    if (bytes == NULL) {
+        return false;
+    }
+
+    if (len > 0) {
+        memcpy(bytes, inbox->bytes + inbox->start, len);
+    }
+
+    kf_inbox_free(inbox);
+    *inbox = (kf_inbox_t){bytes, capacity, 0, len};
+
+    return true;
+}
+
+ssize_t
+kf_inbox_fill(kf_inbox_t *inbox, kf_socket_t *socket)
+{
+    size_t  len = kf_inbox_len(inbox);
+    size_t  wanted = READ_SIZE;
+    int32_t declared;
+
+    /* Stop just past a large frame, so that little of the next has to be moved. */
+    if (kf_inbox_declared(inbox, &declared) && (size_t) declared > MAX(len, READ_SIZE)) {
+        wanted = KF_LENGTH_SIZE + declared - len + LOOKAHEAD;
+    }
+
+    if (inbox->start > 0) {
+        memmove(inbox->bytes, inbox->bytes + inbox->start, len);
+        inbox->start = 0;
+        inbox->end = len;
+    }
+
+    if ((inbox->capacity < STANDARD_SIZE || inbox->capacity == len)
+        && !move_to(inbox, MAX(STANDARD_SIZE, MIN(len + wanted, 4 * len)))) {
+        return KF_SOCKET_BROKEN;
+    }
+
+    ssize_t n =
+        kf_socket_recv(socket, inbox->bytes + len, MIN(wanted, inbox->capacity - len));
+
+    inbox->end += MAX(n, 0);
+
+    return n;
+}
+
+void
+kf_inbox_rest(kf_inbox_t *inbox)
+{
+    size_t len = kf_inbox_len(inbox);
+
+    if (len == 0) {
+        kf_inbox_free(inbox);
+
+    } else if (len < inbox->capacity / MAX_IDLE_RATIO) {
+        move_to(inbox, len);
+    }
+}

@@ -1,0 +1,42 @@
+/*
+ * Reads length-prefixed frames from a socket, on the event loop.  A declared length
+ * reserves nothing: memory follows the bytes that have arrived, and an inbox at rest with
+ * nothing in it holds none.
+ */
+
+#ifndef KF_INBOX_H
+#define KF_INBOX_H
+
+#include "base/loop.h"
+
+#define KF_LENGTH_SIZE 4
+
+/* Zeroed, it is empty. */
+typedef struct {
+    uint8_t *bytes;
+    size_t   capacity;
+    size_t   start;
+    size_t   end;
+} kf_inbox_t;
+
+static inline size_t
+kf_inbox_len(const kf_inbox_t *inbox)
+{
+    return inbox->end - inbox->start;
+}
+
+/* The length that the next frame declares, once that much is there. */
+bool kf_inbox_declared(const kf_inbox_t *inbox, int32_t *len);
+
+/* The next frame if it is whole.  It stays in place until the next fill or rest. */
+uint8_t *kf_inbox_peek(const kf_inbox_t *inbox, size_t *len);
+void     kf_inbox_skip(kf_inbox_t *inbox, size_t len);
+
+/* Reads once, as kf_socket_recv() does.  The caller has checked the declared length. */
+ssize_t kf_inbox_fill(kf_inbox_t *inbox, kf_socket_t *socket);
+
+/* Before the connection waits: gives back memory that it is not using. */
+void kf_inbox_rest(kf_inbox_t *inbox);
+void kf_inbox_free(kf_inbox_t *inbox);
+
+#endif

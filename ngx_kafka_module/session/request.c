@@ -1,0 +1,191 @@
+#include "session/request.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "session/session.h"
+#include "storage/bytes.h"
+
+void
+kf_request_report(const kf_request_t *req, const char *format, ...)
+{
+    char    message[1024];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(message, sizeof(message), format, arguments);
+    va_end(arguments);
+
+    kf_socket_report(&req->session->socket, "%s v%d from \"%.*s\": %s", req->api->name,
+                     req->version, KF_EXCERPT(req->client_id), message);
+}
+
+static kf_format_t
+format_of(const kf_request_t *req)
+{
+    return (kf_format_t){req->version, req->version >= req->api->flexible_since};
+}
+
+static bool
+read_header(kf_request_t *req, kf_decoder_t *decoder)
+{
+    kf_socket_t        *socket = &req->session->socket;
+    kf_request_header_t header = {0};
+
+    if (!kf_decode(decoder, &kf_request_header_schema, &header)) {
+        kf_socket_report(socket, "malformed request header, at %s: %s", decoder->field,
+                         decoder->problem);
+        return false;
+    }
+
+    req->api = kf_api_find(header.request_api_key);
+    req->version = header.request_api_version;
+    req->correlation_id = header.correlation_id;
+    req->client_id = kf_arena_copy(&req->arena, header.client_id);
+
+    if (req->api == NULL) {
+        kf_socket_report(socket, "unsupported API key %d, version %d, from \"%.*s\"",
+                         header.request_api_key, req->version,
+                         KF_EXCERPT(req->client_id));
+        return false;
+    }
+
+    if (req->version >= 0 && req->version <= req->api->max_version) {
+        return true;
+    }
+
+    /* This is how a newer client learns which version to ask with. */
+    if (req->api->key == KF_API_ApiVersions) {
+        req->too_new = true;
+        req->version = 0;
+        return true;
+    }
+
+    kf_request_report(req, "unsupported version; the highest is %d",
+                      req->api->max_version);
+
+    return false;
+}
+
+static bool
+read_body(kf_request_t *req, kf_decoder_t *decoder)
+{
+    req->in = kf_schema_new(&req->arena, req->api->request, 1);
+    req->out = kf_schema_new(&req->arena, req->api->response, 1);
+
+    if (req->api->key != KF_API_Produce) {
+        kf_str_t body = {(char *) decoder->next, decoder->end - decoder->next};
+
+        decoder->next = (uint8_t *) kf_arena_copy(&req->arena, body).data;
+        decoder->end = decoder->next ? decoder->next + body.len : NULL;
+    }
+
+    if (req->in == NULL || req->out == NULL || decoder->next == NULL) {
+        kf_request_report(req, KF_OVER_MEMORY);
+        return false;
+    }
+
+    decoder->format = format_of(req);
+    req->arena.limit = MIN(req->arena.used + KF_MAX_DECODED_BYTES, KF_MAX_REQUEST_BYTES);
+
+    bool decoded = (!decoder->format.flexible || kf_decode_skip_tags(decoder))
+                   && kf_decode(decoder, req->api->request, req->in);
+
+    req->arena.limit = KF_MAX_REQUEST_BYTES;
+
+    if (!decoded) {
+        kf_request_report(req, "malformed request, at %s: %s", decoder->field,
+                          decoder->problem);
+    }
+
+    return decoded;
+}
+
+static void
+release(kf_parcel_t *parcel)
+{
+    kf_request_free(KF_OWNER(parcel, kf_request_t, parcel));
+}
+
+kf_request_t *
+kf_request_decode(kf_session_t *session, uint8_t *frame, size_t len)
+{
+    kf_arena_t    arena = {.limit = KF_MAX_REQUEST_BYTES};
+    kf_request_t *req = kf_arena_alloc(&arena, 1, sizeof(*req));
+
+    if (req == NULL) {
+        kf_socket_report(&session->socket, "out of memory");
+        return NULL;
+    }
+
+    req->session = session;
+    req->arena = arena;
+    req->parcel.release = release;
+
+    kf_decoder_t decoder = {.next = frame, .end = frame + len, .arena = &req->arena};
+
+    if (!read_header(req, &decoder) || !read_body(req, &decoder)) {
+        kf_request_free(req);
+        return NULL;
+    }
+
+    return req;
+}
+
+void
+kf_request_free(kf_request_t *req)
+{
+    if (req->on_free != NULL) {
+        req->on_free(req);
+    }
+
+    kf_arena_free(&req->arena);
+}
+
+void
+kf_request_pass(kf_request_t *req)
+{
+    kf_session_release(req->session, req);
+}
+
+void
+kf_request_finish(kf_request_t *req)
+{
+    req->ended = true;
+    req->wake = NULL;
+    kf_session_release(req->session, req);
+}
+
+void
+kf_request_reply(kf_request_t *req)
+{
+    kf_format_t   format = format_of(req);
+    kf_encoded_t *encoded = &req->parcel.encoded;
+
+    /* A client must read ApiVersions before it knows what else it may expect. */
+    bool   tagged = format.flexible && req->api->key != KF_API_ApiVersions;
+    size_t headroom = KF_LENGTH_SIZE + sizeof(req->correlation_id) + tagged;
+
+    if (!kf_encode(&req->arena, format, req->api->response, req->out, headroom,
+                   encoded)) {
+        kf_request_fail(req, KF_OVER_MEMORY);
+        return;
+    }
+
+    memset(encoded->bytes, 0, headroom);
+    kf_put32(encoded->bytes + KF_LENGTH_SIZE, req->correlation_id);
+    req->has_reply = true;
+    kf_request_finish(req);
+}
+
+void
+kf_request_fail(kf_request_t *req, const char *reason)
+{
+    if (reason != NULL) {
+        kf_request_report(req, "%s", reason);
+    }
+
+    req->failed = true;
+    kf_session_refuse(req->session);
+    kf_request_finish(req);
+}

@@ -1,0 +1,385 @@
+#include "session/session.h"
+
+#include "storage/bytes.h"
+
+#define REQUEST_COST   ((size_t) 16 << 10) /* so a turn has 64 requests at most */
+#define MAX_UNSENT     ((size_t) 64 << 10) /* no request starts behind more than this */
+#define MAX_PENDING    64
+#define MIN_FRAME_SIZE 10 /* a request header with no client id */
+#define CLOSING_MS     1000
+#define LINGER_MS      250
+
+static void
+schedule(kf_session_t *session)
+{
+    if (!session->running) {
+        kf_timer_post(&session->turn);
+    }
+}
+
+static void
+hurry(kf_session_t *session)
+{
+    kf_request_t *req;
+
+    STAILQ_FOREACH (req, &session->pending, link) {
+        if (!req->hurry && req->wake != NULL) {
+            kf_timer_post(req->wake);
+        }
+
+        req->hurry = true;
+    }
+}
+
+static void
+begin_closing(kf_session_t *session)
+{
+    if (!session->closing) {
+        session->closing = true;
+        kf_timer_start(&session->deadline, CLOSING_MS);
+        hurry(session);
+    }
+}
+
+void
+kf_session_drain(kf_session_t *session)
+{
+    begin_closing(session);
+    schedule(session);
+}
+
+void
+kf_session_refuse(kf_session_t *session)
+{
+    session->refused = true;
+    begin_closing(session);
+}
+
+void
+kf_session_release(kf_session_t *session, kf_request_t *req)
+{
+    if (session->current == req) {
+        session->current = NULL;
+    }
+
+    schedule(session);
+}
+
+kf_address_t
+kf_session_advertise(const kf_session_t *session, int32_t node_id)
+{
+    kf_address_t address;
+
+    return kf_patterns_address(session->listener->advertise, node_id, &address)
+               ? address
+               : session->dialled;
+}
+
+/* Names what the client seems to speak, when its first bytes make no sense as a length.
+ */
+static bool
+length_is_acceptable(kf_session_t *session, int32_t len)
+{
+    const uint8_t *bytes = session->inbox.bytes + session->inbox.start;
+    kf_socket_t   *socket = &session->socket;
+    bool first = session->bytes_received == (int64_t) kf_inbox_len(&session->inbox);
+    bool http = first;
+
+    if (len >= MIN_FRAME_SIZE && (size_t) len <= session->listener->max_request_bytes) {
+        return true;
+    }
+
+    for (int i = 0; i < 3; i++) {
+        http = http && bytes[i] >= 'A' && bytes[i] <= 'Z';
+    }
+
+    if (first && bytes[0] == 0x16 && bytes[1] == 0x03) {
+        kf_socket_report(socket, "client sent a TLS handshake to a plaintext port; add "
+                                 "\"ssl\" to \"listen\", or turn TLS off in the client");
+
+    } else if (first && memcmp(bytes, "PROX", 4) == 0) {
+        kf_socket_report(socket, "client sent a PROXY protocol header; add "
+                                 "\"proxy_protocol\" to \"listen\"");
+
+    } else if (http) {
+        kf_socket_report(socket, "client sent an HTTP request to a Kafka port");
+
+    } else if (len < 0) {
+        kf_socket_report(socket, "client sent a frame with the negative length %d", len);
+
+    } else if (len < MIN_FRAME_SIZE) {
+        kf_socket_report(socket,
+                         "client sent a frame of %d bytes, too short for a "
+                         "request header",
+                         len);
+
+    } else {
+        kf_socket_report(socket,
+                         "client sent a frame of %d bytes, above the limit of %zu; "
+                         "raise kafka_max_request_size if it is meant",
+                         len, session->listener->max_request_bytes);
+    }
+
+    return false;
+}
+
+static bool
+wants_no_reply(const kf_request_t *req)
+{
+    return req->api->key == KF_API_Produce
+           && ((const kf_produce_request_t *) req->in)->acks == 0;
+}
+
+static bool
+may_start(const kf_session_t *session, const uint8_t *frame)
+{
+    return session->current == NULL && session->outbox.unsent < MAX_UNSENT
+           && (session->pending_count == 0
+               || (session->pending_count < MAX_PENDING
+                   && kf_get16(frame) == KF_API_Produce));
+}
+
+static bool
+start_request(kf_session_t *session, size_t *spent)
+{
+    int32_t  declared;
+    size_t   len;
+    uint8_t *frame;
+
+    if (session->refused || !kf_inbox_declared(&session->inbox, &declared)) {
+        return false;
+    }
+
+    if (!length_is_acceptable(session, declared)) {
+        kf_session_refuse(session);
+        return false;
+    }
+
+    if ((frame = kf_inbox_peek(&session->inbox, &len)) == NULL
+        || !may_start(session, frame)) {
+        return false;
+    }
+
+    kf_request_t *req = kf_request_decode(session, frame, len);
+
+    kf_inbox_skip(&session->inbox, len);
+    *spent += REQUEST_COST;
+
+    if (req == NULL) {
+        kf_session_refuse(session);
+        return false;
+    }
+
+    /* The client sends it again elsewhere, unless it never learns of the loss. */
+    if (session->closing && !wants_no_reply(req)) {
+        kf_request_free(req);
+        return true;
+    }
+
+    req->hurry = session->closing || session->input_done || session->muted;
+    STAILQ_INSERT_TAIL(&session->pending, req, link);
+    session->pending_count++;
+    session->current = req;
+    session->service->dispatch(session->service, req);
+    *spent += req->cost;
+
+    return true;
+}
+
+static void
+queue_replies(kf_session_t *session)
+{
+    kf_request_t *req;
+
+    while ((req = STAILQ_FIRST(&session->pending)) != NULL && req->ended) {
+        STAILQ_REMOVE_HEAD(&session->pending, link);
+        session->pending_count--;
+        session->active_ms = kf_now_ms();
+
+        /* A client matches replies by their order, so none may follow a missing one. */
+        session->reply_missing |= req->failed;
+
+        if (req->has_reply && !session->reply_missing && !session->muted) {
+            kf_outbox_add(&session->outbox, &req->parcel);
+        } else {
+            kf_request_free(req);
+        }
+    }
+}
+
+/* True if it made room for another request. */
+static bool
+send_replies(kf_session_t *session, size_t *spent)
+{
+    kf_outbox_t *outbox = &session->outbox;
+    size_t       unsent = outbox->unsent;
+
+    if (unsent > 0 && !session->muted
+        && kf_outbox_flush(outbox, spent, *spent + KF_TURN_BUDGET) == KF_OUTBOX_BROKEN) {
+        session->muted = true;
+        hurry(session);
+
+        if (outbox->error != 0) {
+            kf_socket_report(&session->socket, "cannot read the records for a reply: %s",
+                             strerrordesc_np(outbox->error));
+            kf_session_refuse(session);
+        }
+    }
+
+    if (session->muted) {
+        kf_outbox_clear(outbox);
+    }
+
+    if (outbox->unsent < unsent) {
+        session->active_ms = kf_now_ms();
+    }
+
+    return unsent >= MAX_UNSENT && outbox->unsent < MAX_UNSENT;
+}
+
+static bool
+frame_is_borrowed(const kf_session_t *session)
+{
+    return session->current != NULL && session->current->api->key == KF_API_Produce;
+}
+
+/* It reads ahead behind a parked request too, which is how it learns of a close. */
+static bool
+receive(kf_session_t *session, size_t *spent)
+{
+    size_t len;
+
+    if (session->input_done || frame_is_borrowed(session)) {
+        return false;
+    }
+
+    if (session->refused) {
+        kf_inbox_free(&session->inbox);
+
+    } else if (kf_inbox_peek(&session->inbox, &len) != NULL) {
+        return false;
+    }
+
+    ssize_t n = kf_inbox_fill(&session->inbox, &session->socket);
+
+    if (n > 0) {
+        session->bytes_received += n;
+        session->active_ms = kf_now_ms();
+        *spent += n;
+
+    } else if (n != KF_SOCKET_AGAIN) {
+        session->input_done = true;
+        hurry(session);
+    }
+
+    return n > 0;
+}
+
+static void
+destroy(kf_session_t *session)
+{
+    size_t left = kf_inbox_len(&session->inbox);
+
+    if (left > 0 && !session->closing) {
+        kf_socket_report(&session->socket,
+                         "client closed the connection %zu bytes into a frame, which is "
+                         "truncated",
+                         left);
+    }
+
+    kf_timer_stop(&session->turn);
+    kf_timer_stop(&session->deadline);
+    kf_inbox_free(&session->inbox);
+    kf_outbox_clear(&session->outbox);
+    session->service->forget(session);
+    session->service->sessions--;
+    session->closed(session);
+}
+
+static void
+rest(kf_session_t *session)
+{
+    if (!frame_is_borrowed(session)) {
+        kf_inbox_rest(&session->inbox);
+    }
+
+    if (session->pending_count > 0 || session->outbox.unsent > 0) {
+        return;
+    }
+
+    if (session->input_done) {
+        destroy(session);
+
+    } else if (session->closing && !session->shut_down) {
+        /* Closing with unread input would reset the connection, replies and all. */
+        session->shut_down = true;
+        kf_socket_shutdown(&session->socket);
+        kf_timer_start(&session->deadline, LINGER_MS);
+    }
+}
+
+static void
+take_turn(kf_timer_t *turn)
+{
+    kf_session_t *session = KF_OWNER(turn, kf_session_t, turn);
+    size_t        spent = 0;
+    bool          more = true;
+
+    session->running = true;
+
+    while (more && spent < KF_TURN_BUDGET) {
+        queue_replies(session);
+        more = start_request(session, &spent) || send_replies(session, &spent)
+               || receive(session, &spent);
+    }
+
+    /* The last bytes read may have completed a request; its client is waiting. */
+    if (more && start_request(session, &spent)) {
+        queue_replies(session);
+        send_replies(session, &spent);
+    }
+
+    session->running = false;
+
+    if (spent >= KF_TURN_BUDGET) {
+        kf_timer_yield(&session->turn);
+    } else {
+        rest(session);
+    }
+}
+
+static void
+socket_ready(kf_socket_t *socket)
+{
+    kf_timer_post(&KF_OWNER(socket, kf_session_t, socket)->turn);
+}
+
+static void
+check_deadline(kf_timer_t *deadline)
+{
+    kf_session_t *session = KF_OWNER(deadline, kf_session_t, deadline);
+    int64_t       timeout_ms = session->listener->idle_timeout_ms;
+    int64_t idle_ms = session->pending_count > 0 ? 0 : kf_now_ms() - session->active_ms;
+
+    if (!session->closing && idle_ms < timeout_ms) {
+        kf_timer_start(deadline, timeout_ms - idle_ms);
+        return;
+    }
+
+    session->closing = session->input_done = session->muted = true;
+    kf_timer_post(&session->turn);
+}
+
+void
+kf_session_start(kf_session_t *session)
+{
+    session->service->sessions++;
+    session->socket.ready = socket_ready;
+    session->turn.fire = take_turn;
+    session->deadline.fire = check_deadline;
+    session->active_ms = kf_now_ms();
+    STAILQ_INIT(&session->pending);
+    kf_outbox_init(&session->outbox, &session->socket, session->service->threads);
+    kf_timer_start(&session->deadline, session->listener->idle_timeout_ms);
+    kf_timer_post(&session->turn);
+}
