@@ -36,6 +36,19 @@ kf_log_status_t kf_log_append(const kf_log_t *log, const kf_log_rules_t *rules,
                               uint8_t *bytes, const kf_batch_t *batch,
                               kf_appended_t *out);
 
+/* Whether a status is one of those that say "ask again later". */
+static inline bool
+kf_log_try_again(kf_log_status_t status)
+{
+    return status >= KF_LOG_LOCKED && status <= KF_LOG_COLD;
+}
+
+static inline bool
+kf_log_in_range(const kf_view_t *view, int64_t offset)
+{
+    return offset >= view->log_start_offset && offset <= view->active.end_offset;
+}
+
 /* Bytes of one segment, from the start of a batch.  The last batch may be cut short. */
 typedef struct {
     int64_t  segment;

@@ -359,7 +359,7 @@ kf_log_locate(const kf_log_t *log, const kf_log_rules_t *rules, const kf_view_t 
 
     *slice = (kf_slice_t){0};
 
-    if (offset < view->log_start_offset || offset > view->active.end_offset) {
+    if (!kf_log_in_range(view, offset)) {
         return KF_LOG_OUT_OF_RANGE;
     }
 

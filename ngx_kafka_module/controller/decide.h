@@ -1,0 +1,39 @@
+/*
+ * The controller's decisions, as one pure function: a command and the image give the
+ * change to commit, and the outcome to report once it is committed.
+ */
+
+#ifndef KF_DECIDE_H
+#define KF_DECIDE_H
+
+#include "metadata/image.h"
+
+#include "protocol/schema_structs.h"
+#include "controller/commands.def"
+#include "protocol/schema_end.h"
+
+#define KF_PRODUCER_ID_BLOCK          1000
+#define KF_MAX_PARTITIONS_PER_COMMAND 10000 /* as in Kafka */
+
+typedef struct {
+    const kf_image_t         *image;
+    const kf_broker_config_t *config;
+    size_t                    max_partitions; /* what the zone holds */
+    size_t                    max_image_bytes;
+} kf_situation_t;
+
+typedef struct {
+    bool         changes; /* anything */
+    kf_change_t  change;
+    kf_outcome_t outcome;
+} kf_decision_t;
+
+/* The decision borrows from the command and the arena.  False without memory. */
+bool kf_decide(const kf_situation_t *situation, const kf_command_t *command,
+               kf_arena_t *arena, kf_decision_t *decision);
+
+/* For decide.c. */
+bool kf_decide_new_topics(const kf_situation_t *situation, const kf_command_t *command,
+                          kf_arena_t *arena, kf_decision_t *decision);
+
+#endif

@@ -1,0 +1,131 @@
+#include "controller/replica.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "node/publish.h"
+#include "storage/bytes.h"
+
+#define COMMIT_TIMEOUT_MS 5000
+
+static bool
+fail(char *message, const char *problem)
+{
+    snprintf(message, KF_QUORUM_MESSAGE_SIZE, "%s", problem);
+
+    return false;
+}
+
+static bool
+prepare(void *data, kf_quorum_identity_t *quorum, char *message)
+{
+    kf_replica_t            *replica = data;
+    const kf_node_options_t *options = &replica->node->options;
+    int                      directory = options->zone->directory;
+
+    if (faccessat(directory, ".", R_OK | W_OK | X_OK, 0) != 0
+        || (faccessat(directory, KF_IDENTITY_FILE, R_OK, 0) != 0 && errno == EACCES)) {
+        snprintf(message, KF_QUORUM_MESSAGE_SIZE,
+                 "the workers' user cannot write there (%s); run \"chown -R %s %s\", or "
+                 "name its owner in the \"user\" directive",
+                 strerrordesc_np(errno), options->user, options->path);
+        return false;
+    }
+
+    /* Founding a new log beside old partitions would make strays of them all. */
+    if (!kf_directory_claim(directory, options->node_id, &replica->identity,
+                            &quorum->may_found, message, KF_QUORUM_MESSAGE_SIZE)) {
+        return false;
+    }
+
+    /* A wiped node is a new voter, so the id goes with the directory. */
+    quorum->raft_id = (uint64_t) kf_get64(replica->identity.directory_id.bytes) | 1;
+    replica->clean_run_id = kf_directory_clean_run(directory);
+
+    return true;
+}
+
+static bool
+apply(void *data, uint64_t index, const uint8_t *bytes, size_t len, char *message)
+{
+    kf_replica_t *replica = data;
+
+    return kf_image_apply(replica->image, (int64_t) index, KF_IMAGE_ON_DISK, bytes, len)
+           || fail(message, "an entry of its metadata log cannot be read");
+}
+
+static bool
+snapshot(void *data, uint8_t **bytes, size_t *len, char *message)
+{
+    kf_replica_t *replica = data;
+    kf_arena_t    arena = {.limit = SIZE_MAX};
+    kf_encoded_t  encoded;
+
+    *bytes = kf_image_encode(replica->image, &arena, KF_IMAGE_ON_DISK, &encoded)
+                 ? malloc(encoded.len)
+                 : NULL;
+
+    if (*bytes != NULL) {
+        memcpy(*bytes, encoded.bytes, *len = encoded.len);
+    }
+
+    kf_arena_free(&arena);
+
+    return *bytes != NULL || fail(message, "out of memory");
+}
+
+static bool
+restore(void *data, const uint8_t *bytes, size_t len, char *message)
+{
+    kf_replica_t *replica = data;
+
+    kf_image_drop(replica->image);
+    replica->image = kf_image_new();
+
+    return replica->image ? apply(data, 0, bytes, len, message)
+                          : fail(message, "out of memory");
+}
+
+static bool
+settled(void *data, uint64_t index, char *message)
+{
+    kf_replica_t *replica = data;
+    const char   *problem = kf_publish(replica->node, &replica->image, (int64_t) index);
+
+    return problem == NULL || fail(message, problem);
+}
+
+static void
+notify(void *data)
+{
+    kf_node_signal(((kf_replica_t *) data)->node);
+}
+
+kf_quorum_t *
+kf_replica_start(kf_replica_t *replica, kf_node_t *node)
+{
+    *replica = (kf_replica_t){.node = node, .image = kf_image_new()};
+
+    kf_quorum_options_t options = {.directory_fd = node->options.zone->directory,
+                                   .raft_id = 1,
+                                   .commit_timeout_ms = COMMIT_TIMEOUT_MS,
+                                   .data = replica,
+                                   .prepare = prepare,
+                                   .apply = apply,
+                                   .snapshot = snapshot,
+                                   .restore = restore,
+                                   .settled = settled,
+                                   .notify = notify};
+
+    return replica->image ? kf_quorum_start(&options) : NULL;
+}
+
+void
+kf_replica_clear(kf_replica_t *replica)
+{
+    kf_image_drop(replica->image);
+    replica->image = NULL;
+}

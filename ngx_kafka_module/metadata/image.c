@@ -1,0 +1,335 @@
+#include "metadata/image.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+typedef int (*order_t)(const void *a, const void *b);
+
+kf_image_t *
+kf_image_new(void)
+{
+    kf_image_t *image = malloc(sizeof(*image));
+
+    if (image != NULL) {
+        *image = (kf_image_t){.arena.limit = SIZE_MAX, .references = 1};
+    }
+
+    return image;
+}
+
+kf_image_t *
+kf_image_hold(kf_image_t *image)
+{
+    image->references++;
+
+    return image;
+}
+
+void
+kf_image_drop(kf_image_t *image)
+{
+    if (image != NULL && --image->references == 0) {
+        kf_arena_free(&image->arena);
+        free(image->nodes.items);
+        free(image->topics.items);
+        free(image->by_id.items);
+        free(image);
+    }
+}
+
+int
+kf_topic_name_order(kf_str_t a, kf_str_t b)
+{
+    for (size_t i = 0; i < a.len && i < b.len; i++) {
+        int left = a.data[i] == '.' ? '_' : (unsigned char) a.data[i];
+        int right = b.data[i] == '.' ? '_' : (unsigned char) b.data[i];
+
+        if (left != right) {
+            return left - right;
+        }
+    }
+
+    return (a.len > b.len) - (a.len < b.len);
+}
+
+static int
+by_name(const void *a, const void *b)
+{
+    return kf_topic_name_order(((const kf_topic_t *) a)->record->name,
+                               ((const kf_topic_t *) b)->record->name);
+}
+
+static int
+by_id(const void *a, const void *b)
+{
+    return kf_uuid_compare(((const kf_topic_t *) a)->record->id,
+                           ((const kf_topic_t *) b)->record->id);
+}
+
+static kf_topic_t *
+find(kf_topic_array_t topics, kf_topic_record_t wanted, order_t order)
+{
+    kf_topic_t key = {.record = &wanted};
+
+    return topics.count ? bsearch(&key, topics.items, topics.count, sizeof(key), order)
+                        : NULL;
+}
+
+const kf_topic_t *
+kf_image_similar_topic(const kf_image_t *image, kf_str_t name)
+{
+    return find(image->topics, (kf_topic_record_t){.name = name}, by_name);
+}
+
+const kf_topic_t *
+kf_image_topic(const kf_image_t *image, kf_str_t name)
+{
+    const kf_topic_t *topic = kf_image_similar_topic(image, name);
+
+    return topic && kf_str_compare(topic->record->name, name) == 0 ? topic : NULL;
+}
+
+const kf_topic_t *
+kf_image_topic_by_id(const kf_image_t *image, kf_uuid_t id)
+{
+    return find(image->by_id, (kf_topic_record_t){.id = id}, by_id);
+}
+
+const kf_node_record_t *
+kf_image_node(const kf_image_t *image, int32_t node_id)
+{
+    KF_EACH (node, image->nodes) {
+        if (node->node_id == node_id) {
+            return node;
+        }
+    }
+
+    return NULL;
+}
+
+static void
+renew_leader_epochs(kf_image_t *image, int32_t node_id)
+{
+    KF_EACH (topic, image->topics) {
+        KF_EACH (partition, topic->record->partitions) {
+            if (partition->leader == node_id) {
+                partition->leader_epoch++;
+                partition->partition_epoch++;
+            }
+        }
+    }
+}
+
+static bool
+register_node(kf_image_t *image, kf_node_record_t node)
+{
+    kf_node_record_t *known = (kf_node_record_t *) kf_image_node(image, node.node_id);
+
+    if (known != NULL && kf_uuid_equal(known->run_id, node.run_id)) {
+        return true;
+    }
+
+    if (known == NULL) {
+        known = reallocarray(image->nodes.items, image->nodes.count + 1, sizeof(node));
+
+        if (known == NULL) {
+            return false;
+        }
+
+        image->nodes.items = known;
+        known += image->nodes.count++;
+    }
+
+    if (node.unclean) {
+        renew_leader_epochs(image, node.node_id);
+    }
+
+    *known = node;
+    known->unclean = false;
+    known->broker_epoch = node.broker_epoch ? node.broker_epoch : image->index;
+
+    return true;
+}
+
+static void
+cut(kf_topic_array_t *topics, kf_topic_t *topic)
+{
+    topics->count--;
+    memmove(topic, topic + 1, (topics->items + topics->count - topic) * sizeof(*topic));
+}
+
+static void
+remove_topic(kf_image_t *image, kf_uuid_t id)
+{
+    kf_topic_t *topic = find(image->by_id, (kf_topic_record_t){.id = id}, by_id);
+
+    if (topic != NULL) {
+        image->partition_count -= topic->record->partitions.count;
+        cut(&image->topics, find(image->topics, *topic->record, by_name));
+        cut(&image->by_id, topic);
+    }
+}
+
+static bool
+merge(kf_topic_array_t *topics, kf_topic_array_t added, order_t order)
+{
+    int32_t     old = topics->count, rest = added.count;
+    kf_topic_t *items = reallocarray(topics->items, old + rest, sizeof(*items));
+
+    if (items == NULL) {
+        return false;
+    }
+
+    qsort(added.items, added.count, sizeof(*items), order);
+    *topics = (kf_topic_array_t){.items = items, .count = old + rest};
+
+    while (rest > 0) {
+        kf_topic_t *to = &items[old + rest - 1];
+
+        *to = old > 0 && order(&items[old - 1], &added.items[rest - 1]) > 0
+                  ? items[--old]
+                  : added.items[--rest];
+    }
+
+    return true;
+}
+
+static bool
+add_topics(kf_image_t *image, kf_topic_record_array_t records)
+{
+    kf_topic_array_t added = {
+        .items = kf_arena_alloc(&image->arena, records.count, sizeof(kf_topic_t))};
+
+    if (added.items == NULL) {
+        return false;
+    }
+
+    KF_EACH (record, records) {
+        if (!kf_image_similar_topic(image, record->name)
+            && !kf_image_topic_by_id(image, record->id)) {
+            added.items[added.count++].record = record;
+            image->partition_count += record->partitions.count;
+        }
+    }
+
+    return added.count == 0
+           || (merge(&image->topics, added, by_name)
+               && merge(&image->by_id, added, by_id));
+}
+
+bool
+kf_image_apply(kf_image_t *image, int64_t index, int16_t version, const uint8_t *bytes,
+               size_t len)
+{
+    kf_str_t copy = kf_arena_copy(&image->arena, (kf_str_t){(const char *) bytes, len});
+    kf_change_t  change = {0};
+    kf_decoder_t decoder = {.next = (uint8_t *) copy.data,
+                            .end = (uint8_t *) copy.data + copy.len,
+                            .format = {version, true},
+                            .arena = &image->arena};
+
+    if (copy.data == NULL || !kf_decode(&decoder, &kf_change_schema, &change)) {
+        return false;
+    }
+
+    image->index = index;
+    image->applied_bytes += len;
+    image->next_producer_id = MAX(image->next_producer_id, change.next_producer_id);
+
+    if (kf_uuid_is_zero(image->cluster_id)) {
+        image->cluster_id = change.cluster_id;
+    }
+
+    KF_EACH (node, change.nodes) {
+        if (!register_node(image, *node)) {
+            return false;
+        }
+    }
+
+    KF_EACH (id, change.removed_topics) {
+        remove_topic(image, *id);
+    }
+
+    return add_topics(image, change.topics);
+}
+
+bool
+kf_change_encode(kf_arena_t *arena, const kf_change_t *change, int16_t version,
+                 kf_encoded_t *out)
+{
+    return kf_encode(arena, (kf_format_t){version, true}, &kf_change_schema, change, 0,
+                     out);
+}
+
+bool
+kf_image_encode(const kf_image_t *image, kf_arena_t *arena, int16_t version,
+                kf_encoded_t *out)
+{
+    kf_change_t change = {.cluster_id = image->cluster_id,
+                          .nodes = image->nodes,
+                          .topics.items = kf_arena_alloc(arena, image->topics.count,
+                                                         sizeof(kf_topic_record_t)),
+                          .next_producer_id = image->next_producer_id};
+
+    if (change.topics.items == NULL) {
+        return false;
+    }
+
+    KF_EACH (topic, image->topics) {
+        change.topics.items[change.topics.count++] = *topic->record;
+    }
+
+    return kf_change_encode(arena, &change, version, out);
+}
+
+bool
+kf_image_resolve(kf_image_t *image, const kf_broker_config_t *broker)
+{
+    KF_EACH (topic, image->topics) {
+        topic->config = &broker->topic_defaults;
+
+        if (topic->record->configs.count > 0) {
+            kf_topic_config_t *config = kf_arena_alloc(&image->arena, 1, sizeof(*config));
+
+            if (config == NULL) {
+                return false;
+            }
+
+            kf_topic_config_resolve(broker, KF_OVERRIDES(topic->record->configs), config);
+            topic->config = config;
+        }
+
+        *find(image->by_id, *topic->record, by_id) = *topic;
+    }
+
+    return true;
+}
+
+const char *
+kf_topic_name_problem(kf_str_t name)
+{
+    if (name.len == 0 || name.len > KF_MAX_TOPIC_NAME_LEN) {
+        return "a topic's name must have 1 to 249 characters";
+    }
+
+    if (kf_str_is(name, ".") || kf_str_is(name, "..")) {
+        return "a topic cannot be named \".\" or \"..\"";
+    }
+
+    for (size_t i = 0; i < name.len; i++) {
+        unsigned char c = name.data[i];
+
+        if (!(isascii(c) && isalnum(c)) && c != '.' && c != '_' && c != '-') {
+            return "a topic's name may have only ASCII letters, digits, '.', '_' and '-'";
+        }
+    }
+
+    return NULL;
+}
+
+bool
+kf_topic_is_internal(kf_str_t name)
+{
+    return kf_str_is(name, "__consumer_offsets") || kf_str_is(name, "__transaction_state")
+           || kf_str_is(name, "__share_group_state");
+}

@@ -1,0 +1,69 @@
+/*
+ * The cluster's metadata at one index of its log: nodes, topics and partitions.
+ *
+ * Applying a change touches nothing but the image, so the log can be replayed at will.
+ * A worker's image is never changed once it is loaded, and any thread may read it; one
+ * thread counts the references.
+ */
+
+#ifndef KF_IMAGE_H
+#define KF_IMAGE_H
+
+#include "metadata/records.h"
+
+#define KF_MAX_TOPIC_NAME_LEN 249
+
+typedef struct {
+    kf_topic_record_t       *record;
+    const kf_topic_config_t *config; /* after kf_image_resolve() */
+} kf_topic_t;
+
+typedef KF_ARRAY_OF(kf_topic_t) kf_topic_array_t;
+
+typedef struct {
+    int64_t                index;
+    kf_uuid_t              cluster_id;
+    int64_t                next_producer_id;
+    kf_node_record_array_t nodes;
+    kf_topic_array_t       topics; /* by name */
+    size_t                 partition_count;
+    size_t                 applied_bytes;
+
+    kf_topic_array_t by_id;
+    kf_arena_t       arena;
+    unsigned         references;
+} kf_image_t;
+
+kf_image_t *kf_image_new(void);
+kf_image_t *kf_image_hold(kf_image_t *image);
+void        kf_image_drop(kf_image_t *image);
+
+/*
+ * Applies an encoded change, which it copies.  What no longer holds (a topic that exists,
+ * one that is gone) is passed over.  False if it is malformed or memory runs out.
+ */
+bool kf_image_apply(kf_image_t *image, int64_t index, int16_t version,
+                    const uint8_t *bytes, size_t len);
+
+bool kf_change_encode(kf_arena_t *arena, const kf_change_t *change, int16_t version,
+                      kf_encoded_t *out);
+bool kf_image_encode(const kf_image_t *image, kf_arena_t *arena, int16_t version,
+                     kf_encoded_t *out);
+
+/* Works out each topic's settings.  `broker` outlives the image. */
+bool kf_image_resolve(kf_image_t *image, const kf_broker_config_t *broker);
+
+/* Each gives NULL if there is none. */
+const kf_topic_t       *kf_image_topic(const kf_image_t *image, kf_str_t name);
+const kf_topic_t       *kf_image_topic_by_id(const kf_image_t *image, kf_uuid_t id);
+const kf_node_record_t *kf_image_node(const kf_image_t *image, int32_t node_id);
+
+/* Kafka lets no two names differ only in '.' against '_'.  This finds either. */
+const kf_topic_t *kf_image_similar_topic(const kf_image_t *image, kf_str_t name);
+int               kf_topic_name_order(kf_str_t a, kf_str_t b);
+
+/* NULL for a legal name, or else what is wrong with it. */
+const char *kf_topic_name_problem(kf_str_t name);
+bool        kf_topic_is_internal(kf_str_t name);
+
+#endif

@@ -1,0 +1,24 @@
+/* The structs of the metadata log (records.def). */
+
+#ifndef KF_METADATA_RECORDS_H
+#define KF_METADATA_RECORDS_H
+
+#include "metadata/config.h"
+#include "protocol/apis.h"
+
+/* Codec versions: the copy in the zone also says where each partition's head is. */
+#define KF_IMAGE_ON_DISK 0
+#define KF_IMAGE_IN_ZONE 1000
+
+#include "protocol/schema_structs.h"
+#include "metadata/records.def"
+#include "protocol/schema_end.h"
+
+_Static_assert(sizeof(kf_setting_t) == sizeof(kf_config_pair_t)
+                   && offsetof(kf_setting_t, value) == offsetof(kf_config_pair_t, value),
+               "a decoded pair is a setting");
+
+/* The two arguments with which config.h takes a topic's overrides. */
+#define KF_OVERRIDES(pairs) (const kf_setting_t *) (pairs).items, (pairs).count
+
+#endif

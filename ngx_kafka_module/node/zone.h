@@ -1,0 +1,85 @@
+/*
+ * The memory and descriptors that all workers of one data directory share.  The master
+ * makes a zone and keeps it across reloads; workers inherit it, at the same address.
+ *
+ * It is laid out once, as arrays, and no allocator runs in it.  Pages cost nothing until
+ * they are touched.
+ */
+
+#ifndef KF_ZONE_H
+#define KF_ZONE_H
+
+#include "metadata/image.h"
+#include "storage/head.h"
+
+#define KF_MIN_ZONE_SIZE       ((size_t) 1 << 20)
+#define KF_ZONE_BYTES_PER_HEAD 4096
+#define KF_WATCH_BUCKETS       4096
+
+/* Work that has one owner per node. */
+typedef enum {
+    KF_DUTY_CONTROLLER,
+    KF_DUTY_JANITOR,
+    KF_DUTY_COUNT
+} kf_duty_t;
+
+/* A worker's place in the zone. */
+typedef struct {
+    _Atomic uint32_t occupants; /* so far */
+    _Atomic uint32_t signals;
+    _Atomic uint64_t changed[KF_WATCH_BUCKETS / 64];
+} kf_seat_t;
+
+typedef struct {
+    int64_t index;
+    size_t  len;
+    uint8_t bytes[];
+} kf_published_t;
+
+typedef struct {
+    _Atomic uint32_t  generation; /* of the configuration; a reload raises it */
+    _Atomic uint32_t  stops;
+    kf_uuid_t         run_id;
+    _Atomic uint64_t  image_sequence; /* its low bit picks the current image; 0 is none */
+    _Atomic uint64_t  producer_ids;   /* the next one in the node's block */
+    _Atomic uint32_t  heads_touched;
+    kf_store_shared_t store;
+    kf_seat_t         seats[];
+} kf_shared_t;
+
+typedef struct {
+    kf_shared_t    *shared;
+    size_t          size;
+    kf_head_t      *heads;
+    uint32_t        head_count;
+    kf_published_t *images[2];
+    size_t          max_image_bytes;
+    uint32_t        seat_count;
+
+    int  memory;    /* locks on its bytes say who holds a seat or a duty */
+    int  directory; /* -1 until the master opens it; its flock is the zone's claim */
+    int *wakers;    /* an eventfd for each seat */
+    int  door[2];   /* to the controller: see mailbox.h */
+} kf_zone_t;
+
+/* 0 or an errno value.  Call kf_zone_destroy() either way. */
+int  kf_zone_create(kf_zone_t *zone, size_t size, uint32_t seat_count);
+void kf_zone_destroy(kf_zone_t *zone);
+
+/* Closes this process's descriptors, and so gives up its locks.  The memory stays. */
+void kf_zone_leave(kf_zone_t *zone);
+
+/* What the node registers under.  It changes at a clean stop, should the zone live on. */
+kf_uuid_t kf_zone_run_id(const kf_zone_t *zone);
+
+/* The one writer replaces the image.  False if it does not fit. */
+bool kf_zone_write_image(kf_zone_t *zone, int64_t index, const uint8_t *bytes,
+                         size_t len);
+
+/*
+ * A private copy of the current image, for any thread, with no lock.  It is empty before
+ * the first one is published, and NULL without memory.  `sequence` may be NULL.
+ */
+kf_image_t *kf_zone_read_image(const kf_zone_t *zone, uint64_t *sequence);
+
+#endif
