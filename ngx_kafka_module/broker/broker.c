@@ -1,0 +1,131 @@
+#include "broker/broker.h"
+
+#include "base/report.h"
+#include "broker/call.h"
+#include "broker/fetch_session.h"
+
+#define TICK_MS      100
+#define FAST_TICK_MS 10 /* while it waits for other workers */
+#define TIDY_MS      500
+
+static void
+forget_session(kf_session_t *session)
+{
+    kf_fetch_session_free(session->state);
+}
+
+static bool
+join(kf_broker_t *broker)
+{
+    const kf_node_options_t *options = &broker->node.options;
+    const char              *reason = kf_node_join(&broker->node);
+
+    if (reason != NULL && reason != broker->wait_reason) {
+        kf_report(KF_WARN, "broker \"%s\" is waiting for \"%s\": %s", options->name,
+                  options->path, reason);
+    }
+
+    broker->wait_reason = reason;
+
+    return reason == NULL;
+}
+
+static void
+serve(kf_broker_t *broker)
+{
+    kf_node_t *node = &broker->node;
+    kf_call_t *call;
+
+    kf_controller_tend(&broker->controller);
+
+    if (!broker->serving && kf_node_registered(node, kf_node_image(node))) {
+        broker->serving = true;
+
+        TAILQ_FOREACH (call, &broker->early, link) {
+            kf_timer_post(&call->timer);
+        }
+    }
+
+    kf_janitor_tend(&broker->janitor);
+
+    /* Also notices a new image, whose predecessor would otherwise stay in memory. */
+    if (kf_now_ms() >= broker->next_tidy_ms) {
+        broker->next_tidy_ms = kf_now_ms() + TIDY_MS;
+        kf_node_image(node);
+        kf_node_tidy(node);
+    }
+}
+
+static void
+wind_down(kf_broker_t *broker)
+{
+    bool drained = broker->service.sessions == 0;
+    bool retired = true;
+
+    if (broker->node.joined) {
+        /* With no successor to turn to, its own requests may still need the controller.
+         */
+        if (drained || kf_node_has_successor(&broker->node)) {
+            retired = kf_controller_retire(&broker->controller);
+
+        } else if (broker->controller.on_duty) {
+            kf_controller_tend(&broker->controller);
+        }
+
+        retired &= kf_janitor_retire(&broker->janitor, drained && retired);
+    }
+
+    if (drained && retired) {
+        kf_mailbox_close(&broker->mailbox);
+        broker->gone = kf_node_leave(&broker->node);
+    }
+}
+
+static void
+tick(kf_timer_t *timer)
+{
+    kf_broker_t *broker = KF_OWNER(timer, kf_broker_t, tick);
+
+    if (broker->exiting) {
+        wind_down(broker);
+
+    } else if (broker->node.joined || join(broker)) {
+        serve(broker);
+    }
+
+    if (!broker->gone) {
+        kf_timer_start(timer,
+                       broker->exiting || !broker->node.joined ? FAST_TICK_MS : TICK_MS);
+    }
+}
+
+void
+kf_broker_start(kf_broker_t *broker, const kf_node_options_t *options)
+{
+    broker->service = (kf_service_t){.threads = options->threads,
+                                     .dispatch = kf_call_dispatch,
+                                     .forget = forget_session};
+    broker->node.options = *options;
+    broker->node.news = &broker->tick;
+    broker->controller.node = broker->janitor.node = &broker->node;
+    broker->tick.fire = tick;
+    TAILQ_INIT(&broker->early);
+    TAILQ_INIT(&broker->heavy);
+    kf_mailbox_open(&broker->mailbox, options->zone->door[0]);
+    kf_timer_yield(&broker->tick);
+}
+
+void
+kf_broker_exit(kf_broker_t *broker)
+{
+    if (!broker->exiting) {
+        broker->exiting = true;
+        kf_timer_post(&broker->tick);
+    }
+}
+
+void
+kf_broker_halt(kf_broker_t *broker)
+{
+    kf_controller_halt(&broker->controller);
+}

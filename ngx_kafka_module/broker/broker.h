@@ -1,0 +1,45 @@
+/*
+ * A broker in one worker, from its start to its exit: it joins the node, competes for the
+ * duties, and serves the sessions of its listeners.  All of it is on the event loop.
+ */
+
+#ifndef KF_BROKER_H
+#define KF_BROKER_H
+
+#include "controller/controller.h"
+#include "node/janitor.h"
+#include "session/session.h"
+
+typedef struct kf_call kf_call_t;
+
+typedef TAILQ_HEAD(, kf_call) kf_call_queue_t;
+
+typedef struct {
+    kf_service_t    service;
+    kf_node_t       node;
+    kf_mailbox_t    mailbox; /* to the controller */
+    kf_controller_t controller;
+    kf_janitor_t    janitor;
+
+    kf_timer_t  tick;
+    int64_t     next_tidy_ms;
+    const char *wait_reason;
+    bool        serving;
+    bool        exiting;
+    bool        gone;
+
+    kf_call_queue_t early; /* calls that came before it was serving */
+    kf_call_queue_t heavy; /* calls that wait for their turn at a thread */
+    unsigned        heavy_running;
+} kf_broker_t;
+
+/* `broker` is zeroed, and stays in place for the life of the process. */
+void kf_broker_start(kf_broker_t *broker, const kf_node_options_t *options);
+
+/* The worker is exiting.  Once its sessions have drained, the broker sets `gone`. */
+void kf_broker_exit(kf_broker_t *broker);
+
+/* The process ends now.  That is safe at any moment, but it is not a clean stop. */
+void kf_broker_halt(kf_broker_t *broker);
+
+#endif

@@ -1,0 +1,368 @@
+#include "broker/call.h"
+
+#include "storage/compress.h"
+
+#define EARLY_WAIT_MS   5000  /* for a broker that is not serving yet */
+#define LOG_WAIT_MS     30000 /* for a partition that is busy */
+#define HURRIED_WAIT_MS 1000
+#define BUSY_RETRY_MS   50 /* in case its owner dies */
+#define QUICK_RETRIES   3  /* of a lock, before the timer's whole millisecond */
+#define MAX_HEAVY       2
+
+static void
+enqueue(kf_call_t *call, kf_call_queue_t *queue)
+{
+    if (call->queue != NULL) {
+        TAILQ_REMOVE(call->queue, call, link);
+    }
+
+    if ((call->queue = queue) != NULL) {
+        TAILQ_INSERT_TAIL(queue, call, link);
+    }
+}
+
+static void
+run_step(kf_timer_t *timer)
+{
+    kf_call_t *call = KF_OWNER(timer, kf_call_t, timer);
+
+    if (call->threads > 0) {
+        return;
+    }
+
+    if (call->req->hurry) {
+        call->deadline_ms = MIN(call->deadline_ms, kf_now_ms() + HURRIED_WAIT_MS);
+    }
+
+    call->image = call->broker->serving ? kf_node_image(&call->broker->node) : NULL;
+    call->spent = 0;
+    call->step(call);
+}
+
+static void
+begin(kf_call_t *call)
+{
+    kf_request_t *req = call->req;
+
+    if (!call->broker->serving) {
+        /* The reason has been logged, and the client tries again by itself. */
+        if (kf_now_ms() >= call->deadline_ms || call->broker->exiting) {
+            kf_call_fail(call, NULL);
+            return;
+        }
+
+        enqueue(call, &call->broker->early);
+        kf_call_wait_until(call, call->deadline_ms);
+        return;
+    }
+
+    enqueue(call, NULL);
+    call->deadline_ms = kf_now_ms() + LOG_WAIT_MS;
+
+    switch ((kf_api_key_t) req->api->key) {
+#define API(key, kafka_name, name, ...)                                                  \
+    case KF_API_##kafka_name:                                                            \
+        kf_##name(call, req->in, req->out);                                              \
+        break;
+#include "protocol/apis.def"
+#undef API
+    }
+}
+
+static void
+free_call(kf_request_t *req)
+{
+    kf_call_t *call = req->state;
+
+    if (call->clean_up != NULL) {
+        call->clean_up(call);
+    }
+}
+
+void
+kf_call_dispatch(kf_service_t *service, kf_request_t *req)
+{
+    kf_call_t *call = kf_arena_alloc(&req->arena, 1, sizeof(*call));
+
+    if (call == NULL) {
+        kf_request_fail(req, "out of memory");
+        return;
+    }
+
+    call->req = req;
+    call->broker = KF_OWNER(service, kf_broker_t, service);
+    call->step = begin;
+    call->deadline_ms = kf_now_ms() + EARLY_WAIT_MS;
+    call->timer.fire = run_step;
+    req->state = call;
+    req->wake = &call->timer;
+    req->on_free = free_call;
+    run_step(&call->timer);
+}
+
+static void
+stop_waiting(kf_call_t *call)
+{
+    kf_call_watch_t *watch;
+
+    SLIST_FOREACH (watch, &call->watches, link) {
+        kf_node_unwatch(&watch->watch);
+    }
+
+    enqueue(call, NULL);
+    kf_mailbox_withdraw(&call->broker->mailbox, &call->question);
+    kf_timer_stop(&call->timer);
+    call->req->wake = NULL;
+    call->req->cost = call->spent;
+}
+
+void
+kf_call_reply(kf_call_t *call)
+{
+    stop_waiting(call);
+    kf_request_reply(call->req);
+}
+
+void
+kf_call_finish(kf_call_t *call)
+{
+    stop_waiting(call);
+    kf_request_finish(call->req);
+}
+
+void
+kf_call_fail(kf_call_t *call, const char *reason)
+{
+    stop_waiting(call);
+    kf_request_fail(call->req, reason);
+}
+
+static void *
+or_fail(kf_call_t *call, void *memory)
+{
+    if (memory == NULL) {
+        kf_call_fail(call, KF_OVER_MEMORY);
+    }
+
+    return memory;
+}
+
+void *
+kf_call_alloc(kf_call_t *call, size_t count, size_t size)
+{
+    return or_fail(call, kf_arena_alloc(&call->req->arena, count, size));
+}
+
+void *
+kf_call_items(kf_call_t *call, const kf_schema_t *schema, size_t count)
+{
+    return or_fail(call, kf_schema_new(&call->req->arena, schema, count));
+}
+
+bool
+kf_call_yield(kf_call_t *call, size_t cost)
+{
+    if (call->spent >= KF_TURN_BUDGET) {
+        kf_timer_yield(&call->timer);
+        return true;
+    }
+
+    call->spent += cost;
+
+    return false;
+}
+
+void
+kf_call_wait_until(kf_call_t *call, int64_t when_ms)
+{
+    kf_timer_start(&call->timer, MAX(when_ms - kf_now_ms(), 1));
+}
+
+void
+kf_call_watch(kf_call_t *call, kf_call_watch_t *watch, const kf_log_t *log)
+{
+    if (!watch->listed) {
+        watch->listed = true;
+        SLIST_INSERT_HEAD(&call->watches, watch, link);
+    }
+
+    if (kf_node_watch(&call->broker->node, &watch->watch, log->head, &call->timer)) {
+        kf_timer_post(&call->timer);
+    }
+}
+
+static void
+thread_done(kf_call_t *call)
+{
+    if (--call->threads == 0) {
+        kf_timer_post(&call->timer);
+    }
+}
+
+static void
+run_work(kf_task_t *task)
+{
+    kf_call_t *call = KF_OWNER(task, kf_call_t, task);
+
+    call->work(call);
+    kf_codecs_release();
+}
+
+static void submit_work(kf_call_t *call);
+
+static void
+work_done(kf_task_t *task)
+{
+    kf_call_t   *call = KF_OWNER(task, kf_call_t, task);
+    kf_broker_t *broker = call->broker;
+
+    broker->heavy_running -= call->heavy;
+    thread_done(call);
+
+    while (broker->heavy_running < MAX_HEAVY && !TAILQ_EMPTY(&broker->heavy)) {
+        submit_work(TAILQ_FIRST(&broker->heavy));
+    }
+}
+
+static void
+submit_work(kf_call_t *call)
+{
+    enqueue(call, NULL);
+    call->task.run = run_work;
+    call->task.done = work_done;
+
+    if (kf_task_submit(call->broker->service.threads, &call->task)) {
+        call->broker->heavy_running += call->heavy;
+    } else {
+        kf_call_fail(call, "the thread pool's queue is full; raise its max_queue");
+    }
+}
+
+void
+kf_call_offload(kf_call_t *call, kf_step_t work, bool heavy)
+{
+    call->work = work;
+    call->heavy = heavy;
+    call->threads++;
+
+    if (heavy && call->broker->heavy_running >= MAX_HEAVY) {
+        enqueue(call, &call->broker->heavy);
+    } else {
+        submit_work(call);
+    }
+}
+
+static void
+run_job(kf_task_t *task)
+{
+    kf_call_job_t *job = KF_OWNER(task, kf_call_job_t, task);
+
+    job->status = kf_log_run(&job->log, &job->rules, job->job);
+}
+
+static void
+job_done(kf_task_t *task)
+{
+    thread_done(KF_OWNER(task, kf_call_job_t, task)->call);
+}
+
+static void
+wait_for_log(kf_call_t *call, kf_call_watch_t *watch, const kf_log_t *log,
+             kf_log_status_t status)
+{
+    if (status != KF_LOG_LOCKED) {
+        kf_timer_start(&call->timer, BUSY_RETRY_MS);
+        kf_call_watch(call, watch, log);
+
+    } else if (++call->lock_tries % (QUICK_RETRIES + 1) != 0) {
+        kf_timer_yield(&call->timer);
+
+    } else {
+        kf_timer_start(&call->timer, 1);
+    }
+}
+
+static kf_log_status_t
+take_failure(kf_call_t *call, const kf_log_t *log)
+{
+    for (unsigned i = 0; call->jobs != NULL && i < KF_CALL_MAX_JOBS; i++) {
+        kf_call_job_t *job = &call->jobs[i];
+
+        /* One that this step has started is the thread's until it is done. */
+        if (i >= call->threads && job->log.head == log->head
+            && job->status == KF_LOG_FAILED) {
+            job->status = KF_LOG_OK;
+            return KF_LOG_FAILED;
+        }
+    }
+
+    return KF_LOG_OK;
+}
+
+kf_log_status_t
+kf_call_job(kf_call_t *call, const kf_log_t *log, const kf_log_rules_t *rules,
+            kf_log_job_t kind, kf_call_watch_t *watch)
+{
+    kf_log_status_t status = take_failure(call, log);
+
+    if (status != KF_LOG_OK || call->threads == KF_CALL_MAX_JOBS) {
+        return status;
+    }
+
+    if (kf_now_ms() >= call->deadline_ms) {
+        return KF_LOG_BUSY;
+    }
+
+    if (call->jobs == NULL) {
+        call->jobs =
+            kf_arena_alloc(&call->req->arena, KF_CALL_MAX_JOBS, sizeof(*call->jobs));
+    }
+
+    status = call->jobs ? kf_log_claim(log, kind) : KF_LOG_FAILED;
+
+    if (status == KF_LOG_LOCKED || status == KF_LOG_BUSY) {
+        wait_for_log(call, watch, log, status);
+        return KF_LOG_OK;
+    }
+
+    if (status != KF_LOG_OK) {
+        return status;
+    }
+
+    kf_call_job_t *job = &call->jobs[call->threads];
+
+    *job = (kf_call_job_t){
+        {.run = run_job, .done = job_done}, call, *log, *rules, .job = kind};
+
+    if (!kf_task_submit(call->broker->service.threads, &job->task)) {
+        kf_log_abandon(log, kind);
+        return KF_LOG_FAILED;
+    }
+
+    call->threads++;
+
+    return KF_LOG_OK;
+}
+
+bool
+kf_call_awaits(kf_call_t *call, const kf_log_t *log, const kf_log_rules_t *rules,
+               kf_log_status_t *status)
+{
+    if (*status == KF_LOG_UNPREPARED) {
+        *status = kf_call_job(call, log, rules, KF_JOB_PREPARE, &call->watch);
+        return *status == KF_LOG_OK;
+    }
+
+    if (*status != KF_LOG_LOCKED && *status != KF_LOG_BUSY) {
+        return false;
+    }
+
+    if (kf_now_ms() >= call->deadline_ms) {
+        *status = KF_LOG_BUSY;
+        return false;
+    }
+
+    wait_for_log(call, &call->watch, log, *status);
+
+    return true;
+}

@@ -1,0 +1,448 @@
+/*
+ * A Fetch surveys its partitions, and either answers or parks until one of them changes.
+ * The survey runs on the event loop, and is repeated in a thread if it meets a cold
+ * page.  The reply holds ranges of files; the outbox reads or sends them.
+ */
+
+#include "broker/cluster.h"
+#include "broker/fetch_session.h"
+#include "broker/partition.h"
+
+#define FIRST_SERVED_VERSION 4 /* older ones need the old message formats */
+#define MIN_USEFUL_BYTES     KF_BATCH_HEADER_SIZE
+
+typedef struct {
+    kf_fetch_entry_t *entry;
+    kf_call_watch_t   watch;
+    kf_log_t          log;     /* no head until the partition has been found */
+    kf_error_t        refusal; /* final; set on the event loop */
+
+    /* What the last survey found. */
+    kf_error_t           error;
+    uint32_t             generation;
+    int32_t              leader_epoch;
+    int64_t              high_watermark;
+    int64_t              log_start_offset;
+    kf_diverging_epoch_t diverging;
+    kf_slice_t           slice;
+    size_t               len;
+
+    kf_handle_t *handle;
+} part_t;
+
+typedef struct {
+    kf_fetch_session_t *session;
+    KF_ARRAY_OF(part_t) parts;
+    kf_log_rules_t rules; /* only its time is used */
+    size_t         max_bytes;
+    int64_t        answer_by_ms;
+
+    /* What the last survey found. */
+    bool            surveyed; /* in a thread, and not yet acted on */
+    part_t         *stalled;
+    kf_log_status_t stall;
+    size_t          bytes_ready;
+    bool            urgent;
+} state_t;
+
+static kf_log_status_t
+check_divergence(const kf_log_t *log, const kf_view_t *view, part_t *part)
+{
+    const kf_fetch_partition_t *wanted = &part->entry->wanted;
+    kf_diverging_epoch_t        end;
+    kf_log_status_t status = kf_log_epoch_end(log, view, wanted->last_fetched_epoch,
+                                              &end.epoch, &end.end_offset);
+
+    if (status != KF_LOG_OK) {
+        return status;
+    }
+
+    if (end.epoch < 0 || wanted->fetch_offset < view->log_start_offset) {
+        return KF_LOG_OUT_OF_RANGE;
+    }
+
+    if (end.epoch < wanted->last_fetched_epoch || end.end_offset < wanted->fetch_offset) {
+        part->diverging = end;
+    }
+
+    return KF_LOG_OK;
+}
+
+/* Only the first partition with records may go over the limits, to get past a large
+ * batch. */
+static kf_log_status_t
+survey_part(const state_t *state, const kf_log_t *log, part_t *part, size_t room,
+            bool first)
+{
+    const kf_fetch_partition_t *wanted = &part->entry->wanted;
+    size_t          limit = MIN((size_t) MAX(wanted->partition_max_bytes, 0), room);
+    kf_view_t       view;
+    kf_log_status_t status = kf_log_view(log, &view);
+
+    if (status != KF_LOG_OK) {
+        return status;
+    }
+
+    part->generation = view.generation;
+    part->leader_epoch = view.leader_epoch;
+    part->high_watermark = view.high_watermark.offset;
+    part->log_start_offset = view.log_start_offset;
+
+    if ((part->error =
+             kf_check_leader_epoch(&view, MAX(wanted->current_leader_epoch, -1)))) {
+        return KF_LOG_OK;
+    }
+
+    if (wanted->last_fetched_epoch >= 0
+        && ((status = check_divergence(log, &view, part)) != KF_LOG_OK
+            || part->diverging.epoch >= 0)) {
+        return status;
+    }
+
+    if (!first && limit < MIN_USEFUL_BYTES) {
+        return kf_log_in_range(&view, wanted->fetch_offset) ? KF_LOG_OK
+                                                            : KF_LOG_OUT_OF_RANGE;
+    }
+
+    status = kf_log_locate(log, &state->rules, &view, wanted->fetch_offset, limit,
+                           &part->slice);
+
+    if (status == KF_LOG_OK && part->slice.first_batch_size <= limit) {
+        part->len = MIN(part->slice.available, limit);
+
+    } else if (status == KF_LOG_OK && first) {
+        part->len = part->slice.first_batch_size;
+    }
+
+    return status;
+}
+
+static void
+survey(state_t *state, bool may_block)
+{
+    size_t taken = 0;
+
+    state->stalled = NULL;
+    state->bytes_ready = 0;
+    state->urgent = state->parts.count == 0;
+
+    KF_EACH (part, state->parts) {
+        kf_log_t        log = part->log;
+        kf_log_status_t status = KF_LOG_OK;
+
+        log.may_block = may_block;
+        part->error = part->refusal;
+        part->diverging = (kf_diverging_epoch_t){-1, -1};
+        part->slice = (kf_slice_t){0};
+        part->len = 0;
+
+        if (part->error == KF_NONE) {
+            status =
+                survey_part(state, &log, part,
+                            state->max_bytes - MIN(taken, state->max_bytes), taken == 0);
+        }
+
+        if (kf_log_try_again(status)) {
+            state->stalled = part;
+            state->stall = status;
+            return;
+        }
+
+        if (status != KF_LOG_OK) {
+            part->error = kf_log_error(status);
+        }
+
+        taken += part->len;
+        state->bytes_ready +=
+            MAX(part->len, MIN(part->slice.available,
+                               (size_t) MAX(part->entry->wanted.partition_max_bytes, 0)));
+        state->urgent |= part->error != KF_NONE || part->diverging.epoch >= 0
+                         || part->slice.more_segments;
+    }
+}
+
+static void
+survey_in_thread(kf_call_t *call)
+{
+    state_t *state = call->state;
+
+    survey(state, true);
+    state->surveyed = true;
+}
+
+static kf_error_t
+find_part(const kf_call_t *call, const kf_fetch_entry_t *entry, kf_partition_t *partition)
+{
+    const kf_fetch_request_t *in = call->req->in;
+    const kf_topic_t         *topic = kf_find_topic(call, entry->topic, entry->topic_id);
+
+    if (call->req->version < FIRST_SERVED_VERSION) {
+        return KF_UNSUPPORTED_VERSION;
+    }
+
+    if (topic == NULL && entry->topic.data == NULL) {
+        return KF_UNKNOWN_TOPIC_ID;
+    }
+
+    kf_error_t error = kf_find_partition(call, topic, entry->wanted.partition, partition);
+
+    /* No partition has a follower. */
+    if (error == KF_NONE && (in->replica_id >= 0 || in->replica_state.replica_id >= 0)) {
+        return KF_NOT_LEADER_OR_FOLLOWER;
+    }
+
+    return error;
+}
+
+/* False while it waits for the partition at which the survey stalled. */
+static bool
+clear_stall(kf_call_t *call, state_t *state)
+{
+    part_t        *part = state->stalled;
+    kf_partition_t partition;
+
+    if (state->stall == KF_LOG_COLD) {
+        kf_call_offload(call, survey_in_thread, false);
+        return false;
+    }
+
+    if ((part->refusal = find_part(call, part->entry, &partition)) != KF_NONE) {
+        return true;
+    }
+
+    if (kf_call_awaits(call, &part->log, &partition.rules, &state->stall)) {
+        return false;
+    }
+
+    part->refusal = kf_log_error(state->stall);
+
+    return true;
+}
+
+static kf_payload_t
+open_records(kf_call_t *call, part_t *part, bool first)
+{
+    kf_payload_t records = {.len = part->len, .position = part->slice.position};
+    kf_view_t    view = {.generation = part->generation};
+
+    /* What is left out now comes with the next fetch, which follows at once. */
+    if (part->len == 0
+        || (!first && kf_handles_exhausted(call->broker->node.store.handles))) {
+        return (kf_payload_t){0};
+    }
+
+    kf_log_status_t status =
+        kf_log_open_slice(&part->log, &view, &part->slice, &part->handle, &records.fd);
+
+    if (status != KF_LOG_OK && !kf_log_try_again(status)) {
+        part->error = kf_log_error(status);
+    }
+
+    return status == KF_LOG_OK ? records : (kf_payload_t){0};
+}
+
+static void
+describe(kf_call_t *call, const part_t *part, kf_fetched_partition_t *result)
+{
+    const kf_fetch_request_t *in = call->req->in;
+
+    result->partition_index = part->entry->wanted.partition;
+    result->error_code = kf_error_before(part->error, call->req->version < 6);
+    result->aborted_transactions.is_null = in->isolation_level == 0;
+    result->high_watermark = -1;
+
+    if (part->error == KF_NONE) {
+        result->high_watermark = result->last_stable_offset = part->high_watermark;
+        result->log_start_offset = part->log_start_offset;
+        result->diverging_epoch = part->diverging;
+
+    } else if (part->error == KF_FENCED_LEADER_EPOCH && call->req->version >= 16) {
+        result->current_leader =
+            (kf_current_leader_t){call->broker->node.options.node_id, part->leader_epoch};
+    }
+}
+
+static bool
+same_topic(const kf_fetched_topic_t *topic, const kf_fetch_entry_t *entry)
+{
+    return kf_uuid_equal(topic->topic_id, entry->topic_id)
+           && kf_str_compare(topic->topic, entry->topic) == 0;
+}
+
+static bool
+is_news(const part_t *part)
+{
+    return part->error != KF_NONE || part->len > 0 || part->diverging.epoch >= 0
+           || part->high_watermark != part->entry->told_high_watermark
+           || part->log_start_offset != part->entry->told_log_start_offset;
+}
+
+static void
+answer(kf_call_t *call, state_t *state)
+{
+    kf_fetch_response_t         *out = call->req->out;
+    kf_fetched_topic_t          *topic = NULL;
+    kf_fetched_partition_array_t results = {0};
+    bool                         first = true, names_leader = false;
+    size_t                       count = 0;
+
+    KF_EACH (part, state->parts) {
+        count += !state->session->incremental || is_news(part);
+    }
+
+    if (!KF_RESERVE(call, results, kf_fetched_partition, count)
+        || !KF_RESERVE(call, out->responses, kf_fetched_topic, count)) {
+        return;
+    }
+
+    KF_EACH (part, state->parts) {
+        kf_fetch_entry_t *entry = part->entry;
+
+        if (state->session->incremental && !is_news(part)) {
+            continue;
+        }
+
+        kf_fetched_partition_t *result = KF_PUSH(results);
+
+        if (topic == NULL || !same_topic(topic, entry)) {
+            topic = KF_PUSH(out->responses);
+            *topic =
+                (kf_fetched_topic_t){entry->topic, entry->topic_id, {.items = result}};
+        }
+
+        topic->partitions.count++;
+        result->records = open_records(call, part, first);
+        describe(call, part, result);
+        names_leader |= result->current_leader.leader_id >= 0;
+        entry->told_high_watermark = result->high_watermark;
+        entry->told_log_start_offset = result->log_start_offset;
+
+        if (result->records.len > 0) {
+            first = false;
+            kf_fetch_session_rotate(state->session, entry);
+        }
+    }
+
+    if (!names_leader || kf_list_nodes(call, &out->node_endpoints)) {
+        out->session_id = state->session->id;
+        kf_call_reply(call);
+        kf_fetch_session_rest(state->session);
+    }
+}
+
+static void
+poll_parts(kf_call_t *call)
+{
+    const kf_fetch_request_t *in = call->req->in;
+    state_t                  *state = call->state;
+
+    state->rules.now_ms = kf_wall_ms();
+
+    do {
+        if (!state->surveyed) {
+            survey(state, false);
+        }
+
+        state->surveyed = false;
+
+        if (state->stalled != NULL && !clear_stall(call, state)) {
+            return;
+        }
+    } while (state->stalled != NULL);
+
+    if (state->urgent || call->req->hurry || (int64_t) state->bytes_ready >= in->min_bytes
+        || kf_now_ms() >= state->answer_by_ms) {
+        answer(call, state);
+        return;
+    }
+
+    KF_EACH (part, state->parts) {
+        kf_call_watch(call, &part->watch, &part->log);
+    }
+
+    kf_call_wait_until(call, state->answer_by_ms);
+}
+
+static void
+clean_up(kf_call_t *call)
+{
+    KF_EACH (part, ((state_t *) call->state)->parts) {
+        kf_handle_put(part->handle);
+    }
+}
+
+static kf_fetch_session_t *
+session_of(kf_call_t *call)
+{
+    kf_session_t *connection = call->req->session;
+
+    if (connection->state == NULL
+        && (connection->state = kf_fetch_session_new()) == NULL) {
+        kf_call_fail(call, "out of memory");
+        return NULL;
+    }
+
+    kf_fetch_session_t *session = connection->state;
+
+    if (call->req->version < FIRST_SERVED_VERSION && !session->old_version_reported) {
+        session->old_version_reported = true;
+        kf_request_report(
+            call->req,
+            "unsupported version: records are not converted to the formats "
+            "before Kafka 0.11; upgrade the client, or raise its configured version");
+    }
+
+    return session;
+}
+
+void
+kf_fetch(kf_call_t *call, const kf_fetch_request_t *in, kf_fetch_response_t *out)
+{
+    kf_fetch_session_t *session = session_of(call);
+    kf_fetch_entry_t   *entry;
+    kf_partition_t      partition;
+
+    if (session == NULL) {
+        return;
+    }
+
+    out->error_code = kf_fetch_session_update(session, in, call->req->version);
+
+    if (out->error_code == KF_INVALID_REQUEST) {
+        kf_call_fail(call, "it names more partitions than one fetch may");
+        return;
+    }
+
+    if (out->error_code != KF_NONE) {
+        kf_call_reply(call);
+        return;
+    }
+
+    state_t *state = call->state = kf_call_alloc(call, 1, sizeof(*state));
+
+    if (state == NULL
+        || (state->parts.items = kf_call_alloc(call, session->count, sizeof(part_t)))
+               == NULL) {
+        return;
+    }
+
+    TAILQ_FOREACH (entry, &session->entries, link) {
+        part_t *part = KF_PUSH(state->parts);
+
+        part->entry = entry;
+
+        if ((part->refusal = find_part(call, entry, &partition)) == KF_NONE) {
+            part->log = partition.log;
+        }
+    }
+
+    state->session = session;
+    state->max_bytes =
+        MAX(MIN(in->max_bytes, call->broker->node.options.config->fetch_max_bytes), 0);
+    state->answer_by_ms = kf_now_ms() + in->max_wait_ms;
+    call->deadline_ms += MAX(in->max_wait_ms, 0);
+    call->spent += session->count * KF_PARTITION_COST;
+    call->clean_up = clean_up;
+    call->step = poll_parts;
+    poll_parts(call);
+}

@@ -1,0 +1,75 @@
+#include "broker/partition.h"
+
+const kf_topic_t *
+kf_find_topic(const kf_call_t *call, kf_str_t name, kf_uuid_t id)
+{
+    return name.data ? kf_image_topic(call->image, name)
+                     : kf_image_topic_by_id(call->image, id);
+}
+
+kf_error_t
+kf_find_partition(const kf_call_t *call, const kf_topic_t *topic, int32_t index,
+                  kf_partition_t *partition)
+{
+    kf_node_t *node = &call->broker->node;
+
+    if (topic == NULL || index < 0 || index >= topic->record->partitions.count) {
+        return KF_UNKNOWN_TOPIC_OR_PARTITION;
+    }
+
+    partition->rules = kf_node_rules(node, topic->config, kf_wall_ms());
+
+    return kf_node_log(node, &topic->record->partitions.items[index], &partition->log)
+               ? KF_NONE
+               : KF_KAFKA_STORAGE_ERROR;
+}
+
+kf_error_t
+kf_check_leader_epoch(const kf_view_t *view, int32_t epoch)
+{
+    if (epoch == -1 || epoch == view->leader_epoch) {
+        return KF_NONE;
+    }
+
+    return epoch < view->leader_epoch ? KF_FENCED_LEADER_EPOCH : KF_UNKNOWN_LEADER_EPOCH;
+}
+
+kf_error_t
+kf_log_error(kf_log_status_t status)
+{
+    switch (status) {
+    case KF_LOG_OK:
+        return KF_NONE;
+    case KF_LOG_LOCKED:
+    case KF_LOG_BUSY:
+    case KF_LOG_UNPREPARED:
+    case KF_LOG_COLD:
+        return KF_NOT_LEADER_OR_FOLLOWER; /* which every client retries, in every API */
+    case KF_LOG_GONE:
+        return KF_UNKNOWN_TOPIC_OR_PARTITION;
+    case KF_LOG_FAILED:
+        return KF_KAFKA_STORAGE_ERROR;
+    case KF_LOG_DAMAGED:
+        return KF_CORRUPT_MESSAGE;
+    case KF_LOG_OUT_OF_RANGE:
+        return KF_OFFSET_OUT_OF_RANGE;
+    case KF_LOG_BATCH_TOO_LARGE:
+        return KF_RECORD_LIST_TOO_LARGE;
+    case KF_LOG_OUT_OF_ORDER:
+        return KF_OUT_OF_ORDER_SEQUENCE_NUMBER;
+    case KF_LOG_OLD_PRODUCER_EPOCH:
+        return KF_INVALID_PRODUCER_EPOCH;
+    }
+
+    return KF_UNKNOWN_SERVER_ERROR;
+}
+
+kf_error_t
+kf_error_before(kf_error_t error, bool old_client)
+{
+    if (old_client && error == KF_KAFKA_STORAGE_ERROR) {
+        return KF_NOT_LEADER_OR_FOLLOWER;
+    }
+
+    return error;
+}

@@ -1,0 +1,33 @@
+/* From a request's topic and partition to a log, and from a log's status to Kafka's
+ * error. */
+
+#ifndef KF_PARTITION_H
+#define KF_PARTITION_H
+
+#include "broker/call.h"
+
+#define KF_PARTITION_COST 4096 /* of a look at one, for kf_call_yield() */
+
+/* A value: it stays good across steps, though the log may be gone by then. */
+typedef struct {
+    kf_log_t       log;
+    kf_log_rules_t rules;
+} kf_partition_t;
+
+/* A topic as a request names it: by id if `name` is null. */
+const kf_topic_t *kf_find_topic(const kf_call_t *call, kf_str_t name, kf_uuid_t id);
+
+/* `topic` may be NULL. */
+kf_error_t kf_find_partition(const kf_call_t *call, const kf_topic_t *topic,
+                             int32_t index, kf_partition_t *partition);
+
+/* -1 asks for no check. */
+kf_error_t kf_check_leader_epoch(const kf_view_t *view, int32_t epoch);
+
+/* For a final status. */
+kf_error_t kf_log_error(kf_log_status_t status);
+
+/* Clients from before KAFKA_STORAGE_ERROR get an error that they know to retry. */
+kf_error_t kf_error_before(kf_error_t error, bool old_client);
+
+#endif

@@ -1,0 +1,421 @@
+/*
+ * Each partition's batch is admitted and appended in turn.  Then the request gives up its
+ * frame, and waits until the high watermarks have passed its records.
+ */
+
+#include "broker/partition.h"
+#include "storage/admit.h"
+
+/* Beyond these, a batch is admitted in a thread.  Compressing is far the slower. */
+#define LOOP_INFLATE_BYTES ((size_t) 2 << 20)
+#define LOOP_REBUILD_BYTES ((size_t) 16 << 10)
+
+#define MAX_REQUEST_INFLATE_BYTES ((size_t) 1 << 30)
+#define ATTRIBUTES_LOW_BYTE       22
+
+typedef struct {
+    const kf_produce_topic_t *topic;
+    kf_payload_t              records;
+    kf_produced_partition_t  *result;
+} item_t;
+
+typedef struct unacknowledged {
+    struct unacknowledged   *next;
+    kf_partition_t           partition;
+    int64_t                  end_offset;
+    kf_produced_partition_t *result;
+    kf_call_watch_t          watch;
+} unacknowledged_t;
+
+typedef struct {
+    KF_ARRAY_OF(item_t) items;
+    int32_t           next;
+    size_t            inflated_bytes;
+    bool              bomb_reported;
+    unacknowledged_t *unacknowledged;
+
+    /* The item in hand. */
+    bool              judged;
+    kf_partition_t    partition;
+    kf_admit_rules_t  rules;
+    kf_admit_status_t verdict;
+    kf_admitted_t     admitted;
+} state_t;
+
+static void
+refuse(const kf_call_t *call, kf_produced_partition_t *result, kf_error_t error,
+       const char *message)
+{
+    result->error_code = kf_error_before(error, call->req->version < 4);
+    result->error_message = kf_str(message);
+    result->base_offset = result->log_append_time_ms = -1;
+}
+
+static void
+admit(kf_call_t *call)
+{
+    state_t            *state = call->state;
+    const kf_payload_t *records = &state->items.items[state->next].records;
+
+    state->verdict =
+        kf_admit(&state->rules, records->data, records->len, &state->admitted);
+    state->inflated_bytes += state->admitted.inflated_bytes;
+    state->judged = true;
+}
+
+static kf_admit_rules_t
+rules_for(const kf_call_t *call, const kf_topic_config_t *config,
+          const kf_payload_t *records)
+{
+    bool forced = config->compression_type != KF_COMPRESSION_PRODUCER;
+    bool rebuilt = call->req->version < 3
+                   || (forced && records->len > ATTRIBUTES_LOW_BYTE
+                       && (records->data[ATTRIBUTES_LOW_BYTE] & KF_BATCH_CODEC_MASK)
+                              != config->compression_type);
+
+    return (kf_admit_rules_t){
+        .produce_version = call->req->version,
+        .force_codec = forced,
+        .codec = forced ? (kf_codec_t) config->compression_type : KF_CODEC_NONE,
+        .levels = {config->compression_gzip_level, config->compression_lz4_level,
+                   config->compression_zstd_level},
+        .max_message_bytes = config->max_message_bytes,
+        .max_record_bytes = config->max_decompressed_message_bytes,
+        .compacted = config->cleanup_policy & KF_CLEANUP_COMPACT,
+        .append_time = config->message_timestamp_type == KF_TIMESTAMP_LOG_APPEND_TIME,
+        .now_ms = kf_wall_ms(),
+        .timestamp_before_max_ms = config->message_timestamp_before_max_ms,
+        .timestamp_after_max_ms = config->message_timestamp_after_max_ms,
+        .max_inflated_bytes = rebuilt ? LOOP_REBUILD_BYTES : LOOP_INFLATE_BYTES};
+}
+
+static kf_error_t
+aim(kf_call_t *call, state_t *state, const item_t *item)
+{
+    const kf_produce_request_t *in = call->req->in;
+    const kf_topic_t           *topic =
+        kf_find_topic(call, item->topic->name, item->topic->topic_id);
+    kf_error_t error =
+        kf_find_partition(call, topic, item->result->index, &state->partition);
+
+    if (topic == NULL) {
+        return item->topic->name.data ? KF_UNKNOWN_TOPIC_OR_PARTITION
+                                      : KF_UNKNOWN_TOPIC_ID;
+    }
+
+    if (error != KF_NONE) {
+        return error;
+    }
+
+    if (in->acks < -1 || in->acks > 1) {
+        return KF_INVALID_REQUIRED_ACKS;
+    }
+
+    state->rules = rules_for(call, topic->config, &item->records);
+
+    return kf_topic_is_internal(topic->record->name) ? KF_INVALID_TOPIC_EXCEPTION
+                                                     : KF_NONE;
+}
+
+static kf_error_t
+error_of(kf_admit_status_t verdict)
+{
+    switch (verdict) {
+    case KF_ADMIT_OK:
+    case KF_ADMIT_EMPTY:
+        return KF_NONE;
+    case KF_ADMIT_CORRUPT:
+        return KF_CORRUPT_MESSAGE;
+    case KF_ADMIT_TOO_LARGE:
+    case KF_ADMIT_OVER_BUDGET:
+        return KF_MESSAGE_TOO_LARGE;
+    case KF_ADMIT_INVALID_TIMESTAMP:
+        return KF_INVALID_TIMESTAMP;
+    case KF_ADMIT_UNSUPPORTED_CODEC:
+        return KF_UNSUPPORTED_COMPRESSION_TYPE;
+    case KF_ADMIT_INVALID_RECORD:
+        return KF_INVALID_RECORD;
+    case KF_ADMIT_NO_MEMORY:
+        break;
+    }
+
+    return KF_KAFKA_STORAGE_ERROR;
+}
+
+static void
+explain_refusal(kf_call_t *call, state_t *state, kf_produced_partition_t *result)
+{
+    const kf_admitted_t *admitted = &state->admitted;
+    kf_view_t            view;
+
+    refuse(call, result, error_of(state->verdict), admitted->message);
+
+    if (state->verdict == KF_ADMIT_OVER_BUDGET && !state->bomb_reported) {
+        state->bomb_reported = true;
+        kf_request_report(call->req,
+                          "a compressed batch inflates beyond the limit of %zu MiB for a "
+                          "batch or %zu MiB for a request, and is refused",
+                          KF_MAX_INFLATED_BYTES >> 20, MAX_REQUEST_INFLATE_BYTES >> 20);
+    }
+
+    if (admitted->record_error_count == 0) {
+        return;
+    }
+
+    if (kf_log_view(&state->partition.log, &view) == KF_LOG_OK) {
+        result->log_start_offset = view.log_start_offset;
+    } else {
+        result->log_start_offset = 0;
+    }
+
+    result->record_errors.items = kf_schema_new(
+        &call->req->arena, &kf_refused_record_schema, admitted->record_error_count);
+
+    for (size_t i = 0; result->record_errors.items && i < admitted->record_error_count;
+         i++) {
+        *KF_PUSH(result->record_errors) = (kf_refused_record_t){
+            admitted->record_errors[i].index, kf_str(admitted->record_errors[i].message)};
+    }
+}
+
+static bool
+acknowledged(const kf_log_t *log, int64_t end_offset, kf_log_status_t *status)
+{
+    kf_view_t view;
+
+    *status = kf_log_view(log, &view);
+
+    return *status == KF_LOG_OK && view.high_watermark.offset >= end_offset;
+}
+
+/* False while it waits, or if it has ended the call. */
+static bool
+append(kf_call_t *call, state_t *state, kf_produced_partition_t *result)
+{
+    const kf_partition_t *partition = &state->partition;
+    const kf_batch_t     *batch = &state->admitted.batch;
+    kf_appended_t         appended = {.log_start_offset = -1};
+
+    if (batch->attributes & KF_BATCH_TRANSACTIONAL) {
+        const kf_produce_request_t *in = call->req->in;
+
+        refuse(call, result,
+               in->transactional_id.data ? KF_INVALID_TXN_STATE
+                                         : KF_TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+               "this broker has no transactions");
+        return true;
+    }
+
+    kf_log_status_t status = kf_log_append(&partition->log, &partition->rules,
+                                           state->admitted.bytes, batch, &appended);
+
+    if (kf_call_awaits(call, &partition->log, &partition->rules, &status)) {
+        return false;
+    }
+
+    result->log_start_offset = appended.log_start_offset;
+
+    if (status != KF_LOG_OK) {
+        refuse(call, result, kf_log_error(status), NULL);
+        return true;
+    }
+
+    result->base_offset = appended.base_offset;
+    result->log_append_time_ms = appended.original_timestamp;
+
+    if (state->rules.append_time && appended.original_timestamp == KF_NO_TIMESTAMP) {
+        result->log_append_time_ms = batch->max_timestamp;
+    }
+
+    if (acknowledged(&partition->log, appended.end_offset, &status)) {
+        return true;
+    }
+
+    unacknowledged_t *waiter = kf_call_alloc(call, 1, sizeof(*waiter));
+
+    if (waiter != NULL) {
+        *waiter = (unacknowledged_t){state->unacknowledged, *partition,
+                                     appended.end_offset, .result = result};
+        state->unacknowledged = waiter;
+    }
+
+    return waiter != NULL;
+}
+
+/* False while it waits, or if it has ended the call. */
+static bool
+produce_item(kf_call_t *call, state_t *state, const item_t *item)
+{
+    if (!state->judged) {
+        kf_error_t error = aim(call, state, item);
+
+        if (error != KF_NONE) {
+            refuse(call, item->result, error, NULL);
+            return true;
+        }
+
+        admit(call);
+        call->spent += state->admitted.inflated_bytes;
+
+        if (state->verdict == KF_ADMIT_OVER_BUDGET && !state->bomb_reported
+            && state->inflated_bytes < MAX_REQUEST_INFLATE_BYTES) {
+            state->rules.max_inflated_bytes = KF_MAX_INFLATED_BYTES;
+            kf_call_offload(call, admit, true);
+            return false;
+        }
+    }
+
+    if (state->verdict != KF_ADMIT_OK) {
+        explain_refusal(call, state, item->result);
+
+    } else if (!append(call, state, item->result)) {
+        return false;
+    }
+
+    kf_admitted_free(&state->admitted);
+    state->judged = false;
+
+    return true;
+}
+
+static void
+conclude(kf_call_t *call)
+{
+    const kf_produce_request_t *in = call->req->in;
+    const state_t              *state = call->state;
+
+    if (in->acks != 0) {
+        kf_call_reply(call);
+        return;
+    }
+
+    /* A close is the only way to tell a client that waits for no reply. */
+    KF_EACH (item, state->items) {
+        if (item->result->error_code != KF_NONE) {
+            if (!state->bomb_reported) {
+                kf_request_report(call->req, "a write with acks=0 failed with error %d",
+                                  item->result->error_code);
+            }
+
+            kf_call_fail(call, NULL);
+            return;
+        }
+    }
+
+    kf_call_finish(call);
+}
+
+static void
+await_acknowledgement(kf_call_t *call)
+{
+    state_t *state = call->state;
+
+    for (unacknowledged_t **link = &state->unacknowledged, *waiter; (waiter = *link);) {
+        const kf_partition_t *partition = &waiter->partition;
+        kf_log_status_t       status;
+
+        if (acknowledged(&partition->log, waiter->end_offset, &status)) {
+            *link = waiter->next;
+            continue;
+        }
+
+        if (status == KF_LOG_OK || status == KF_LOG_UNPREPARED) {
+            status = kf_call_job(call, &partition->log, &partition->rules,
+                                 status == KF_LOG_OK ? KF_JOB_FLUSH : KF_JOB_PREPARE,
+                                 &waiter->watch);
+        }
+
+        if (status == KF_LOG_OK) {
+            link = &waiter->next;
+        } else {
+            refuse(call, waiter->result,
+                   status == KF_LOG_BUSY ? KF_REQUEST_TIMED_OUT : kf_log_error(status),
+                   NULL);
+            *link = waiter->next;
+        }
+    }
+
+    if (state->unacknowledged == NULL) {
+        conclude(call);
+    }
+}
+
+static void
+produce_all(kf_call_t *call)
+{
+    kf_produce_response_t *out = call->req->out;
+    state_t               *state = call->state;
+
+    for (; state->next < state->items.count; state->next++) {
+        const item_t *item = &state->items.items[state->next];
+
+        if (kf_call_yield(call, KF_PARTITION_COST + item->records.len)
+            || !produce_item(call, state, item)) {
+            return;
+        }
+    }
+
+    if (state->unacknowledged != NULL) {
+        KF_EACH (topic, out->responses) {
+            kf_str_t name = kf_arena_copy(&call->req->arena, topic->name);
+
+            if (name.len != topic->name.len) {
+                kf_call_fail(call, KF_OVER_MEMORY);
+                return;
+            }
+
+            topic->name = name;
+        }
+
+        kf_request_pass(call->req);
+    }
+
+    call->step = await_acknowledgement;
+    await_acknowledgement(call);
+}
+
+static void
+clean_up(kf_call_t *call)
+{
+    kf_admitted_free(&((state_t *) call->state)->admitted);
+}
+
+void
+kf_produce(kf_call_t *call, const kf_produce_request_t *in, kf_produce_response_t *out)
+{
+    state_t *state = call->state = kf_call_alloc(call, 1, sizeof(*state));
+    size_t   count = 0;
+
+    KF_EACH (topic, in->topic_data) {
+        count += topic->partition_data.count;
+    }
+
+    if (state == NULL
+        || (state->items.items = kf_call_alloc(call, count, sizeof(item_t))) == NULL
+        || !KF_RESERVE(call, out->responses, kf_produced_topic, in->topic_data.count)) {
+        return;
+    }
+
+    KF_EACH (topic, in->topic_data) {
+        kf_produced_topic_t *produced = KF_PUSH(out->responses);
+
+        produced->name = topic->name;
+        produced->topic_id = topic->topic_id;
+
+        if (!KF_RESERVE(call, produced->partition_responses, kf_produced_partition,
+                        topic->partition_data.count)) {
+            return;
+        }
+
+        KF_EACH (partition, topic->partition_data) {
+            kf_produced_partition_t *result = KF_PUSH(produced->partition_responses);
+
+            result->index = partition->index;
+            *KF_PUSH(state->items) = (item_t){topic, partition->records, result};
+        }
+    }
+
+    call->clean_up = clean_up;
+    call->step = produce_all;
+    produce_all(call);
+}
