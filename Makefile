@@ -1,3 +1,141 @@
-BUILD ?= build
-CFLAGS ?= -O2 -g
-ENGINE_FLAGS := -std=c11 -D_GNU_SOURCE -Wall -Wextra -Werror -I. -Ingx_kafka_module
+# The module is built by nginx's own build system, from "config".  The engine is also
+# compiled apart, with no nginx header in reach, for the unit tests and ngx-kafka.
+
+BUILD     ?= build
+NGINX_SRC ?= /usr/share/nginx/src
+CFLAGS    ?= -O2 -g -fstack-protector-strong -D_FORTIFY_SOURCE=2
+LDFLAGS   ?=
+PORT      ?= 9092
+
+JOBS      := $(shell nproc)
+MAKEFLAGS += --no-print-directory $(if $(filter 0,$(MAKELEVEL)),-j$(JOBS))
+
+WARNINGS := -Wall -Wextra -Werror
+C_FLAGS  := -std=c11 -D_GNU_SOURCE $(WARNINGS) -I. -Ingx_kafka_module
+LIBS     := -lcrypto -lz -lzstd -llz4 -lsnappy -lxxhash -lisal -luuid -pthread
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all \
+            -fno-omit-frame-pointer
+
+GLUE    := $(wildcard ngx_kafka_module/nginx/*.c)
+STORAGE := $(wildcard storage/*.c)
+ENGINE  := $(filter-out $(GLUE),$(wildcard ngx_kafka_module/*/*.c)) $(STORAGE)
+HEADERS := $(shell find ngx_kafka_module storage -name '*.h' -o -name '*.def')
+CLI     := $(wildcard cli/*.c)
+SUPPORT := $(wildcard t/unit/support/*.c)
+UNITS   := $(wildcard t/unit/test_*.c)
+PROBES  := $(wildcard t/e2e/*.c)
+SCRIPTS := config .ci/run $(wildcard scripts/*.sh)
+
+objects = $(1:%.c=$(BUILD)/obj/%.o)
+
+MODULE := $(BUILD)/ngx_stream_kafka_module.so
+NGINX  := $(BUILD)/nginx
+VENV   := build/venv/bin
+PYTEST := KAFKA_BUILD=$(abspath $(BUILD)) $(VENV)/pytest
+
+.PHONY: all deps test-deps run unit e2e test test-all sanitize lint bench clean FORCE
+.PRECIOUS: $(BUILD)/obj/%.o
+
+all: $(MODULE) $(BUILD)/ngx-kafka
+
+# Rewritten only when the flags or the set of files change.
+$(BUILD)/recipe: FORCE
+	@mkdir -p $(@D)
+	@echo '$(CURDIR) $(CFLAGS) $(LDFLAGS) $(sort $(GLUE) $(ENGINE) $(HEADERS))' >$@.new
+	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+
+# nginx adds -W -Wall -Werror itself; given here, they would fail its feature tests.
+$(NGINX)/objs/Makefile: Makefile config $(BUILD)/recipe $(NGINX_SRC)/src/core/nginx.h
+	rm -rf $(NGINX)
+	cp -r $(NGINX_SRC) $(NGINX)
+	cd $(NGINX) && { CFLAGS= ./configure --with-compat --with-threads --with-stream \
+	    --with-stream_ssl_module \
+	    --with-cc-opt='$(CFLAGS)' --with-ld-opt='$(LDFLAGS)' \
+	    --add-dynamic-module='$(CURDIR)' >configure.log 2>&1 \
+	    || { tail -n 3 configure.log; exit 1; }; }
+
+$(NGINX_SRC)/src/core/nginx.h:
+	@echo "nginx's headers are not in $(NGINX_SRC); run \"make deps\"" >&2; exit 1
+
+# Moved into place, since a running nginx has the old file mapped.
+$(MODULE): $(NGINX)/objs/Makefile $(GLUE) $(ENGINE) $(HEADERS)
+	MAKEFLAGS= $(MAKE) -s -j$(JOBS) -C $(NGINX) -f objs/Makefile modules
+	cp $(NGINX)/objs/$(@F) $@.new && mv $@.new $@
+
+$(BUILD)/obj/%.o: %.c
+	@mkdir -p $(@D)
+	@$(CC) $(C_FLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+$(BUILD)/libengine.a: $(call objects,$(ENGINE))
+	@rm -f $@ && $(AR) rcs $@ $^
+
+$(BUILD)/ngx-kafka: $(call objects,$(CLI)) $(BUILD)/libengine.a
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
+
+$(BUILD)/t/%: $(BUILD)/obj/t/%.o $(call objects,$(SUPPORT)) $(BUILD)/libengine.a
+	@mkdir -p $(@D)
+	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lraft -luv -lcmocka
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
+
+deps:
+	@scripts/deps.sh build test lint
+
+test-deps:
+	@scripts/deps.sh build test
+	@scripts/test-deps.sh
+
+run:
+	@scripts/deps.sh build
+	@$(MAKE) all
+	@exec scripts/run.sh $(BUILD) $(PORT)
+
+unit: all $(UNITS:%.c=$(BUILD)/%)
+	@set -e; for test in $(UNITS:%.c=$(BUILD)/%); do \
+	    NGX_KAFKA=$(BUILD)/ngx-kafka $$test; done
+
+e2e: all $(PROBES:%.c=$(BUILD)/%)
+	$(PYTEST) -m 'not slow' $(TESTS)
+
+test: test-deps
+	@$(MAKE) unit
+	@$(MAKE) e2e
+
+# The stock binary runs the instrumented module.  nginx itself leaks by design.
+sanitize: test-deps
+	@$(MAKE) unit BUILD=build/sanitize CFLAGS='$(SANITIZE)' LDFLAGS='$(SANITIZE)'
+	@KAFKA_PRELOAD=$$($(CC) -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 \
+	    $(MAKE) e2e BUILD=build/sanitize CFLAGS='$(SANITIZE)' LDFLAGS='$(SANITIZE)'
+
+test-all: test
+	$(PYTEST) -m slow
+	$(PYTEST) --brokers=kafka,kafka3
+	@$(MAKE) sanitize
+
+bench: test-deps
+	@$(MAKE) all
+	KAFKA_BUILD=$(abspath $(BUILD)) $(VENV)/python t/bench/bench.py
+
+C_FILES    := $(GLUE) $(ENGINE) $(CLI) $(SUPPORT) $(UNITS) $(PROBES)
+NGINX_INCS := $(addprefix -isystem $(NGINX)/,objs src/core src/event src/event/modules \
+              src/os/unix src/stream)
+
+# One file at a time: given several, clang-tidy 14 confuses their va_lists.
+$(BUILD)/tidy/%.ok: %.c $(HEADERS) .clang-tidy $(NGINX)/objs/Makefile
+	@mkdir -p $(@D)
+	@clang-tidy --quiet $< -- $(C_FLAGS) $(if $(filter $(GLUE),$<),$(NGINX_INCS)) \
+	    >$@.log 2>&1 || { cat $@.log; exit 1; }
+	@mv $@.log $@
+
+lint:
+	@scripts/deps.sh build test lint
+	@scripts/test-deps.sh
+	clang-format --dry-run --Werror $(C_FILES) $$(find ngx_kafka_module storage cli t -name '*.h')
+	@$(MAKE) -k $(C_FILES:%.c=$(BUILD)/tidy/%.ok)
+	$(VENV)/ruff check .
+	$(VENV)/ruff format --check .
+	$(VENV)/mypy
+	shellcheck $(SCRIPTS)
+
+clean:
+	rm -rf $(addprefix $(BUILD)/,obj t tidy nginx sanitize recipe libengine.a ngx-kafka) $(MODULE)

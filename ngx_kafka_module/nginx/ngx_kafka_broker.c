@@ -1,0 +1,226 @@
+/* The kafka_broker block. */
+
+#include "ngx_kafka.h"
+
+#define NGX_KAFKA_DEFAULT_ZONE_SIZE ((size_t) 256 << 20)
+
+static char *
+ngx_kafka_path(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_kafka_broker_conf_t *kbcf = conf;
+    char                    *rv = ngx_conf_set_str_slot(cf, cmd, conf);
+
+    if (rv != NGX_CONF_OK) {
+        return rv;
+    }
+
+    while (kbcf->path.len > 1 && kbcf->path.data[kbcf->path.len - 1] == '/') {
+        kbcf->path.data[--kbcf->path.len] = '\0';
+    }
+
+    if (kbcf->path.len == 0) {
+        return "must name a directory";
+    }
+
+    return ngx_conf_full_name(cf->cycle, &kbcf->path, 0) == NGX_OK ? NGX_CONF_OK
+                                                                   : NGX_CONF_ERROR;
+}
+
+static char *
+ngx_kafka_check_zone_size(ngx_conf_t *cf, void *post, void *size)
+{
+    (void) cf;
+    (void) post;
+
+    return *(size_t *) size < KF_MIN_ZONE_SIZE ? "is too small; it must be 1m at least"
+                                               : NGX_CONF_OK;
+}
+
+static char *
+ngx_kafka_thread_pool(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_kafka_broker_conf_t *kbcf = conf;
+    ngx_str_t               *value = cf->args->elts;
+
+    (void) cmd;
+
+    if (kbcf->threads != NULL) {
+        return "is duplicate";
+    }
+
+    kbcf->threads = ngx_thread_pool_add(cf, &value[1]);
+
+    return kbcf->threads ? NGX_CONF_OK : NGX_CONF_ERROR;
+}
+
+static char *
+ngx_kafka_config_result(ngx_conf_t *cf, kf_config_result_t result, const char *message)
+{
+    if (result != KF_CONFIG_ACCEPTED) {
+        ngx_conf_log_error(result == KF_CONFIG_REFUSED ? NGX_LOG_EMERG : NGX_LOG_WARN, cf,
+                           0, "%s", message);
+    }
+
+    return result == KF_CONFIG_REFUSED ? NGX_CONF_ERROR : NGX_CONF_OK;
+}
+
+static char *
+ngx_kafka_config(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_kafka_broker_conf_t *kbcf = conf;
+    ngx_str_t               *value = cf->args->elts;
+    char                     message[KF_CONFIG_MESSAGE_SIZE];
+
+    (void) cmd;
+
+    return ngx_kafka_config_result(cf,
+                                   kf_broker_config_set(&kbcf->config,
+                                                        ngx_kafka_str(value[1]),
+                                                        ngx_kafka_str(value[2]), message),
+                                   message);
+}
+
+static ngx_conf_num_bounds_t ngx_kafka_node_id_bounds = {ngx_conf_check_num_bounds, 0,
+                                                         INT32_MAX};
+static ngx_conf_post_t       ngx_kafka_zone_size_post = {ngx_kafka_check_zone_size};
+
+static ngx_command_t ngx_kafka_broker_commands[] = {
+    {.name = ngx_string("path"),
+     .type = NGX_CONF_TAKE1,
+     .set = ngx_kafka_path,
+     .offset = offsetof(ngx_kafka_broker_conf_t, path)},
+
+    {.name = ngx_string("node_id"),
+     .type = NGX_CONF_TAKE1,
+     .set = ngx_conf_set_num_slot,
+     .offset = offsetof(ngx_kafka_broker_conf_t, node_id),
+     .post = &ngx_kafka_node_id_bounds},
+
+    {.name = ngx_string("zone_size"),
+     .type = NGX_CONF_TAKE1,
+     .set = ngx_conf_set_size_slot,
+     .offset = offsetof(ngx_kafka_broker_conf_t, zone_size),
+     .post = &ngx_kafka_zone_size_post},
+
+    {.name = ngx_string("thread_pool"),
+     .type = NGX_CONF_TAKE1,
+     .set = ngx_kafka_thread_pool},
+
+    {.name = ngx_string("config"), .type = NGX_CONF_TAKE2, .set = ngx_kafka_config},
+
+    {.name = ngx_string("include"), .type = NGX_CONF_TAKE1, .set = ngx_conf_include},
+
+    ngx_null_command};
+
+static char *
+ngx_kafka_broker_directive(ngx_conf_t *cf, ngx_command_t *dummy, void *conf)
+{
+    ngx_str_t      name = *(ngx_str_t *) cf->args->elts;
+    ngx_command_t *cmd = ngx_kafka_broker_commands;
+
+    (void) dummy;
+
+    while (cmd->name.len != 0 && ngx_strcmp(cmd->name.data, name.data) != 0) {
+        cmd++;
+    }
+
+    if (cmd->name.len == 0) {
+        ngx_conf_log_error(
+            NGX_LOG_EMERG, cf, 0, "unknown directive \"%V\" in \"kafka_broker\"%s", &name,
+            ngx_strchr(name.data, '.') ? "; put \"config\" before Kafka's settings" : "");
+        return NGX_CONF_ERROR;
+    }
+
+    if (cf->args->nelts != (cmd->type == NGX_CONF_TAKE2 ? 3 : 2)) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                           "invalid number of arguments in \"%V\" directive", &name);
+        return NGX_CONF_ERROR;
+    }
+
+    char *rv = cmd->set(cf, cmd, conf);
+
+    if (rv != NGX_CONF_OK && rv != NGX_CONF_ERROR) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "\"%V\" directive %s", &name, rv);
+        return NGX_CONF_ERROR;
+    }
+
+    return rv;
+}
+
+ngx_kafka_broker_conf_t *
+ngx_kafka_find_broker(ngx_kafka_main_conf_t *kmcf, ngx_str_t *name)
+{
+    ngx_kafka_broker_conf_t **brokers = kmcf->brokers.elts;
+
+    for (ngx_uint_t i = 0; i < kmcf->brokers.nelts; i++) {
+        if (kf_str_compare(ngx_kafka_str(brokers[i]->name), ngx_kafka_str(*name)) == 0) {
+            return brokers[i];
+        }
+    }
+
+    return NULL;
+}
+
+static char *
+ngx_kafka_finish_broker(ngx_conf_t *cf, ngx_kafka_broker_conf_t *kbcf)
+{
+    char message[KF_CONFIG_MESSAGE_SIZE];
+
+    if (kbcf->path.data == NULL) {
+        ngx_kafka_conf_error(cf->log, kbcf, "broker \"%V\" needs a \"path\" for its data",
+                             &kbcf->name);
+        return NGX_CONF_ERROR;
+    }
+
+    ngx_conf_init_value(kbcf->node_id, 1);
+    ngx_conf_init_size_value(kbcf->zone_size, NGX_KAFKA_DEFAULT_ZONE_SIZE);
+
+    if (kbcf->threads == NULL
+        && (kbcf->threads = ngx_thread_pool_add(cf, NULL)) == NULL) {
+        return NGX_CONF_ERROR;
+    }
+
+    return ngx_kafka_config_result(cf, kf_broker_config_check(&kbcf->config, message),
+                                   message);
+}
+
+char *
+ngx_kafka_broker_block(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_kafka_main_conf_t *kmcf = conf;
+    ngx_str_t             *value = cf->args->elts;
+
+    (void) cmd;
+
+    if (ngx_kafka_find_broker(kmcf, &value[1]) != NULL) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "duplicate kafka_broker \"%V\"",
+                           &value[1]);
+        return NGX_CONF_ERROR;
+    }
+
+    ngx_kafka_broker_conf_t  *kbcf = ngx_pcalloc(cf->pool, sizeof(*kbcf));
+    ngx_kafka_broker_conf_t **slot = ngx_array_push(&kmcf->brokers);
+
+    if (kbcf == NULL || slot == NULL) {
+        return NGX_CONF_ERROR;
+    }
+
+    *slot = kbcf;
+    kbcf->name = value[1];
+    kbcf->node_id = NGX_CONF_UNSET;
+    kbcf->zone_size = NGX_CONF_UNSET_SIZE;
+    kbcf->file = cf->conf_file->file.name.data;
+    kbcf->line = cf->conf_file->line;
+    kf_broker_config_init(&kbcf->config);
+
+    ngx_conf_t outer = *cf;
+
+    cf->handler = ngx_kafka_broker_directive;
+    cf->handler_conf = (void *) kbcf;
+
+    char *rv = ngx_conf_parse(cf, NULL);
+
+    *cf = outer;
+
+    return rv == NGX_CONF_OK ? ngx_kafka_finish_broker(cf, kbcf) : rv;
+}

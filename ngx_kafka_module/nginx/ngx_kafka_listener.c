@@ -1,0 +1,308 @@
+/* The stream module: the directives that make a server a Kafka listener. */
+
+#include "ngx_kafka.h"
+
+#define NGX_KAFKA_DEFAULT_MAX_REQUEST_SIZE ((size_t) 100 << 20)
+#define NGX_KAFKA_DEFAULT_IDLE_TIMEOUT     600000
+
+static char *
+ngx_kafka(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_kafka_srv_conf_t       *kscf = conf;
+    ngx_stream_core_srv_conf_t *cscf =
+        ngx_stream_conf_get_module_srv_conf(cf, ngx_stream_core_module);
+    char *rv = ngx_conf_set_str_slot(cf, cmd, conf);
+
+    if (rv == NGX_CONF_OK && cscf->handler != NULL) {
+        return "needs a server of its own, without \"proxy_pass\" or \"return\"";
+    }
+
+    cscf->handler = ngx_kafka_connection_handler;
+    kscf->file = cf->conf_file->file.name.data;
+    kscf->line = cf->conf_file->line;
+
+    return rv;
+}
+
+static char *
+ngx_kafka_advertise(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_kafka_srv_conf_t *kscf = conf;
+    ngx_str_t            *value = cf->args->elts;
+    ngx_int_t             node_id = KF_ANY_NODE;
+    size_t                prefix = sizeof("node=") - 1;
+
+    (void) cmd;
+
+    if (cf->args->nelts == 3
+        && (ngx_strncmp(value[2].data, "node=", prefix) != 0
+            || (node_id = ngx_atoi(value[2].data + prefix, value[2].len - prefix))
+                   == NGX_ERROR
+            || node_id > INT32_MAX)) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                           "invalid parameter \"%V\"; it must be node=ID", &value[2]);
+        return NGX_CONF_ERROR;
+    }
+
+    if (kscf->patterns == NGX_CONF_UNSET_PTR
+        && (kscf->patterns = ngx_array_create(cf->pool, 1, sizeof(kf_pattern_t)))
+               == NULL) {
+        return NGX_CONF_ERROR;
+    }
+
+    for (ngx_uint_t i = 0; i < kscf->patterns->nelts; i++) {
+        if (((kf_pattern_t *) kscf->patterns->elts)[i].node_id == node_id) {
+            return "is duplicate";
+        }
+    }
+
+    kf_pattern_t *pattern = ngx_array_push(kscf->patterns);
+
+    if (pattern == NULL) {
+        return NGX_CONF_ERROR;
+    }
+
+    const char *problem =
+        kf_pattern_parse(ngx_kafka_str(value[1]), (int32_t) node_id, pattern);
+
+    if (problem != NULL) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "invalid kafka_advertise \"%V\": %s",
+                           &value[1], problem);
+        return NGX_CONF_ERROR;
+    }
+
+    return NGX_CONF_OK;
+}
+
+static char *
+ngx_kafka_check_request_size(ngx_conf_t *cf, void *post, void *field)
+{
+    size_t size = *(size_t *) field;
+
+    (void) cf;
+    (void) post;
+
+    return size < 1024 || size > (size_t) 1 << 30 ? "must be between 1k and 1024m"
+                                                  : NGX_CONF_OK;
+}
+
+static char *
+ngx_kafka_check_timeout(ngx_conf_t *cf, void *post, void *field)
+{
+    (void) cf;
+    (void) post;
+
+    return *(ngx_msec_t *) field == 0 ? "must be above 0" : NGX_CONF_OK;
+}
+
+static ngx_conf_post_t       ngx_kafka_request_size_post = {ngx_kafka_check_request_size};
+static ngx_conf_post_t       ngx_kafka_timeout_post = {ngx_kafka_check_timeout};
+static ngx_conf_num_bounds_t ngx_kafka_connections_bounds = {ngx_conf_check_num_bounds, 1,
+                                                             -1};
+
+#define NGX_KAFKA_INHERITED (NGX_STREAM_MAIN_CONF | NGX_STREAM_SRV_CONF)
+
+static ngx_command_t ngx_kafka_commands[] = {
+    {.name = ngx_string("kafka_broker"),
+     .type = NGX_STREAM_MAIN_CONF | NGX_CONF_BLOCK | NGX_CONF_TAKE1,
+     .set = ngx_kafka_broker_block,
+     .conf = NGX_STREAM_MAIN_CONF_OFFSET},
+
+    {.name = ngx_string("kafka"),
+     .type = NGX_STREAM_SRV_CONF | NGX_CONF_TAKE1,
+     .set = ngx_kafka,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, broker_name)},
+
+    {.name = ngx_string("kafka_advertise"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE12,
+     .set = ngx_kafka_advertise,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET},
+
+    {.name = ngx_string("kafka_max_request_size"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_conf_set_size_slot,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, max_request_size),
+     .post = &ngx_kafka_request_size_post},
+
+    {.name = ngx_string("kafka_idle_timeout"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_conf_set_msec_slot,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, idle_timeout),
+     .post = &ngx_kafka_timeout_post},
+
+    {.name = ngx_string("kafka_max_connections"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_conf_set_num_slot,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, max_connections),
+     .post = &ngx_kafka_connections_bounds},
+
+    ngx_null_command};
+
+static void *
+ngx_kafka_create_main_conf(ngx_conf_t *cf)
+{
+    ngx_kafka_main_conf_t *kmcf = ngx_pcalloc(cf->pool, sizeof(*kmcf));
+
+    return kmcf && ngx_array_init(&kmcf->brokers, cf->pool, 1, sizeof(void *)) == NGX_OK
+               ? kmcf
+               : NULL;
+}
+
+static void *
+ngx_kafka_create_srv_conf(ngx_conf_t *cf)
+{
+    ngx_kafka_srv_conf_t *kscf = ngx_pcalloc(cf->pool, sizeof(*kscf));
+
+    if (kscf != NULL) {
+        kscf->patterns = NGX_CONF_UNSET_PTR;
+        kscf->max_request_size = NGX_CONF_UNSET_SIZE;
+        kscf->idle_timeout = NGX_CONF_UNSET_MSEC;
+        kscf->max_connections = NGX_CONF_UNSET;
+    }
+
+    return kscf;
+}
+
+static char *
+ngx_kafka_bind_broker(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
+{
+    ngx_stream_core_srv_conf_t *cscf =
+        ngx_stream_conf_get_module_srv_conf(cf, ngx_stream_core_module);
+    kf_address_t address;
+
+    conf->broker = ngx_kafka_find_broker(
+        ngx_stream_conf_get_module_main_conf(cf, ngx_stream_kafka_module),
+        &conf->broker_name);
+
+    if (conf->broker == NULL) {
+        ngx_kafka_conf_error(cf->log, conf,
+                             "unknown broker \"%V\"; declare it with \"kafka_broker\"",
+                             &conf->broker_name);
+        return NGX_CONF_ERROR;
+    }
+
+    if (cscf->handler != ngx_kafka_connection_handler) {
+        ngx_kafka_conf_error(
+            cf->log, conf, "%s",
+            "\"kafka\" needs a server of its own, without \"proxy_pass\" "
+            "or \"return\"");
+        return NGX_CONF_ERROR;
+    }
+
+    if (conf->patterns != NULL
+        && !kf_patterns_address(conf->listener.advertise, (int32_t) conf->broker->node_id,
+                                &address)) {
+        ngx_kafka_conf_error(
+            cf->log, conf,
+            "\"kafka_advertise\" gives node %i no address with a port up "
+            "to 65535; add one with node=%i for the server",
+            conf->broker->node_id, conf->broker->node_id);
+        return NGX_CONF_ERROR;
+    }
+
+    return NGX_CONF_OK;
+}
+
+static char *
+ngx_kafka_merge_srv_conf(ngx_conf_t *cf, void *parent, void *child)
+{
+    ngx_kafka_srv_conf_t *prev = parent;
+    ngx_kafka_srv_conf_t *conf = child;
+
+    ngx_conf_merge_ptr_value(conf->patterns, prev->patterns, NULL);
+    ngx_conf_merge_size_value(conf->max_request_size, prev->max_request_size,
+                              NGX_KAFKA_DEFAULT_MAX_REQUEST_SIZE);
+    ngx_conf_merge_msec_value(conf->idle_timeout, prev->idle_timeout,
+                              NGX_KAFKA_DEFAULT_IDLE_TIMEOUT);
+    ngx_conf_merge_value(conf->max_connections, prev->max_connections, NGX_CONF_UNSET);
+
+    conf->listener.max_request_bytes = conf->max_request_size;
+    conf->listener.idle_timeout_ms = (int64_t) conf->idle_timeout;
+
+    if (conf->patterns != NULL) {
+        conf->listener.advertise.items = conf->patterns->elts;
+        conf->listener.advertise.count = (int32_t) conf->patterns->nelts;
+    }
+
+    return conf->broker_name.data ? ngx_kafka_bind_broker(cf, conf) : NGX_CONF_OK;
+}
+
+static ngx_int_t
+ngx_kafka_check_listener(ngx_listening_t *ls, ngx_stream_addr_conf_t *addr,
+                         ngx_log_t *log)
+{
+#if (nginx_version >= 1025005)
+    ngx_stream_conf_ctx_t *ctx = addr->default_server->ctx;
+#else
+    ngx_stream_conf_ctx_t *ctx = addr->ctx;
+#endif
+    ngx_kafka_srv_conf_t *kscf =
+        ngx_stream_get_module_srv_conf(ctx, ngx_stream_kafka_module);
+
+    if (kscf->broker == NULL) {
+        return NGX_OK;
+    }
+
+    if (ls->type != SOCK_STREAM) {
+        ngx_kafka_conf_error(log, kscf,
+                             "Kafka does not run over UDP; remove \"udp\" from %V",
+                             &ls->addr_text);
+        return NGX_ERROR;
+    }
+
+    if (kscf->patterns == NULL
+        && (addr->proxy_protocol || ls->sockaddr->sa_family == AF_UNIX)) {
+        ngx_kafka_conf_error(log, kscf,
+                             "clients reach %V through a proxy, so the server needs "
+                             "\"kafka_advertise\" with the address that they dial",
+                             &ls->addr_text);
+        return NGX_ERROR;
+    }
+
+    return NGX_OK;
+}
+
+ngx_int_t
+ngx_kafka_check_listeners(ngx_cycle_t *cycle)
+{
+    ngx_listening_t *ls = cycle->listening.elts;
+
+    for (ngx_uint_t i = 0; i < cycle->listening.nelts; i++) {
+        ngx_stream_port_t *port = ls[i].servers;
+
+        for (ngx_uint_t a = 0;
+             ls[i].handler == ngx_stream_init_connection && a < port->naddrs; a++) {
+            ngx_stream_addr_conf_t *addr =
+                &((ngx_stream_in_addr_t *) port->addrs)[a].conf;
+
+#if (NGX_HAVE_INET6)
+            if (ls[i].sockaddr->sa_family == AF_INET6) {
+                addr = &((ngx_stream_in6_addr_t *) port->addrs)[a].conf;
+            }
+#endif
+
+            if (ngx_kafka_check_listener(&ls[i], addr, cycle->log) != NGX_OK) {
+                return NGX_ERROR;
+            }
+        }
+    }
+
+    return NGX_OK;
+}
+
+static ngx_stream_module_t ngx_stream_kafka_module_ctx = {
+    .create_main_conf = ngx_kafka_create_main_conf,
+    .create_srv_conf = ngx_kafka_create_srv_conf,
+    .merge_srv_conf = ngx_kafka_merge_srv_conf,
+};
+
+ngx_module_t ngx_stream_kafka_module = {
+    NGX_MODULE_V1,
+    .ctx = &ngx_stream_kafka_module_ctx,
+    .commands = ngx_kafka_commands,
+    .type = NGX_STREAM_MODULE,
+};
