@@ -1,0 +1,206 @@
+"""How workers use the disk and their sockets, as strace sees it."""
+
+import contextlib
+import os
+import random
+import subprocess
+
+import pytest
+
+from rig import api, records
+from rig.errors import Error
+from rig.host import wait_for
+from rig.observe import errors, needs_root, stop_and_verify, stored, write_topic
+from rig.trace import READS, SYNCS, WRITES, tracing
+
+SEGMENT = f"{0:020}.log>"
+SLOW_SYNCS = f"{SYNCS}:delay_enter=100ms"
+
+
+def started_topic(conn, configs):
+    """Its files exist, so that making them is not in the trace."""
+    topic = api.create_topic(conn, configs=configs)
+    api.append(conn, topic, records.batch([b"first"]))
+    return topic
+
+
+def answered_again(conn):
+    """A reply may arrive before strace notes its sending; by the next reply, it has."""
+    return conn.call("ApiVersions", 0).error_code == Error.NONE
+
+
+def has_segments(nginx):
+    return any(name.endswith(".log") for _, _, names in os.walk(nginx.data) for name in names)
+
+
+def random_values(count, size):
+    source = random.Random(1)
+    return [source.randbytes(size) for _ in range(count)]
+
+
+@needs_root
+@pytest.mark.parametrize("acks", [1, -1])
+def test_flush_messages_syncs_before_the_acknowledgement(nginx, acks):
+    with nginx.connect() as conn:
+        topic = started_topic(conn, {"flush.messages": 1})
+        with tracing(nginx, f"{SYNCS},{WRITES}", SLOW_SYNCS) as trace:
+            result = api.produce(conn, topic, records.batch([b"durable"]), acks=acks)
+            assert answered_again(conn)
+        assert result.error_code == Error.NONE
+
+        (write,) = trace.calls(WRITES, SEGMENT)
+        (sync,) = trace.calls(SYNCS, SEGMENT)
+        reply = next(call for call in trace.calls(WRITES) if call.is_on(conn))
+
+    assert write.began < sync.began
+    assert sync.ended <= reply.began
+
+
+@needs_root
+def test_concurrent_producers_share_syncs(nginx):
+    with contextlib.ExitStack() as stack:
+        conns = [stack.enter_context(nginx.connect()) for _ in range(24)]
+        topic = started_topic(conns[0], {"flush.messages": 1})
+
+        with tracing(nginx, SYNCS, SLOW_SYNCS) as trace:
+            for conn in conns:
+                conn.send("Produce", 11, **api.produce_request(topic, records.batch([b"shared"])))
+            results = [conn.receive().responses[0].partition_responses[0] for conn in conns]
+
+    assert sorted(each.base_offset for each in results) == list(range(1, 25))
+    assert 1 <= len(trace.calls(SYNCS, SEGMENT)) <= len(conns) // 3
+
+
+@needs_root
+def test_flush_ms_syncs_by_itself_and_the_default_does_not(nginx):
+    with nginx.connect() as conn:
+        plain, timed = started_topic(conn, {}), started_topic(conn, {"flush.ms": 200})
+
+        with tracing(nginx, f"{SYNCS},{WRITES}") as trace:
+            api.append(conn, plain, records.batch([b"unsynced"]))
+            api.append(conn, timed, records.batch([b"synced"]))
+            segment = f"{timed.name}-0/{SEGMENT}"
+            (write,) = wait_for(lambda: trace.calls(WRITES, segment), "the write")
+
+            def synced():
+                return any(call.began > write.began for call in trace.calls(SYNCS, segment))
+
+            wait_for(synced, "a sync after the write", timeout=10)
+
+    assert trace.calls(SYNCS, f"{plain.name}-0/{SEGMENT}") == []
+
+
+@needs_root
+def test_slow_file_work_stays_off_the_event_loop(nginx):
+    slow = f"{SYNCS},ftruncate,unlink,unlinkat"
+    loops = {nginx.master_pid, *nginx.worker_pids()}
+
+    with tracing(nginx, slow) as trace:
+        for _ in range(2):
+            with nginx.connect() as conn:
+                topic = started_topic(conn, {"flush.messages": 2, "internal.segment.bytes": 4096})
+                api.new_producer_id(conn)
+                for _ in range(10):
+                    api.append(conn, topic, records.batch([bytes(1000)]))
+                api.delete_topic(conn, topic)
+            wait_for(lambda: not has_segments(nginx), "the topic's files to go")
+            nginx.reload()
+            loops.update(nginx.worker_pids())
+
+    assert trace.calls(SYNCS, SEGMENT)
+    assert [c for c in trace.calls(slow, str(nginx.data)) if c.thread in loops] == []
+
+
+@needs_root
+def test_a_large_plaintext_fetch_uses_sendfile(nginx):
+    values = random_values(8, 500_000)
+    topic = write_topic(nginx, *values)
+
+    with nginx.connect() as conn, tracing(nginx, f"{READS},{WRITES}") as trace:
+        data = api.fetch(conn, topic).records
+        assert answered_again(conn)
+
+    assert records.values_of(records.parse(data)) == values
+    assert sum(max(call.result, 0) for call in trace.calls("sendfile", SEGMENT)) == len(data)
+    assert sum(max(call.result, 0) for call in trace.calls(READS, SEGMENT)) < len(data) / 10
+
+
+@needs_root
+def test_a_tls_reply_of_many_small_parts_is_coalesced(nginx):
+    values = random_values(50, 100)
+    with nginx.connect(tls=True) as conn:
+        topic = api.create_topic(conn, len(values))
+        for partition, value in enumerate(values):
+            api.append(conn, topic, records.batch([value]), partition)
+
+        wanted = api.fetch_topic(topic, dict.fromkeys(range(len(values)), 0))
+        with tracing(nginx, WRITES) as trace:
+            reply = conn.call("Fetch", 12, topics=[wanted])
+            assert answered_again(conn)
+        writes = [call.result for call in trace.calls(WRITES) if call.is_on(conn)]
+
+    data = b"".join(each.records for each in reply.responses[0].partitions)
+    assert records.values_of(records.parse(data)) == values
+    assert writes[0] > len(data), "the reply fits one TLS record, and so one write"
+
+
+def drop_from_page_cache(path):
+    kind = subprocess.run(["stat", "-f", "-c%T", path], check=True, capture_output=True).stdout
+    if kind.strip() == b"tmpfs":
+        pytest.skip("the temporary folder is in memory; point TMPDIR at a disk")
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@needs_root
+@pytest.mark.parametrize("tls", [False, True], ids=["plaintext", "tls"])
+def test_cold_reads_block_only_threads(nginx, tls):
+    values = random_values(48, 500_000)
+    topic = write_topic(nginx, *values)
+    drop_from_page_cache(nginx.partition_folder(topic.name) / f"{0:020}.log")
+
+    with nginx.connect(tls) as conn, tracing(nginx, f"{READS},sendfile") as trace:
+        assert records.values_of(api.read_log(conn, topic)) == values
+
+    loops = nginx.worker_pids()
+    reads = trace.calls(READS, SEGMENT)
+    assert [c for c in reads if c.thread in loops and "RWF_NOWAIT" not in c.arguments] == []
+    in_threads = [call for call in reads if call.thread not in loops]
+    assert in_threads
+    assert all(call.began > in_threads[0].ended for call in trace.calls("sendfile", SEGMENT))
+
+
+@pytest.mark.parametrize("tls", [False, True], ids=["plaintext", "tls"])
+def test_partitions_may_outnumber_descriptors(make_nginx, tls):
+    nginx = make_nginx(workers=1, main="worker_rlimit_nofile 128;", events="worker_connections 32;")
+    nginx.start()
+    values = random_values(200, 40_000)
+
+    with nginx.connect(tls) as conn:
+        topic = api.create_topic(conn, len(values))
+        request = api.produce_request(topic, None)
+        request["topic_data"][0]["partition_data"] = [
+            {"index": index, "records": records.batch([value])}
+            for index, value in enumerate(values)
+        ]
+        for offset in range(2):
+            results = conn.call("Produce", 11, **request).responses[0].partition_responses
+            assert {(each.error_code, each.base_offset) for each in results} == {(0, offset)}
+
+        # A reply may leave partitions for later, as long as each reply brings some.
+        wanted = dict.fromkeys(range(len(values)), 0)
+        while wanted:
+            reply = conn.call("Fetch", 12, topics=[api.fetch_topic(topic, wanted)])
+            results = reply.responses[0].partitions
+            assert {each.error_code for each in results} == {Error.NONE}
+            assert any(each.records for each in results)
+            for each in filter(lambda each: each.records, results):
+                index = each.partition_index
+                assert records.values_of(records.parse(each.records)) == [values[index]] * 2
+                del wanted[index]
+
+    stop_and_verify(nginx)
+    nginx.start()
+    assert [stored(nginx, topic, index) for index in range(200)] == [[v, v] for v in values]
+    assert errors(nginx) == []
