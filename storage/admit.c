@@ -218,21 +218,26 @@ admit_records(admission_t *admission, uint8_t *bytes, const kf_batch_t *sent,
         return malformed(admission, records->problem);
     }
 
-    kf_admit_status_t status = judge_records(admission, misnumbered || source != target);
+    bool   rebuilt = misnumbered || source != target || records->inflated.joined;
+    size_t most = admission->rules->max_rebuilt_bytes;
+    kf_admit_status_t status = judge_records(admission, rebuilt);
 
     if (status != KF_ADMIT_OK) {
         return status;
     }
 
-    /* Kafka mends the offsets wherever a codec is involved, and else stores them wrong.
-     */
+    if (rebuilt && most != 0 && (size_t) (again.end - again.at) > most) {
+        return over_budget(admission);
+    }
+
+    /* Kafka mends the offsets where a codec is involved, and else stores them wrong. */
     if (misnumbered) {
         return source == KF_CODEC_NONE && target == KF_CODEC_NONE
                    ? invalid(admission, "the records' offset deltas do not count from 0")
                    : renumber(admission, &again, target);
     }
 
-    if (source == target) {
+    if (!rebuilt) {
         return patch(admission, bytes, sent);
     }
 

@@ -20,7 +20,7 @@ typedef enum {
     KF_ADMIT_INVALID_TIMESTAMP, /* INVALID_TIMESTAMP, 32 */
     KF_ADMIT_UNSUPPORTED_CODEC, /* UNSUPPORTED_COMPRESSION_TYPE, 76 */
     KF_ADMIT_INVALID_RECORD,    /* INVALID_RECORD, 87 */
-    KF_ADMIT_OVER_BUDGET,       /* inflates beyond max_inflated_bytes; Kafka has none */
+    KF_ADMIT_OVER_BUDGET,       /* beyond one of the two budgets; Kafka has none */
     KF_ADMIT_EMPTY,             /* no messages, in Produce 0-2: error 0, and offset -1 */
     KF_ADMIT_NO_MEMORY
 } kf_admit_status_t;
@@ -42,6 +42,9 @@ typedef struct {
      * once.  An uncompressed batch that stays so needs none.
      */
     size_t max_inflated_bytes;
+
+    /* Of those, the most to compress anew, which is far slower; 0 for all of them. */
+    size_t max_rebuilt_bytes;
 
     /* max.decompressed.message.bytes: for each record that came compressed; 0 for any. */
     size_t max_record_bytes;

@@ -110,6 +110,7 @@ kf_buffer_borrow(void)
     if (codecs != NULL) {
         buffer = codecs->spare;
         buffer.len = 0;
+        buffer.joined = false;
         codecs->spare = (kf_buffer_t){0};
     }
 
@@ -178,13 +179,13 @@ kf_inflate_problem(kf_codec_t codec)
 {
     switch (codec) {
     case KF_CODEC_GZIP:
-        return "the compressed records are not one sound gzip member";
+        return "the compressed records are not sound gzip";
     case KF_CODEC_SNAPPY:
         return "the compressed records are not sound snappy, raw or in xerial framing";
     case KF_CODEC_LZ4:
         return "the compressed records are not one sound lz4 frame of independent blocks";
     case KF_CODEC_ZSTD:
-        return "the compressed records are not one sound zstd frame with a window of at "
+        return "the compressed records are not sound zstd with a window of at "
                "most 128 MiB";
     default:
         return "the records name an unknown compression codec";

@@ -15,6 +15,7 @@ typedef struct {
     uint8_t *data;
     size_t   len;
     size_t   capacity;
+    bool joined; /* kf_inflate() filled it from several frames; some clients read one */
 } kf_buffer_t;
 
 /* compression.gzip.level and its kin.  0 stands for Kafka's default. */

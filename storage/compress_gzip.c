@@ -1,4 +1,4 @@
-/* gzip: exactly one member, since librdkafka reads no further than the first. */
+/* gzip.  Several members are `joined`: librdkafka reads no further than the first. */
 
 #include "compress_codecs.h"
 
@@ -53,14 +53,18 @@ kf_gzip_inflate(const uint8_t *in, size_t len, size_t max_bytes, kf_buffer_t *ou
         if (out->len > max_bytes) {
             return KF_INFLATE_OVER_LIMIT;
         }
-    } while (result == Z_BUF_ERROR && stream->avail_out == 0);
+
+        if (result == Z_STREAM_END && stream->avail_in > 0) {
+            out->joined = true;
+            result = inflateReset(stream);
+        }
+    } while (result == Z_OK || (result == Z_BUF_ERROR && stream->avail_out == 0));
 
     if (result == Z_MEM_ERROR) {
         return KF_INFLATE_NO_MEMORY;
     }
 
-    return result == Z_STREAM_END && stream->avail_in == 0 ? KF_INFLATE_OK
-                                                           : KF_INFLATE_CORRUPT;
+    return result == Z_STREAM_END ? KF_INFLATE_OK : KF_INFLATE_CORRUPT;
 }
 
 bool

@@ -1,6 +1,7 @@
 /*
- * zstd: exactly one frame, since kafka-python reads no further than the first.  It goes
- * through the streaming decoder, which the Java client uses and which is the stricter.
+ * zstd.  Several frames are `joined`: kafka-python reads no further than the first.  Each
+ * goes through the streaming decoder, which the Java client uses and which is the
+ * stricter.
  */
 
 #include "compress_codecs.h"
@@ -14,6 +15,10 @@
 #define WINDOW_AT           5
 #define OPENING_SIZE        6
 #define FLAG_SINGLE_SEGMENT 0x20
+
+#define MAX_FRAMES                                                                       \
+    64 /* in a batch: each may set up a window, however little it holds                  \
+        */
 
 #define BLOCK_HEADER_SIZE 3
 #define BLOCK_RUN         1
@@ -145,10 +150,11 @@ decode(ZSTD_DCtx *context, const uint8_t *in, size_t len, size_t max_bytes,
     return status == KF_INFLATE_OK && !ended ? KF_INFLATE_CORRUPT : status;
 }
 
-kf_inflate_status_t
-kf_zstd_inflate(const uint8_t *in, size_t len, size_t max_bytes, kf_buffer_t *out)
+static kf_inflate_status_t
+inflate_frame(const uint8_t *in, size_t len, size_t max_bytes, kf_buffer_t *out)
 {
     uint32_t magic = htole32(ZSTD_MAGICNUMBER);
+    size_t   before = out->len;
 
     /* libzstd would also take skippable frames and the formats from before its 1.0. */
     if (len < OPENING_SIZE || memcmp(in, &magic, sizeof(magic)) != 0) {
@@ -162,7 +168,7 @@ kf_zstd_inflate(const uint8_t *in, size_t len, size_t max_bytes, kf_buffer_t *ou
         return KF_INFLATE_CORRUPT;
     }
 
-    if (sized && declared > max_bytes) {
+    if (sized && declared > max_bytes - before) {
         return KF_INFLATE_OVER_LIMIT;
     }
 
@@ -183,8 +189,29 @@ kf_zstd_inflate(const uint8_t *in, size_t len, size_t max_bytes, kf_buffer_t *ou
         codecs->zstd = NULL;
     }
 
-    return status == KF_INFLATE_OK && sized && declared != out->len ? KF_INFLATE_CORRUPT
-                                                                    : status;
+    return status == KF_INFLATE_OK && sized && declared != out->len - before
+               ? KF_INFLATE_CORRUPT
+               : status;
+}
+
+kf_inflate_status_t
+kf_zstd_inflate(const uint8_t *in, size_t len, size_t max_bytes, kf_buffer_t *out)
+{
+    for (int frames = 0; frames < MAX_FRAMES; frames++) {
+        /* The decoder says what is wrong with a frame that has no size. */
+        size_t size = kf_lesser_size(ZSTD_findFrameCompressedSize(in, len), len);
+        kf_inflate_status_t status = inflate_frame(in, size, max_bytes, out);
+
+        if (status != KF_INFLATE_OK || size == len) {
+            return status;
+        }
+
+        out->joined = true;
+        in += size;
+        len -= size;
+    }
+
+    return KF_INFLATE_CORRUPT;
 }
 
 bool

@@ -44,45 +44,9 @@ read_blob(cursor_t *cursor, kf_blob_t *blob)
     return true;
 }
 
-static bool
-is_utf8(kf_blob_t text)
-{
-    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
-
-    for (size_t i = 0; i < text.len;) {
-        uint32_t code = text.data[i++];
-
-        if (code < 0x80) {
-            continue;
-        }
-
-        size_t more = code >= 0xf0 ? 3 : code >= 0xe0 ? 2 : 1;
-
-        if (code < 0xc0 || code >= 0xf8 || more > text.len - i) {
-            return false;
-        }
-
-        code &= 0x3fU >> more;
-
-        for (size_t stop = i + more; i < stop; i++) {
-            if ((text.data[i] & 0xc0) != 0x80) {
-                return false;
-            }
-
-            code = code << 6 | (text.data[i] & 0x3f);
-        }
-
-        if (code < least[more] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff)) {
-            return false;
-        }
-    }
-
-    return true;
-}
-
 /* This and read_record() return what is wrong, or NULL. */
 static inline const char *
-read_headers(cursor_t *body, bool from_producer, kf_record_t *record)
+read_headers(cursor_t *body, kf_record_t *record)
 {
     int64_t count;
 
@@ -102,10 +66,6 @@ read_headers(cursor_t *body, bool from_producer, kf_record_t *record)
 
         if (key.data == NULL) {
             return "a header has a null key";
-        }
-
-        if (from_producer && !is_utf8(key)) {
-            return "a header's key is not UTF-8";
         }
     }
 
@@ -155,7 +115,7 @@ read_record(kf_records_t *records, kf_record_t *record)
             ? batch->max_timestamp
             : (int64_t) ((uint64_t) batch->base_timestamp + (uint64_t) timestamp_delta);
 
-    return read_headers(&body, records->from_producer, record);
+    return read_headers(&body, record);
 }
 
 static kf_records_status_t

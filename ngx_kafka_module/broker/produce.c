@@ -11,7 +11,6 @@
 #define LOOP_REBUILD_BYTES ((size_t) 16 << 10)
 
 #define MAX_REQUEST_INFLATE_BYTES ((size_t) 1 << 30)
-#define ATTRIBUTES_LOW_BYTE       22
 
 typedef struct {
     const kf_produce_topic_t *topic;
@@ -64,14 +63,9 @@ admit(kf_call_t *call)
 }
 
 static kf_admit_rules_t
-rules_for(const kf_call_t *call, const kf_topic_config_t *config,
-          const kf_payload_t *records)
+rules_for(const kf_call_t *call, const kf_topic_config_t *config)
 {
     bool forced = config->compression_type != KF_COMPRESSION_PRODUCER;
-    bool rebuilt = call->req->version < 3
-                   || (forced && records->len > ATTRIBUTES_LOW_BYTE
-                       && (records->data[ATTRIBUTES_LOW_BYTE] & KF_BATCH_CODEC_MASK)
-                              != config->compression_type);
 
     return (kf_admit_rules_t){
         .produce_version = call->req->version,
@@ -86,7 +80,11 @@ rules_for(const kf_call_t *call, const kf_topic_config_t *config,
         .now_ms = kf_wall_ms(),
         .timestamp_before_max_ms = config->message_timestamp_before_max_ms,
         .timestamp_after_max_ms = config->message_timestamp_after_max_ms,
-        .max_inflated_bytes = rebuilt ? LOOP_REBUILD_BYTES : LOOP_INFLATE_BYTES};
+        .max_rebuilt_bytes = LOOP_REBUILD_BYTES,
+
+        /* What may be an old format is converted as it is read. */
+        .max_inflated_bytes =
+            call->req->version < 3 ? LOOP_REBUILD_BYTES : LOOP_INFLATE_BYTES};
 }
 
 static kf_error_t
@@ -111,7 +109,7 @@ aim(kf_call_t *call, state_t *state, const item_t *item)
         return KF_INVALID_REQUIRED_ACKS;
     }
 
-    state->rules = rules_for(call, topic->config, &item->records);
+    state->rules = rules_for(call, topic->config);
 
     return kf_topic_is_internal(topic->record->name) ? KF_INVALID_TOPIC_EXCEPTION
                                                      : KF_NONE;
@@ -152,10 +150,12 @@ explain_refusal(kf_call_t *call, state_t *state, kf_produced_partition_t *result
 
     if (state->verdict == KF_ADMIT_OVER_BUDGET && !state->bomb_reported) {
         state->bomb_reported = true;
-        kf_request_report(call->req,
-                          "a compressed batch inflates beyond the limit of %zu MiB for a "
-                          "batch or %zu MiB for a request, and is refused",
-                          KF_MAX_INFLATED_BYTES >> 20, MAX_REQUEST_INFLATE_BYTES >> 20);
+        kf_request_report(
+            call->req,
+            "a compressed batch for %.*s inflates beyond the limit of %zu MiB "
+            "for a batch or %zu MiB for a request, and is refused",
+            NAME_MAX, state->partition.log.head->name, KF_MAX_INFLATED_BYTES >> 20,
+            MAX_REQUEST_INFLATE_BYTES >> 20);
     }
 
     if (admitted->record_error_count == 0) {
@@ -260,6 +260,7 @@ produce_item(kf_call_t *call, state_t *state, const item_t *item)
         if (state->verdict == KF_ADMIT_OVER_BUDGET && !state->bomb_reported
             && state->inflated_bytes < MAX_REQUEST_INFLATE_BYTES) {
             state->rules.max_inflated_bytes = KF_MAX_INFLATED_BYTES;
+            state->rules.max_rebuilt_bytes = 0;
             kf_call_offload(call, admit, true);
             return false;
         }

@@ -159,7 +159,7 @@ build_batch(const kf_record_t *records, size_t count, kf_codec_t codec)
     uint8_t *bytes = kf_builder_finish(&builder, codec, NULL, &batch);
 
     assert_non_null(bytes);
-    return (kf_buffer_t){bytes, batch.size, batch.size};
+    return (kf_buffer_t){.data = bytes, .len = batch.size, .capacity = batch.size};
 }
 
 /* A batch around `payload`, which is compressed with `codec` whatever it holds. */
@@ -177,7 +177,7 @@ pack_batch(kf_blob_t payload, int32_t count, kf_codec_t codec)
     uint8_t *bytes = kf_batch_pack(&batch, payload.data, payload.len, codec, NULL);
 
     assert_non_null(bytes);
-    return (kf_buffer_t){bytes, batch.size, batch.size};
+    return (kf_buffer_t){.data = bytes, .len = batch.size, .capacity = batch.size};
 }
 
 static inline kf_batch_t

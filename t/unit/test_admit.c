@@ -227,19 +227,18 @@ test_malformed_records_are_invalid_in_every_codec(void **state)
         BLOB(RECORD_START("\x14", "\x80\x80\x80\x80\x10") "\0"),   /* 33 bits */
         BLOB(RECORD_START("\x16", "\x80\x80\x80\x80\x80\0") "\0"), /* six bytes */
         BLOB("\x1e\0\x80\x80\x80\x80\x80\x80\x80\x80\x80\x02\0\x01\x01\0"),
-        BLOB("\x0c\x80\0\0\x01\x01\0"),                              /* attributes */
-        BLOB("\x0c\0\0\0\x03\x01\0"),                                /* key length -2 */
-        BLOB("\x0c\0\0\0\x01\x04\0"),                                /* long value */
-        BLOB(RECORD_START("\x0c", "\0") "\x01"),                     /* -1 headers */
-        BLOB(RECORD_START("\x14", "\0") "\xfe\xff\xff\xff\x0f"),     /* 2^31-1 headers */
-        BLOB(RECORD_START("\x10", "\0") "\x02\x01\x01"),             /* null header key */
-        BLOB(RECORD_START("\x12", "\0") "\x02\x02\xc3\x01"),         /* cut UTF-8 */
-        BLOB(RECORD_START("\x14", "\0") "\x02\x04\xc0\x80\x01"),     /* overlong */
-        BLOB(RECORD_START("\x16", "\0") "\x02\x06\xed\xa0\x80\x01"), /* surrogate */
+        BLOB("\x0c\x80\0\0\x01\x01\0"),                          /* attributes */
+        BLOB("\x0c\0\0\0\x03\x01\0"),                            /* key length -2 */
+        BLOB("\x0c\0\0\0\x01\x04\0"),                            /* long value */
+        BLOB(RECORD_START("\x0c", "\0") "\x01"),                 /* -1 headers */
+        BLOB(RECORD_START("\x14", "\0") "\xfe\xff\xff\xff\x0f"), /* 2^31-1 headers */
+        BLOB(RECORD_START("\x10", "\0") "\x02\x01\x01"),         /* null header key */
     };
 
     kf_admit_rules_t rules = default_rules(9);
-    kf_blob_t sound = BLOB(RECORD_START("\x18", "\0") "\x02\x08\xf4\x8f\xbf\xbf\x01");
+
+    /* As in Kafka, a header's key may be any bytes. */
+    kf_blob_t sound = BLOB(RECORD_START("\x18", "\0") "\x02\x08\xff\xc0\x80\xed\x01");
 
     (void) state;
 

@@ -163,7 +163,7 @@ test_levels_reach_the_compressors(void **state)
 }
 
 static void
-test_cut_padded_or_doubled_streams_are_corrupt(void **state)
+test_cut_or_padded_streams_are_corrupt_and_doubled_ones_joined(void **state)
 {
     (void) state;
 
@@ -171,7 +171,7 @@ test_cut_padded_or_doubled_streams_are_corrupt(void **state)
         kf_buffer_t packed = deflated(codec, sample, 300);
         kf_buffer_t second = deflated(codec, sample, 300);
 
-        for (kf_buffer_t cut = {packed.data, 0, 0}; cut.len < packed.len; cut.len++) {
+        for (kf_buffer_t cut = {.data = packed.data}; cut.len < packed.len; cut.len++) {
             /* A xerial header alone is a stream of no chunks. */
             bool empty = codec == KF_CODEC_SNAPPY && cut.len == 16;
 
@@ -184,8 +184,25 @@ test_cut_padded_or_doubled_streams_are_corrupt(void **state)
 
         packed.len--;
         append(&packed, second.data, second.len);
-        assert_inflates(codec, packed, KF_INFLATE_CORRUPT);
         free(second.data);
+
+        if (codec == KF_CODEC_SNAPPY || codec == KF_CODEC_LZ4) {
+            assert_inflates(codec, packed, KF_INFLATE_CORRUPT);
+            continue;
+        }
+
+        kf_buffer_t out = {0};
+
+        assert_int_equal(kf_inflate(codec, 2, packed.data, packed.len, 599, &out),
+                         KF_INFLATE_OVER_LIMIT);
+        out.len = 0;
+        assert_int_equal(kf_inflate(codec, 2, packed.data, packed.len, 600, &out),
+                         KF_INFLATE_OK);
+        assert_true(out.joined);
+        assert_int_equal(out.len, 600);
+        assert_memory_equal(out.data + 300, sample, 300);
+        free(out.data);
+        free(packed.data);
     }
 }
 
@@ -349,7 +366,7 @@ main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_data_round_trips_exactly_up_to_the_limit),
         cmocka_unit_test(test_levels_reach_the_compressors),
-        cmocka_unit_test(test_cut_padded_or_doubled_streams_are_corrupt),
+        cmocka_unit_test(test_cut_or_padded_streams_are_corrupt_and_doubled_ones_joined),
         cmocka_unit_test(test_snappy_is_read_raw_and_written_in_xerial_framing),
         cmocka_unit_test(test_snappy_length_that_the_block_cannot_fill_is_corrupt),
         cmocka_unit_test(test_lz4_needs_independent_blocks_and_writes_them),
