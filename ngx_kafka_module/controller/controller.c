@@ -105,7 +105,8 @@ advance(kf_controller_t *controller)
     kf_node_t   *node = controller->node;
     kf_letter_t *letter;
 
-    if (controller->retiring || controller->proposing) {
+    /* After a reload, decisions are for the new configuration to make. */
+    if (controller->retiring || controller->proposing || kf_node_has_successor(node)) {
         return;
     }
 

@@ -4,6 +4,26 @@
 
 #define NGX_KAFKA_DEFAULT_ZONE_SIZE ((size_t) 256 << 20)
 
+/* Drops "." and spare slashes, so that paths compare before their directories exist. */
+static void
+ngx_kafka_tidy_path(ngx_str_t *path)
+{
+    u_char *to = path->data;
+
+    for (const u_char *from = path->data; *from != '\0'; from++) {
+        const u_char *after = from[1] == '.' ? from + 2 : from + 1;
+
+        if (*from == '/' && (*after == '/' || *after == '\0')) {
+            from = after - 1;
+        } else {
+            *to++ = *from;
+        }
+    }
+
+    path->len = ngx_max(to - path->data, 1);
+    path->data[path->len] = '\0';
+}
+
 static char *
 ngx_kafka_path(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
@@ -14,16 +34,17 @@ ngx_kafka_path(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         return rv;
     }
 
-    while (kbcf->path.len > 1 && kbcf->path.data[kbcf->path.len - 1] == '/') {
-        kbcf->path.data[--kbcf->path.len] = '\0';
-    }
-
     if (kbcf->path.len == 0) {
         return "must name a directory";
     }
 
-    return ngx_conf_full_name(cf->cycle, &kbcf->path, 0) == NGX_OK ? NGX_CONF_OK
-                                                                   : NGX_CONF_ERROR;
+    if (ngx_conf_full_name(cf->cycle, &kbcf->path, 0) != NGX_OK) {
+        return NGX_CONF_ERROR;
+    }
+
+    ngx_kafka_tidy_path(&kbcf->path);
+
+    return NGX_CONF_OK;
 }
 
 static char *

@@ -29,6 +29,13 @@ ngx_kafka_closed(kf_session_t *session)
 {
     ngx_stream_session_t *s = KF_OWNER(session, ngx_kafka_ctx_t, session)->s;
 
+#if (NGX_SSL)
+    /* nginx would wait three seconds to say goodbye to a client that does not read. */
+    if (s->connection->ssl != NULL && session->muted) {
+        s->connection->ssl->no_send_shutdown = s->connection->ssl->no_wait_shutdown = 1;
+    }
+#endif
+
     ngx_kafka_connections--;
     s->received = session->bytes_received;
     ngx_stream_finalize_session(s, session->refused ? NGX_STREAM_BAD_REQUEST
