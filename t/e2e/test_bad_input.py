@@ -6,6 +6,7 @@ import re
 import socket
 import ssl
 import struct
+import subprocess
 
 import pytest
 
@@ -13,7 +14,7 @@ from rig import api, records, schema
 from rig.binary import uvarint
 from rig.compression import CODECS, compress
 from rig.errors import Error
-from rig.observe import answers, errors, stop_and_verify, stored, write_topic
+from rig.observe import answers, errors, stop_and_verify, write_topic
 from rig.wire import ClosedError, frame, request_header
 
 
@@ -244,5 +245,8 @@ def test_mutated_records_under_a_right_checksum_never_spoil_the_log(make_nginx):
 
         assert 0 < accepted < 1000 * len(sample)
         assert api.end_offset(conn, topic) == accepted
-    assert len(stored(nginx, topic)) == accepted
+
+    command = ["kcat", "-Cqe", "-b", nginx.address(), "-t", topic.name, "-f", "%o\n"]
+    offsets = subprocess.run(command, check=True, capture_output=True, timeout=30).stdout
+    assert list(map(int, offsets.split())) == list(range(accepted))
     stop_and_verify(nginx)

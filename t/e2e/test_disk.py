@@ -66,8 +66,12 @@ def test_a_full_disk_is_an_error_that_clears(small_disk, make_nginx, meanwhile, 
     writer = Writer(nginx, {"internal.segment.bytes": segment_bytes})
     assert all(writer.write() for _ in range(4))
 
-    fill(small_disk / "ballast")
-    wait_for(lambda: not writer.write(), "a storage error")
+    def refused():
+        """The metadata log gives back its spare files when it changes hands or starts anew."""
+        fill(small_disk / "ballast")
+        return not writer.write()
+
+    wait_for(refused, "a storage error")
     nginx.wait_for_log(r"\[error\].*kafka: .*(No space left|disk is full)")
 
     created = []
@@ -79,7 +83,7 @@ def test_a_full_disk_is_an_error_that_clears(small_disk, make_nginx, meanwhile, 
         refusals = (Error.KAFKA_STORAGE_ERROR, Error.REQUEST_TIMED_OUT)
         assert reply.topics[0].error_code in (Error.NONE, *refusals)
         created = [api.Topic(each.name) for each in reply.topics if each.error_code == Error.NONE]
-    assert not writer.write()
+    wait_for(refused, "a storage error")
     writer.check()
 
     (small_disk / "ballast").unlink()

@@ -179,9 +179,10 @@ def start_refused(nginx):
     nginx.stop()
 
     assert snapshot(nginx.data) == before
-    (message,) = [line for line in errors(nginx)[earlier:] if "client:" not in line]
-    assert str(nginx.data) in message
-    return message
+    messages = [line for line in errors(nginx)[earlier:] if "client:" not in line]
+    assert len(messages) == 1, "\n".join(messages)
+    assert str(nginx.data) in messages[0]
+    return messages[0]
 
 
 @needs_root

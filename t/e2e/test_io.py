@@ -156,19 +156,36 @@ def drop_from_page_cache(path):
 @needs_root
 @pytest.mark.parametrize("tls", [False, True], ids=["plaintext", "tls"])
 def test_cold_reads_block_only_threads(nginx, tls):
-    values = random_values(48, 500_000)
+    values = random_values(24, 500_000)
     topic = write_topic(nginx, *values)
-    drop_from_page_cache(nginx.partition_folder(topic.name) / f"{0:020}.log")
-
-    with nginx.connect(tls) as conn, tracing(nginx, f"{READS},sendfile") as trace:
-        assert records.values_of(api.read_log(conn, topic)) == values
-
     loops = nginx.worker_pids()
-    reads = trace.calls(READS, SEGMENT)
-    assert [c for c in reads if c.thread in loops and "RWF_NOWAIT" not in c.arguments] == []
-    in_threads = [call for call in reads if call.thread not in loops]
-    assert in_threads
-    assert all(call.began > in_threads[0].ended for call in trace.calls("sendfile", SEGMENT))
+
+    def read_from_disk():
+        """A quick disk can answer before a probe returns, and then the read is not cold."""
+        drop_from_page_cache(nginx.partition_folder(topic.name) / f"{0:020}.log")
+        with nginx.connect(tls) as conn, tracing(nginx, READS) as trace:
+            assert records.values_of(api.read_log(conn, topic)) == values
+        reads = trace.calls(READS, SEGMENT)
+        assert [c for c in reads if c.thread in loops and "RWF_NOWAIT" not in c.arguments] == []
+        return any(call.thread not in loops for call in reads)
+
+    wait_for(read_from_disk, "a read in a thread")
+
+
+@needs_root
+@pytest.mark.parametrize("tls", [False, True], ids=["plaintext", "tls"])
+def test_the_event_loop_reads_and_sends_no_file_bytes_while_nothing_is_cached(nginx, tls):
+    values = random_values(8, 500_000)
+    topic = write_topic(nginx, *values)
+
+    with (
+        nginx.connect(tls) as conn,
+        tracing(nginx, f"{READS},sendfile", "preadv2:error=EAGAIN", follow=False) as trace,
+    ):
+        for offset in 0, 5:
+            assert records.values_of(api.read_log(conn, topic, offset=offset)) == values[offset:]
+
+    assert {call.result for call in trace.calls(f"{READS},sendfile", SEGMENT)} == {-1}
 
 
 @pytest.mark.parametrize("tls", [False, True], ids=["plaintext", "tls"])

@@ -26,6 +26,8 @@ class Daemon(Nginx):
         assert self.process and self.process.wait() == 0, self.log()
         self.process = None
         self._group = wait_for(self._written_pid, "the pid file")
+        # Debian's nginx writes the file before the daemon has made its group.
+        wait_for(self.processes, "the daemon's process group")
         if ready:
             self.wait_until_ready(timeout=20)
         self._wait_for_workers(besides=set())

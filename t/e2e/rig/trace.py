@@ -50,20 +50,14 @@ class Trace:
 
 
 @contextlib.contextmanager
-def tracing(nginx: Nginx, names: str, inject: str | None = None) -> Iterator[Trace]:
-    """Follows every thread, and workers that start later. The trace outlives the block."""
+def tracing(
+    nginx: Nginx, names: str, inject: str | None = None, follow: bool = True
+) -> Iterator[Trace]:
+    """The trace outlives the block. `follow` adds the other threads, and later workers."""
     folder = Path(tempfile.mkdtemp(dir=nginx.prefix))
     pids = [nginx.master_pid, *nginx.worker_pids()]
-    command = [
-        "strace",
-        "-ff",
-        "-ttt",
-        "-T",
-        "-yy",
-        "-s0",
-        f"-o{folder}/thread",
-        f"-etrace={names}",
-    ]
+    command = ["strace", "--output-separately", f"-o{folder}/thread", "-ttt", "-T", "-yy", "-s0"]
+    command += [f"-etrace={names}"] + (["--follow-forks"] if follow else [])
     command += [f"-einject={inject}"] if inject else []
     messages = folder / "messages"
 
