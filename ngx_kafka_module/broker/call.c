@@ -26,12 +26,14 @@ run_step(kf_timer_t *timer)
 {
     kf_call_t *call = KF_OWNER(timer, kf_call_t, timer);
 
-    if (call->threads > 0) {
-        return;
+    /* A client that has merely closed is still owed its writes with acks=0. */
+    if (call->req->session->closing) {
+        call->deadline_ms = MIN(call->deadline_ms, kf_now_ms() + HURRIED_WAIT_MS);
     }
 
-    if (call->req->hurry) {
-        call->deadline_ms = MIN(call->deadline_ms, kf_now_ms() + HURRIED_WAIT_MS);
+    if (call->threads > 0) {
+        call->woken_meanwhile = true;
+        return;
     }
 
     call->image = call->broker->serving ? kf_node_image(&call->broker->node) : NULL;
@@ -176,6 +178,18 @@ void
 kf_call_wait_until(kf_call_t *call, int64_t when_ms)
 {
     kf_timer_start(&call->timer, MAX(when_ms - kf_now_ms(), 1));
+
+    /* What the thread found may be older than that wake-up. */
+    if (call->woken_meanwhile) {
+        call->woken_meanwhile = false;
+        kf_timer_yield(&call->timer);
+    }
+}
+
+bool
+kf_call_abandoned(const kf_call_t *call)
+{
+    return call->req->hurry && kf_now_ms() >= call->deadline_ms;
 }
 
 void
@@ -187,7 +201,7 @@ kf_call_watch(kf_call_t *call, kf_call_watch_t *watch, const kf_log_t *log)
     }
 
     if (kf_node_watch(&call->broker->node, &watch->watch, log->head, &call->timer)) {
-        kf_timer_post(&call->timer);
+        kf_timer_yield(&call->timer);
     }
 }
 
@@ -220,7 +234,14 @@ work_done(kf_task_t *task)
     thread_done(call);
 
     while (broker->heavy_running < MAX_HEAVY && !TAILQ_EMPTY(&broker->heavy)) {
-        submit_work(TAILQ_FIRST(&broker->heavy));
+        kf_call_t *next = TAILQ_FIRST(&broker->heavy);
+
+        if (kf_call_abandoned(next)) {
+            enqueue(next, NULL);
+            thread_done(next);
+        } else {
+            submit_work(next);
+        }
     }
 }
 

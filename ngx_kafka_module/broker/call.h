@@ -48,6 +48,7 @@ struct kf_call {
     kf_task_t        task;
     kf_step_t        work;
     bool             heavy;
+    bool             woken_meanwhile;
     kf_call_job_t   *jobs;
     kf_question_t    question;
     kf_call_watch_t  watch;
@@ -83,6 +84,10 @@ void *kf_call_items(kf_call_t *call, const kf_schema_t *schema, size_t count);
 /* Counts work.  True if the turn is used up: the step returns, and runs again soon. */
 bool kf_call_yield(kf_call_t *call, size_t cost);
 
+/* Its connection is going or gone, and has had its time: the step should start nothing.
+ */
+bool kf_call_abandoned(const kf_call_t *call);
+
 /* Waits until then, by the monotonic clock. */
 void kf_call_wait_until(kf_call_t *call, int64_t when_ms);
 
@@ -91,7 +96,8 @@ void kf_call_watch(kf_call_t *call, kf_call_watch_t *watch, const kf_log_t *log)
 
 /*
  * Runs `work` in a thread, then the step.  Only a few `heavy` ones run at a time, so that
- * they leave threads for the disk.  If the pool refuses, the call ends.
+ * they leave threads for the disk.  Such work is skipped once the call
+ * is abandoned.  If the pool refuses, the call ends.
  */
 void kf_call_offload(kf_call_t *call, kf_step_t work, bool heavy);
 

@@ -8,7 +8,10 @@
 #include "broker/fetch_session.h"
 #include "broker/partition.h"
 
-#define FIRST_SERVED_VERSION 4 /* older ones need the old message formats */
+#define FIRST_SERVED_VERSION 4      /* older ones need the old message formats */
+#define MAX_WAIT_MS          600000 /* a client may vanish without a word */
+#define MANY_PARTITIONS      128
+#define TRICKLE_POLL_MS      10
 #define MIN_USEFUL_BYTES     KF_BATCH_HEADER_SIZE
 
 typedef struct {
@@ -356,6 +359,12 @@ poll_parts(kf_call_t *call)
         return;
     }
 
+    /* Records are trickling in, and each would cost a survey of everything. */
+    if (state->bytes_ready > 0 && state->parts.count > MANY_PARTITIONS) {
+        kf_call_wait_until(call, MIN(state->answer_by_ms, kf_now_ms() + TRICKLE_POLL_MS));
+        return;
+    }
+
     KF_EACH (part, state->parts) {
         kf_call_watch(call, &part->watch, &part->log);
     }
@@ -439,8 +448,8 @@ kf_fetch(kf_call_t *call, const kf_fetch_request_t *in, kf_fetch_response_t *out
     state->session = session;
     state->max_bytes =
         MAX(MIN(in->max_bytes, call->broker->node.options.config->fetch_max_bytes), 0);
-    state->answer_by_ms = kf_now_ms() + in->max_wait_ms;
-    call->deadline_ms += MAX(in->max_wait_ms, 0);
+    state->answer_by_ms = kf_now_ms() + MIN(in->max_wait_ms, MAX_WAIT_MS);
+    call->deadline_ms += MAX(state->answer_by_ms - kf_now_ms(), 0);
     call->spent += session->count * KF_PARTITION_COST;
     call->clean_up = clean_up;
     call->step = poll_parts;

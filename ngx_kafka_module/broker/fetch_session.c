@@ -3,6 +3,7 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "metadata/image.h"
 #include "storage/bytes.h"
 
 #define MAX_SESSION_BYTES                                                                \
@@ -22,7 +23,7 @@ compare_entries(const void *left, const void *right)
         return a->wanted.partition < b->wanted.partition ? -1 : 1;
     }
 
-    return a->topic.data ? kf_str_compare(a->topic, b->topic)
+    return a->topic.data ? kf_topic_name_compare(a->topic, b->topic)
                          : kf_uuid_compare(a->topic_id, b->topic_id);
 }
 

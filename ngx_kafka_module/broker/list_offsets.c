@@ -230,8 +230,7 @@ answer_all(kf_call_t *call)
     for (; state->next < state->queries.count; state->next++) {
         const query_t *query = &state->queries.items[state->next];
 
-        /* Nobody is left to read the answers, and each may take a thread for a while. */
-        if (call->req->hurry && kf_now_ms() >= call->deadline_ms) {
+        if (kf_call_abandoned(call)) {
             query->result->error_code = KF_NOT_LEADER_OR_FOLLOWER;
 
         } else if (kf_call_yield(call, KF_PARTITION_COST)
@@ -261,11 +260,8 @@ find_repeats(kf_call_t *call, const kf_list_offsets_request_t *in, size_t count)
 
     KF_EACH (topic, in->topics) {
         KF_EACH (wanted, topic->partitions) {
-            /* No topic has a longer name, so the rest of one makes no difference. */
-            kf_str_t name = {topic->name.data,
-                             MIN(topic->name.len, KF_MAX_TOPIC_NAME_LEN + 1)};
-
-            *next++ = (kf_mention_t){.name = name, .number = wanted->partition_index};
+            *next++ =
+                (kf_mention_t){.name = topic->name, .number = wanted->partition_index};
         }
     }
 

@@ -246,6 +246,11 @@ append(kf_call_t *call, state_t *state, kf_produced_partition_t *result)
 static bool
 produce_item(kf_call_t *call, state_t *state, const item_t *item)
 {
+    if (kf_call_abandoned(call)) {
+        refuse(call, item->result, KF_NOT_LEADER_OR_FOLLOWER, NULL);
+        return true;
+    }
+
     if (!state->judged) {
         kf_error_t error = aim(call, state, item);
 
@@ -254,11 +259,15 @@ produce_item(kf_call_t *call, state_t *state, const item_t *item)
             return true;
         }
 
+        if (state->inflated_bytes >= MAX_REQUEST_INFLATE_BYTES) {
+            state->rules.max_inflated_bytes = 0;
+        }
+
         admit(call);
         call->spent += state->admitted.inflated_bytes;
 
         if (state->verdict == KF_ADMIT_OVER_BUDGET && !state->bomb_reported
-            && state->inflated_bytes < MAX_REQUEST_INFLATE_BYTES) {
+            && state->rules.max_inflated_bytes > 0) {
             state->rules.max_inflated_bytes = KF_MAX_INFLATED_BYTES;
             state->rules.max_rebuilt_bytes = 0;
             kf_call_offload(call, admit, true);
@@ -269,14 +278,10 @@ produce_item(kf_call_t *call, state_t *state, const item_t *item)
     if (state->verdict != KF_ADMIT_OK) {
         explain_refusal(call, state, item->result);
 
-    } else if (!append(call, state, item->result)) {
-        return false;
+        return true;
     }
 
-    kf_admitted_free(&state->admitted);
-    state->judged = false;
-
-    return true;
+    return append(call, state, item->result);
 }
 
 static void
@@ -329,8 +334,10 @@ await_acknowledgement(kf_call_t *call)
         if (status == KF_LOG_OK) {
             link = &waiter->next;
         } else {
+            /* The records are in the log, so this is no "not the leader". */
             refuse(call, waiter->result,
-                   status == KF_LOG_BUSY ? KF_REQUEST_TIMED_OUT : kf_log_error(status),
+                   (kf_error_t) (status == KF_LOG_BUSY ? KF_REQUEST_TIMED_OUT
+                                                       : kf_log_error(status)),
                    NULL);
             *link = waiter->next;
         }
@@ -354,6 +361,9 @@ produce_all(kf_call_t *call)
             || !produce_item(call, state, item)) {
             return;
         }
+
+        kf_admitted_free(&state->admitted);
+        state->judged = false;
     }
 
     if (state->unacknowledged != NULL) {

@@ -11,11 +11,7 @@ compare_keys(const kf_mention_t *a, const kf_mention_t *b)
 
     int order = kf_uuid_compare(a->id, b->id);
 
-    if (order != 0 || (a->name.data == b->name.data && a->name.len == b->name.len)) {
-        return order;
-    }
-
-    return kf_str_compare(a->name, b->name);
+    return order ? order : kf_topic_name_compare(a->name, b->name);
 }
 
 static int

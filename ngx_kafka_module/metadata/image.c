@@ -11,7 +11,7 @@ kf_image_new(void)
     kf_image_t *image = malloc(sizeof(*image));
 
     if (image != NULL) {
-        *image = (kf_image_t){.arena.limit = SIZE_MAX, .references = 1};
+        *image = (kf_image_t){.revision = 1, .arena.limit = SIZE_MAX, .references = 1};
     }
 
     return image;
@@ -50,6 +50,18 @@ kf_topic_name_order(kf_str_t a, kf_str_t b)
     }
 
     return (a.len > b.len) - (a.len < b.len);
+}
+
+int
+kf_topic_name_compare(kf_str_t a, kf_str_t b)
+{
+    if (a.len != b.len) {
+        return a.len < b.len ? -1 : 1;
+    }
+
+    a.len = b.len = MIN(a.len, KF_MAX_TOPIC_NAME_LEN + 1);
+
+    return kf_str_compare(a, b);
 }
 
 static int
@@ -228,11 +240,13 @@ kf_image_apply(kf_image_t *image, int64_t index, int16_t version, const uint8_t 
                             .format = {version, true},
                             .arena = &image->arena};
 
-    if (copy.data == NULL || !kf_decode(&decoder, &kf_change_schema, &change)) {
+    if (copy.data == NULL || !kf_decode(&decoder, &kf_change_schema, &change)
+        || change.reader_version > 0) {
         return false;
     }
 
     image->index = index;
+    image->revision = change.revision ? change.revision : image->revision + 1;
     image->applied_bytes += len;
     image->next_producer_id = MAX(image->next_producer_id, change.next_producer_id);
 
@@ -269,7 +283,8 @@ kf_image_encode(const kf_image_t *image, kf_arena_t *arena, int16_t version,
                           .nodes = image->nodes,
                           .topics.items = kf_arena_alloc(arena, image->topics.count,
                                                          sizeof(kf_topic_record_t)),
-                          .next_producer_id = image->next_producer_id};
+                          .next_producer_id = image->next_producer_id,
+                          .revision = image->revision};
 
     if (change.topics.items == NULL) {
         return false;

@@ -21,9 +21,10 @@ typedef struct {
 typedef KF_ARRAY_OF(kf_topic_t) kf_topic_array_t;
 
 typedef struct {
-    int64_t                index;
-    kf_uuid_t              cluster_id;
-    int64_t                next_producer_id;
+    int64_t   index;
+    int64_t   revision; /* counts changes, where `index` also counts elections */
+    kf_uuid_t cluster_id;
+    int64_t   next_producer_id;
     kf_node_record_array_t nodes;
     kf_topic_array_t       topics; /* by name */
     size_t                 partition_count;
@@ -61,6 +62,9 @@ const kf_node_record_t *kf_image_node(const kf_image_t *image, int32_t node_id);
 /* Kafka lets no two names differ only in '.' against '_'.  This finds either. */
 const kf_topic_t *kf_image_similar_topic(const kf_image_t *image, kf_str_t name);
 int               kf_topic_name_order(kf_str_t a, kf_str_t b);
+
+/* Orders names from a client in bounded time: it tells apart all that could be legal. */
+int kf_topic_name_compare(kf_str_t a, kf_str_t b);
 
 /* NULL for a legal name, or else what is wrong with it. */
 const char *kf_topic_name_problem(kf_str_t name);

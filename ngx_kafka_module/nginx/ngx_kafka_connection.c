@@ -21,6 +21,11 @@ ngx_kafka_event_handler(ngx_event_t *ev)
         kf_session_drain(&ctx->session);
     }
 
+    /* The session would not read as far as the end while a request waits. */
+    if (c->read->pending_eof) {
+        kf_session_hurry(&ctx->session);
+    }
+
     ctx->session.socket.ready(&ctx->session.socket);
 }
 

@@ -170,8 +170,9 @@ read_field(kf_decoder_t *d, const kf_field_t *field, void *parent)
     kf_array_t array = {.is_null = count < 0, .count = (int32_t) MAX(count, 0)};
 
     if (count > 0) {
-        array.items = field->schema ? kf_schema_new(d->arena, field->schema, count)
-                                    : kf_arena_alloc(d->arena, count, field->size);
+        array.items = field->kind == KF_KIND_struct
+                          ? kf_schema_new(d->arena, field->schema, count)
+                          : kf_arena_alloc(d->arena, count, field->size);
 
         if (array.items == NULL) {
             return fail(d, "it has more items than one request may hold");

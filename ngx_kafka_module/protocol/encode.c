@@ -14,7 +14,7 @@ static void write_struct(encoder_t *e, const kf_schema_t *schema, const void *va
 static void
 put(encoder_t *e, const void *bytes, size_t len)
 {
-    if (e->out.bytes != NULL && len > 0) {
+    if (e->out.bytes != NULL && bytes != NULL) {
         memcpy(e->out.bytes + e->out.len, bytes, len);
     }
 

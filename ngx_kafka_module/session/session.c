@@ -17,13 +17,15 @@ schedule(kf_session_t *session)
     }
 }
 
-static void
-hurry(kf_session_t *session)
+void
+kf_session_hurry(kf_session_t *session)
 {
     kf_request_t *req;
 
+    session->hurried = true;
+
     STAILQ_FOREACH (req, &session->pending, link) {
-        if (!req->hurry && req->wake != NULL) {
+        if (req->wake != NULL) {
             kf_timer_post(req->wake);
         }
 
@@ -37,7 +39,7 @@ begin_closing(kf_session_t *session)
     if (!session->closing) {
         session->closing = true;
         kf_timer_start(&session->deadline, CLOSING_MS);
-        hurry(session);
+        kf_session_hurry(session);
     }
 }
 
@@ -176,7 +178,7 @@ start_request(kf_session_t *session, size_t *spent)
         return true;
     }
 
-    req->hurry = session->closing || session->input_done || session->muted;
+    req->hurry = session->hurried;
     STAILQ_INSERT_TAIL(&session->pending, req, link);
     session->pending_count++;
     session->current = req;
@@ -217,7 +219,7 @@ send_replies(kf_session_t *session, size_t *spent)
     if (unsent > 0 && !session->muted
         && kf_outbox_flush(outbox, spent, *spent + KF_TURN_BUDGET) == KF_OUTBOX_BROKEN) {
         session->muted = true;
-        hurry(session);
+        kf_session_hurry(session);
 
         if (outbox->error != 0) {
             kf_socket_report(&session->socket, "cannot read the records for a reply: %s",
@@ -269,7 +271,7 @@ receive(kf_session_t *session, size_t *spent)
 
     } else if (n != KF_SOCKET_AGAIN) {
         session->input_done = true;
-        hurry(session);
+        kf_session_hurry(session);
     }
 
     return n > 0;

@@ -55,6 +55,7 @@ struct kf_session {
     bool          input_done; /* the client has closed, or we have stopped reading */
     bool          muted;      /* replies are dropped */
     bool          reply_missing;
+    bool          hurried;
     bool          shut_down;
 
     STAILQ_HEAD(, kf_request) pending;
@@ -64,6 +65,9 @@ void kf_session_start(kf_session_t *session);
 
 /* The worker is exiting: finish what has begun, answer it, and close within a second. */
 void kf_session_drain(kf_session_t *session);
+
+/* No request of it waits any longer than it must, as when the client has closed. */
+void kf_session_hurry(kf_session_t *session);
 
 /* The address at which this client should reach a node. */
 kf_address_t kf_session_advertise(const kf_session_t *session, int32_t node_id);

@@ -14,7 +14,8 @@ from rig import api, records, schema
 from rig.binary import uvarint
 from rig.compression import CODECS, compress
 from rig.errors import Error
-from rig.observe import answers, errors, stop_and_verify, write_topic
+from rig.host import wait_for
+from rig.observe import answers, client_ports, errors, stop_and_verify, worker_of, write_topic
 from rig.wire import ClosedError, frame, request_header
 
 
@@ -250,3 +251,29 @@ def test_mutated_records_under_a_right_checksum_never_spoil_the_log(make_nginx):
     offsets = subprocess.run(command, check=True, capture_output=True, timeout=30).stdout
     assert list(map(int, offsets.split())) == list(range(accepted))
     stop_and_verify(nginx)
+
+
+def test_a_close_is_noticed_behind_a_parked_fetch(nginx):
+    topic = write_topic(nginx)
+    with nginx.connect() as conn:
+        worker, port = worker_of(nginx, conn), conn.socket.getsockname()[1]
+        wanted = [api.fetch_topic(topic, {0: 0})]
+        conn.send("Fetch", 12, max_wait_ms=2**31 - 1, min_bytes=1, topics=wanted)
+        conn.send("ApiVersions", 0)
+        assert conn.is_silent_for(0.05)
+    wait_for(lambda: port not in client_ports(worker), "the worker to close its end")
+
+
+def test_small_bombs_share_the_limit_of_their_request(nginx):
+    topic = write_topic(nginx)
+    data = records.batch([bytes(1_900_000)], "zstd")
+    request = api.produce_request(topic, data)
+    request["topic_data"][0]["partition_data"] *= 700
+    with nginx.connect() as conn:
+        results = conn.call("Produce", 11, **request).responses[0].partition_responses
+
+    codes = [result.error_code for result in results]
+    taken = codes.count(Error.NONE)
+    assert taken == 2**30 // 1_900_000 + 1
+    assert codes[taken:] == [Error.MESSAGE_TOO_LARGE] * (700 - taken)
+    assert "inflates beyond" in only_error(nginx)
