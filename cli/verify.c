@@ -87,7 +87,8 @@ check_metadata(kf_verify_t *verify)
 
     } else if (verify->partitions > 0) {
         kf_verify_report(verify, KF_VERIFY_DAMAGE, NULL,
-                         "is missing, and it lists the topics; restore it from a backup");
+                         "is missing, and it lists the topics; restore the data "
+                         "directory from a backup");
     } else {
         kf_verify_report(
             verify, KF_VERIFY_NOTE, NULL,

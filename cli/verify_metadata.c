@@ -15,7 +15,7 @@
 #include "storage/compress.h"
 #include "verify.h"
 
-#define REMEDY "; restore the folder from a backup"
+#define REMEDY "; restore the data directory from a backup"
 
 #define COMMITTED_FILE       "committed"
 #define COMMITTED_SIZE       12

@@ -3,10 +3,7 @@
 #include <sys/param.h>
 
 #include "files.h"
-#include "log.h"
-
-/* How long the janitor leaves a flush to the worker that waits for it. */
-#define FLUSH_BACKSTOP_MS 1000
+#include "jobs.h"
 
 static int64_t
 roll_after_ms(const kf_head_t *head, const kf_log_rules_t *rules, int64_t base_offset)
@@ -84,7 +81,6 @@ static void
 commit(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view)
 {
     kf_head_t *head = log->head;
-    int64_t    delay_ms = MIN(rules->flush_ms, rules->checkpoint_ms);
 
     if (view->active.end_offset - head->synced_offset >= rules->flush_messages) {
         head->flush_offset = view->active.end_offset;
@@ -92,12 +88,10 @@ commit(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view)
 
     if (head->synced_offset >= head->flush_offset) {
         view->high_watermark = kf_segment_end(&view->active);
-    } else {
-        delay_ms = MIN(delay_ms, FLUSH_BACKSTOP_MS);
     }
 
     view->epochs = head->epochs;
-    kf_log_schedule(log, rules->now_ms + delay_ms);
+    kf_log_schedule(log, kf_log_next_due(head, rules));
     kf_log_publish(log, view);
 
     if (head->reported_error != 0) {
@@ -124,7 +118,7 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
                            view.log_start_offset, KF_NO_TIMESTAMP};
 
     if (batch.producer_id > KF_NO_PRODUCER_ID) {
-        if ((producer = kf_producers_get(kf_log_producers(log), batch.producer_id))
+        if ((producer = kf_producers_admit(kf_log_producers(log), batch.producer_id))
             == NULL) {
             return kf_log_fail(log, "take on another producer", KF_EZONEFULL);
         }
@@ -142,6 +136,10 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
             out->original_timestamp = original.timestamp;
             return KF_LOG_OK;
         }
+    }
+
+    if (log->store->shared->starved) {
+        return kf_log_fail(log, "append", ENOSPC);
     }
 
     head->must_roll |=

@@ -1,11 +1,14 @@
 #include "directory.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/statvfs.h>
 
 #include "files.h"
 #include "folder.h"
 
+#define RESERVE_BYTES ((int64_t) 5 << 20) /* libraft keeps three 1 MiB segments open */
 #define MAX_FILE_SIZE 4096
 
 /* Finds "key=value" on a line of its own. */
@@ -189,4 +192,73 @@ kf_directory_note_clean_run(int directory, kf_uuid_t run_id)
     snprintf(text, sizeof(text), "run.id=%s\n", kf_uuid_format(run_id).text);
 
     return kf_file_replace(directory, KF_CLEAN_STOP_FILE, text, strlen(text));
+}
+
+int64_t
+kf_directory_revision(int directory)
+{
+    uint8_t *text;
+    size_t   len;
+    char     value[32];
+    bool     noted =
+        kf_file_load(directory, KF_REVISION_FILE, MAX_FILE_SIZE, &text, &len) == 0
+        && find_value((char *) text, "revision", value);
+
+    free(text);
+
+    return noted ? strtoll(value, NULL, 10) : 0;
+}
+
+/* In place, so that a full disk allows it, and unsynced, since too low a value is safe.
+ */
+int
+kf_directory_note_revision(int directory, int64_t revision)
+{
+    char text[32];
+    int  fd;
+    int  len = snprintf(text, sizeof(text), "revision=%019" PRId64 "\n", revision);
+    int  error = kf_file_open(directory, KF_REVISION_FILE, O_WRONLY | O_CREAT, &fd);
+
+    error = error ? error : kf_file_write(fd, text, len, 0);
+    kf_file_close(&fd);
+
+    return error;
+}
+
+static bool
+has_room(int directory, int64_t bytes)
+{
+    struct statvfs about;
+
+    return fstatvfs(directory, &about) != 0 || about.f_blocks == 0
+           || about.f_bavail >= bytes / about.f_frsize;
+}
+
+bool
+kf_directory_spend_reserve(int directory)
+{
+    return !has_room(directory, RESERVE_BYTES)
+           && kf_file_remove(directory, KF_RESERVE_FILE) == 0;
+}
+
+bool
+kf_directory_keep_reserve(int directory)
+{
+    struct stat about;
+    int         fd;
+
+    if (fstatat(directory, KF_RESERVE_FILE, &about, 0) == 0
+        && about.st_size == RESERVE_BYTES) {
+        return true;
+    }
+
+    bool made = has_room(directory, RESERVE_BYTES)
+                && kf_file_open(directory, KF_RESERVE_FILE, O_WRONLY | O_CREAT, &fd) == 0;
+
+    if (made) {
+        made = posix_fallocate(fd, 0, RESERVE_BYTES) == 0;
+        kf_file_close(&fd);
+    }
+
+    return made;
 }

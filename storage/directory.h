@@ -12,6 +12,8 @@
 
 #define KF_FORMAT_VERSION  1
 #define KF_IDENTITY_FILE   "ngx-kafka.identity"
+#define KF_REVISION_FILE   "metadata.revision"
+#define KF_RESERVE_FILE    "metadata.reserve"
 #define KF_CLEAN_STOP_FILE "clean-stop"
 
 typedef struct {
@@ -34,5 +36,22 @@ bool kf_directory_claim(int directory, int32_t node_id, kf_identity_t *identity,
 /* The run that last stopped with everything synced, or zero.  Noting gives an errno. */
 kf_uuid_t kf_directory_clean_run(int directory);
 int       kf_directory_note_clean_run(int directory, kf_uuid_t run_id);
+
+/*
+ * The last revision of the metadata that the files have followed, or 0.  It stands
+ * outside the metadata log, to show when that log has gone backwards.  Noting gives an
+ * errno.
+ */
+int64_t kf_directory_revision(int directory);
+int     kf_directory_note_revision(int directory, int64_t revision);
+
+/*
+ * Space set aside so that the metadata log can start on a full disk, where deleting a
+ * topic may be the only remedy.  Spending gives it up if the log would not fit otherwise,
+ * and says whether it did.  Keeping makes it if it is missing, and says whether it is
+ * there.
+ */
+bool kf_directory_spend_reserve(int directory);
+bool kf_directory_keep_reserve(int directory);
 
 #endif

@@ -139,8 +139,8 @@ kf_file_load(int folder, const char *name, size_t max, uint8_t **bytes, size_t *
     return error;
 }
 
-int
-kf_file_replace(int folder, const char *name, const void *bytes, size_t len)
+static int
+replace(int folder, const char *name, const void *bytes, size_t len, bool sync)
 {
     char temporary[NAME_MAX + 1];
     int  fd;
@@ -150,7 +150,7 @@ kf_file_replace(int folder, const char *name, const void *bytes, size_t len)
     int error = kf_file_open(folder, temporary, O_WRONLY | O_CREAT | O_TRUNC, &fd);
 
     error = error ? error : kf_file_write(fd, bytes, len, 0);
-    error = error ? error : kf_file_sync(fd);
+    error = error || !sync ? error : kf_file_sync(fd);
     error =
         error ? error : outcome(kf_file_ops.renameat(folder, temporary, folder, name));
     kf_file_close(&fd);
@@ -160,6 +160,18 @@ kf_file_replace(int folder, const char *name, const void *bytes, size_t len)
     }
 
     return error;
+}
+
+int
+kf_file_replace(int folder, const char *name, const void *bytes, size_t len)
+{
+    return replace(folder, name, bytes, len, true);
+}
+
+int
+kf_file_swap(int folder, const char *name, const void *bytes, size_t len)
+{
+    return replace(folder, name, bytes, len, false);
 }
 
 int

@@ -47,6 +47,9 @@ int kf_file_load(int folder, const char *name, size_t max, uint8_t **bytes, size
 /* Leaves the old contents or the new, whatever happens.  The name is not yet synced. */
 int kf_file_replace(int folder, const char *name, const void *bytes, size_t len);
 
+/* The same with no sync, for what can be rebuilt: a power cut may leave it damaged. */
+int kf_file_swap(int folder, const char *name, const void *bytes, size_t len);
+
 #define KF_TEMPORARY_SUFFIX ".tmp" /* of what kf_file_replace() may leave behind */
 
 int kf_folder_make(int parent, const char *name); /* 0 if it exists */

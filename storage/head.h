@@ -111,7 +111,8 @@ typedef struct {
 typedef struct {
     kf_pool_t       cells;
     kf_pool_t       producers;
-    _Atomic int64_t due_ms; /* no head is due before it */
+    _Atomic int64_t due_ms;  /* no head is due before it */
+    _Atomic bool    starved; /* the space that is left is the metadata log's */
 } kf_store_shared_t;
 
 typedef struct kf_store   kf_store_t;

@@ -190,9 +190,8 @@ kf_log_run(const kf_log_t *claimed, const kf_log_rules_t *rules, kf_log_job_t jo
 
     log.may_block = true;
 
-    kf_log_status_t status = job == KF_JOB_PREPARE
-                                 ? prepare(&log, rules)
-                                 : kf_log_sync(&log, rules, job == KF_JOB_CHECKPOINT);
+    kf_log_status_t status =
+        job == KF_JOB_PREPARE ? prepare(&log, rules) : kf_log_sync(&log, rules, job);
 
     kf_log_abandon(&log, job);
 

@@ -16,6 +16,9 @@ kf_log_status_t kf_log_recover(const kf_log_t *log, const kf_log_rules_t *rules,
 kf_log_status_t kf_log_sync_recovered(const kf_log_t *log, kf_view_t view);
 
 kf_log_status_t kf_log_sync(const kf_log_t *log, const kf_log_rules_t *rules,
-                            bool checkpoint);
+                            kf_log_job_t job);
+
+/* Under the mutex: when records that are not synced now should have been. */
+int64_t kf_log_next_due(const kf_head_t *head, const kf_log_rules_t *rules);
 
 #endif

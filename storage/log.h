@@ -98,9 +98,11 @@ kf_log_status_t kf_log_epoch_at(const kf_log_t *log, const kf_view_t *view,
                                 int64_t offset, int32_t *epoch);
 
 typedef enum {
-    KF_JOB_PREPARE,   /* load and recover; make, mend or roll the active segment */
-    KF_JOB_FLUSH,     /* sync the records, for everyone who waits for that */
-    KF_JOB_CHECKPOINT /* flush, and save what makes the next load quick */
+    KF_JOB_PREPARE,    /* load and recover; make, mend or roll the active segment */
+    KF_JOB_FLUSH,      /* sync the records, for everyone who waits for that */
+    KF_JOB_CHECKPOINT, /* flush, and save what makes the next load quick */
+    KF_JOB_SETTLE /* only save that: the caller has synced the file system since the last
+                     append */
 } kf_log_job_t;
 
 /*

@@ -35,12 +35,14 @@ kf_pool_take(kf_pool_t *pool)
         if (atomic_compare_exchange_weak(&pool->free, &free,
                                          with_first(free, *link_of(pool, cell)))) {
             memset(kf_pool_at(pool, cell), 0, pool->cell_size);
+            pool->taken++;
             return cell;
         }
     }
 
     while (touched < pool->capacity) {
         if (atomic_compare_exchange_weak(&pool->touched, &touched, touched + 1)) {
+            pool->taken++;
             return touched + 1;
         }
     }
@@ -56,6 +58,8 @@ kf_pool_give(kf_pool_t *pool, kf_cell_t cell)
     do {
         *link_of(pool, cell) = (kf_cell_t) free;
     } while (!atomic_compare_exchange_weak(&pool->free, &free, with_first(free, cell)));
+
+    pool->taken--;
 }
 
 void

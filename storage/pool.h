@@ -19,6 +19,7 @@ typedef uint32_t kf_cell_t; /* counted from 1; 0 is none */
 typedef struct {
     _Atomic uint64_t free; /* a count of changes above the first free cell */
     _Atomic uint32_t touched;
+    _Atomic int64_t  taken; /* a kill may put it out by one */
     uint32_t         capacity;
     size_t           cell_size;
     uint8_t         *cells;

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-kf_producer_t *
-kf_producers_get(kf_producers_t producers, int64_t id)
+static kf_producer_t *
+find_or_add(kf_producers_t producers, int64_t id, uint32_t spare_cells)
 {
     kf_cell_t     *link = producers.root;
     kf_producer_t *producer;
@@ -18,7 +18,9 @@ kf_producers_get(kf_producers_t producers, int64_t id)
         link = &producer->children[path & 1];
     }
 
-    kf_cell_t cell = kf_pool_take(producers.pool);
+    kf_cell_t cell = producers.pool->taken + spare_cells < producers.pool->capacity
+                         ? kf_pool_take(producers.pool)
+                         : 0;
 
     if (cell == 0) {
         return NULL;
@@ -29,6 +31,18 @@ kf_producers_get(kf_producers_t producers, int64_t id)
     kf_pool_link(link, cell);
 
     return producer;
+}
+
+kf_producer_t *
+kf_producers_get(kf_producers_t producers, int64_t id)
+{
+    return find_or_add(producers, id, 0);
+}
+
+kf_producer_t *
+kf_producers_admit(kf_producers_t producers, int64_t id)
+{
+    return find_or_add(producers, id, producers.pool->capacity / 8);
 }
 
 void

@@ -46,6 +46,9 @@ typedef enum {
 /* Finds a producer or adds one with no batches.  NULL when the pool is full. */
 kf_producer_t *kf_producers_get(kf_producers_t producers, int64_t id);
 
+/* The same for an append, which leaves an eighth of the pool to logs that must load. */
+kf_producer_t *kf_producers_admit(kf_producers_t producers, int64_t id);
+
 void kf_producers_each(kf_producers_t producers,
                        void (*visit)(void *context, const kf_producer_t *producer),
                        void *context);

@@ -1,7 +1,8 @@
 /*
  * The layout, big-endian:
  *
- *     header    offset 8, segment 8, position 4, epoch count 4, producer count 4
+ *     header    offset 8, segment 8, position 4, epoch count 4, producer count 4,
+ *               version 4
  *     epoch     epoch 4, start offset 8                             (oldest first)
  *     producer  id 8, last seen 8, epoch 2, batch count 2, and five times:
  *               base offset 8, timestamp 8, base sequence 4, last offset delta 4
@@ -17,7 +18,9 @@
 #include "bytes.h"
 #include "files.h"
 
-#define HEADER_SIZE   28
+#define VERSION       1
+#define VERSION_AT    28
+#define HEADER_SIZE   32
 #define COUNTS_AT     20
 #define EPOCH_SIZE    12
 #define PRODUCER_SIZE (20 + KF_REMEMBERED_BATCHES * 24)
@@ -121,6 +124,7 @@ kf_state_capture(const kf_log_t *log, kf_point_t end, kf_state_t *state)
     kf_give32(&at, (int32_t) end.position);
     kf_give32(&at, epochs);
     kf_give32(&at, producers);
+    kf_give32(&at, VERSION);
     at += (size_t) epochs * EPOCH_SIZE;
 
     uint8_t *slot = at;
@@ -137,7 +141,7 @@ kf_state_capture(const kf_log_t *log, kf_point_t end, kf_state_t *state)
     return 0;
 }
 
-/* Epochs seldom change, and a replacement costs a sync. */
+/* Epochs seldom change. */
 static int
 save_epochs(int folder, const kf_state_t *state)
 {
@@ -162,7 +166,7 @@ save_epochs(int folder, const kf_state_t *state)
 
     bool same = kf_file_load(folder, KF_EPOCHS_FILE, len, &old, &old_len) == 0
                 && strcmp((char *) old, text) == 0;
-    int error = same ? 0 : kf_file_replace(folder, KF_EPOCHS_FILE, text, len);
+    int error = same ? 0 : kf_file_swap(folder, KF_EPOCHS_FILE, text, len);
 
     free(old);
     free(text);
@@ -175,8 +179,7 @@ kf_state_save(int folder, const kf_state_t *state)
 {
     int error = save_epochs(folder, state);
 
-    return error ? error
-                 : kf_file_replace(folder, KF_STATE_FILE, state->bytes, state->len);
+    return error ? error : kf_file_swap(folder, KF_STATE_FILE, state->bytes, state->len);
 }
 
 int
@@ -189,7 +192,7 @@ kf_state_read(int folder, kf_state_t *state, kf_point_t *end)
         return error == EFBIG ? EBADMSG : error;
     }
 
-    if (state->len < size_for(0, 0)
+    if (state->len < size_for(0, 0) || kf_get32(state->bytes + VERSION_AT) != VERSION
         || state->len != size_for(epoch_count(state), producer_count(state))
         || kf_get32(state->bytes + state->len - CRC_SIZE) != checksum(state)) {
         free(state->bytes);

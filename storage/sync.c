@@ -5,6 +5,7 @@
  */
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "files.h"
 #include "folder.h"
@@ -13,12 +14,16 @@
 
 #define RETRY_MS 1000
 
+/* How long the janitor leaves a flush to the worker that waits for it. */
+#define FLUSH_BACKSTOP_MS 1000
+
 typedef struct {
     const kf_log_t *log;
     kf_view_t       view;
     int64_t         first_segment;
     bool            names_dirty;
     bool            thorough; /* indexes and marks too, which could be rebuilt */
+    bool            settled;  /* the file system has been synced as a whole */
     kf_state_t      state;
     kf_segment_t   *segments; /* newest first */
     size_t          count;
@@ -48,7 +53,7 @@ collect(void *context, const kf_segment_t *segment)
 static void
 sync_fd(sync_t *sync, int fd)
 {
-    if (sync->error == 0 && (sync->error = kf_file_sync(fd)) != 0) {
+    if (sync->error == 0 && !sync->settled && (sync->error = kf_file_sync(fd)) != 0) {
         sync->lost = true;
     }
 }
@@ -58,7 +63,8 @@ sync_disposable(const sync_t *sync, int64_t segment, kf_segment_file_t file)
 {
     int fd;
 
-    if (kf_segment_open(sync->folder, segment, file, O_WRONLY, &fd) == 0) {
+    if (!sync->settled
+        && kf_segment_open(sync->folder, segment, file, O_WRONLY, &fd) == 0) {
         kf_file_sync(fd);
         kf_file_close(&fd);
     }
@@ -210,9 +216,49 @@ release_waiters(const sync_t *sync)
     log->store->changed(log->store, log->head);
 }
 
-kf_log_status_t
-kf_log_sync(const kf_log_t *log, const kf_log_rules_t *rules, bool checkpoint)
+int64_t
+kf_log_next_due(const kf_head_t *head, const kf_log_rules_t *rules)
 {
+    int64_t delay_ms = MIN(rules->flush_ms, rules->checkpoint_ms);
+
+    return rules->now_ms
+           + (head->synced_offset < head->flush_offset ? MIN(delay_ms, FLUSH_BACKSTOP_MS)
+                                                       : delay_ms);
+}
+
+/* Only at the end, so that a checkpoint whose worker is killed stays due. */
+static void
+reschedule(const sync_t *sync, const kf_log_rules_t *rules, bool done)
+{
+    const kf_log_t *log = sync->log;
+    kf_view_t       view;
+
+    if (kf_log_lock(log) != KF_LOG_OK) {
+        return;
+    }
+
+    bool current =
+        kf_log_view(log, &view) == KF_LOG_OK && view.generation == sync->view.generation;
+
+    log->head->due_ms = 0;
+
+    if (!done || !current || log->head->torn) {
+        kf_log_schedule(log, rules->now_ms + RETRY_MS);
+
+    } else if (view.active.base_offset != sync->view.active.base_offset) {
+        kf_log_schedule(log, rules->now_ms);
+
+    } else if (view.active.end_offset != sync->view.active.end_offset) {
+        kf_log_schedule(log, kf_log_next_due(log->head, rules));
+    }
+
+    kf_log_unlock(log);
+}
+
+kf_log_status_t
+kf_log_sync(const kf_log_t *log, const kf_log_rules_t *rules, kf_log_job_t job)
+{
+    bool            checkpoint = job != KF_JOB_FLUSH;
     kf_view_t       view;
     kf_log_status_t status = kf_log_lock(log);
 
@@ -228,8 +274,9 @@ kf_log_sync(const kf_log_t *log, const kf_log_rules_t *rules, bool checkpoint)
     sync_t sync = plan(log, &view, checkpoint);
     bool   has_files = log->head->has_files;
 
+    sync.settled = job == KF_JOB_SETTLE;
+
     if (checkpoint) {
-        log->head->due_ms = 0;
         sync.error = kf_state_capture(log, kf_segment_end(&view.active), &sync.state);
     }
 
@@ -246,8 +293,8 @@ kf_log_sync(const kf_log_t *log, const kf_log_rules_t *rules, bool checkpoint)
         }
     }
 
-    if (status != KF_LOG_OK && status != KF_LOG_GONE && !sync.lost) {
-        kf_log_schedule(log, rules->now_ms + RETRY_MS);
+    if (checkpoint) {
+        reschedule(&sync, rules, status == KF_LOG_OK);
     }
 
     finish(&sync);

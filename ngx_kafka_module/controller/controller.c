@@ -1,7 +1,5 @@
 #include "controller/controller.h"
 
-#include <stdio.h>
-
 #include "base/report.h"
 
 #define RESTART_MS  1000
@@ -39,14 +37,18 @@ break_down(kf_controller_t *controller, const char *problem)
 {
     const kf_node_options_t *options = &controller->node->options;
 
-    if (strcmp(controller->problem, problem) != 0) {
+    uint32_t sum = kf_crc32c(options->generation, problem, strlen(problem));
+
+    if (atomic_exchange(&options->zone->shared->reported_problem, sum) != sum) {
         kf_report(KF_ERROR, "broker \"%s\" cannot use \"%s\": %s", options->name,
                   options->path, problem);
-        snprintf(controller->problem, sizeof(controller->problem), "%s", problem);
     }
 
+    controller->broken = true;
+
     controller->leading = false;
-    controller->restart_ms = kf_now_ms() + RESTART_MS;
+    controller->restart_ms =
+        controller->replica.hopeless ? INT64_MAX : kf_now_ms() + RESTART_MS;
 
     if (controller->quorum != NULL) {
         kf_quorum_stop(controller->quorum);
@@ -65,7 +67,7 @@ consider(kf_controller_t *controller, const kf_command_t *command, kf_arena_t *a
     kf_encoded_t   entry;
 
     /* A decision on an image that could not be refreshed might give out ids twice. */
-    if (situation.image->index < controller->committed_index
+    if (situation.image->index != controller->committed_index
         || !kf_decide(&situation, command, arena, decision)) {
         return false;
     }
@@ -88,11 +90,13 @@ register_node(kf_controller_t *controller)
                                         .directory_id = replica->identity.directory_id,
                                         .run_id =
                                             kf_zone_run_id(controller->node->options.zone),
-                                        .clean_run_id = replica->clean_run_id};
+                                        .clean_run_id = replica->clean_run_id,
+                                        .log_unproven = replica->noted_revision == 0};
     kf_command_t        command = {.registrations = {.items = &registration, .count = 1}};
 
     /* The messages of a refused registration are static. */
     if (consider(controller, &command, &arena) && !controller->proposing) {
+        controller->replica.hopeless = true;
         break_down(controller, controller->decision.outcome.message.data);
     }
 
@@ -111,8 +115,7 @@ advance(kf_controller_t *controller)
     }
 
     if (!controller->leading) {
-        while (controller->problem[0] != '\0'
-               && (letter = next_letter(controller)) != NULL) {
+        while (controller->broken && (letter = next_letter(controller)) != NULL) {
             turn_away(letter,
                       "the metadata log cannot be written; see nginx's error log");
         }
@@ -125,10 +128,11 @@ advance(kf_controller_t *controller)
         return;
     }
 
-    if (controller->problem[0] != '\0') {
+    if (controller->broken) {
         kf_report(KF_NOTICE, "broker \"%s\" can use \"%s\" again", node->options.name,
                   node->options.path);
-        controller->problem[0] = '\0';
+        controller->broken = false;
+        node->options.zone->shared->reported_problem = 0;
     }
 
     while (!controller->proposing && (letter = next_letter(controller)) != NULL) {
@@ -221,7 +225,8 @@ take_duty(kf_controller_t *controller)
 {
     kf_node_t *node = controller->node;
 
-    if (controller->on_duty || !kf_node_take_duty(node, KF_DUTY_CONTROLLER)) {
+    if (controller->on_duty || kf_now_ms() < controller->restart_ms
+        || !kf_node_take_duty(node, KF_DUTY_CONTROLLER)) {
         return controller->on_duty;
     }
 
@@ -229,6 +234,11 @@ take_duty(kf_controller_t *controller)
     controller->desk.question_schema = &kf_command_schema;
     controller->desk.deliver = deliver;
     controller->on_duty = kf_desk_open(&controller->desk, node->options.zone->door[1]);
+
+    if (!controller->on_duty) {
+        controller->restart_ms = kf_now_ms() + RESTART_MS;
+        kf_node_drop_duty(node, KF_DUTY_CONTROLLER);
+    }
 
     return controller->on_duty;
 }

@@ -19,7 +19,7 @@ typedef struct {
     kf_replica_t replica;
     int64_t      committed_index;
     int64_t      restart_ms;
-    char         problem[KF_QUORUM_MESSAGE_SIZE]; /* why the quorum is down, or empty */
+    bool         broken; /* the quorum failed, and has not led since */
 
     kf_desk_t     desk;
     bool          proposing;

@@ -4,6 +4,9 @@
 #include "controller/commands.def"
 #include "protocol/schema_end.h"
 
+/* Past any ids that a lost part of the log may have granted. */
+#define PRODUCER_ID_LEAP (KF_PRODUCER_ID_BLOCK * 1000000LL)
+
 static bool
 decide_registration(const kf_image_t *image, const kf_registration_t *registration,
                     kf_arena_t *arena, kf_decision_t *decision)
@@ -33,6 +36,10 @@ decide_registration(const kf_image_t *image, const kf_registration_t *registrati
             known != NULL
             && !(kf_uuid_equal(known->run_id, registration->clean_run_id)
                  && kf_uuid_equal(known->directory_id, registration->directory_id))};
+
+    if (known != NULL && registration->log_unproven) {
+        decision->change.next_producer_id = image->next_producer_id + PRODUCER_ID_LEAP;
+    }
 
     decision->change.cluster_id = registration->cluster_id;
     decision->change.nodes = (kf_node_record_array_t){.items = node, .count = 1};

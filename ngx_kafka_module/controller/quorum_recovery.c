@@ -64,7 +64,8 @@ kf_quorum_damaged(kf_quorum_t *quorum, const char *cause)
 {
     return kf_quorum_fail(quorum,
                           "the metadata log is damaged: %s; its files are kept in "
-                          "\"" KF_QUORUM_FOLDER "\"; restore that folder from a backup",
+                          "\"" KF_QUORUM_FOLDER
+                          "\"; restore the data directory from a backup",
                           cause);
 }
 
@@ -368,7 +369,7 @@ kf_quorum_recover(kf_quorum_t *quorum)
             quorum,
             "the metadata log is damaged: it is readable up to entry %" PRIu64 ", but "
             "%" PRIu64 " were committed; its files are kept in \"" KF_QUORUM_FOLDER "\"; "
-            "restore that folder from a backup, or delete the file \"" MARK_FILE
+            "restore the data directory from a backup, or delete the file \"" MARK_FILE
             "\" in it "
             "to accept the loss",
             last_index(&survey), quorum->marked_index);

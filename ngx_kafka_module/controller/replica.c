@@ -44,6 +44,12 @@ prepare(void *data, kf_quorum_identity_t *quorum, char *message)
     /* A wiped node is a new voter, so the id goes with the directory. */
     quorum->raft_id = (uint64_t) kf_get64(replica->identity.directory_id.bytes) | 1;
     replica->clean_run_id = kf_directory_clean_run(directory);
+    replica->noted_revision = kf_directory_revision(directory);
+
+    /* Appends would take the space at once.  The janitor lets them go on. */
+    if (kf_directory_spend_reserve(directory)) {
+        options->zone->shared->store.starved = true;
+    }
 
     return true;
 }
@@ -54,7 +60,8 @@ apply(void *data, uint64_t index, const uint8_t *bytes, size_t len, char *messag
     kf_replica_t *replica = data;
 
     return kf_image_apply(replica->image, (int64_t) index, KF_IMAGE_ON_DISK, bytes, len)
-           || fail(message, "an entry of its metadata log cannot be read");
+           || fail(message, "an entry of its metadata log cannot be read; a later "
+                            "release may have written it");
 }
 
 static bool
@@ -93,9 +100,25 @@ static bool
 settled(void *data, uint64_t index, char *message)
 {
     kf_replica_t *replica = data;
-    const char   *problem = kf_publish(replica->node, &replica->image, (int64_t) index);
+    int64_t       revision = replica->image->revision;
+    const char   *problem =
+        "its metadata log is older than its partitions, so topics would be deleted and "
+        "producer ids repeated; restore the whole directory from one backup, or move the "
+        "folders of later topics away and delete \"" KF_REVISION_FILE
+        "\" while nginx is stopped";
 
-    return problem == NULL || fail(message, problem);
+    if (revision >= replica->noted_revision) {
+        problem = kf_publish(replica->node, &replica->image, (int64_t) index);
+    }
+
+    if (problem != NULL) {
+        replica->hopeless = true;
+        return fail(message, problem);
+    }
+
+    kf_directory_note_revision(replica->node->store.directory, revision);
+
+    return true;
 }
 
 static void

@@ -17,6 +17,9 @@ typedef struct {
     /* Set before the quorum leads; the event loop may read them from then on. */
     kf_identity_t identity;
     kf_uuid_t     clean_run_id;
+    int64_t       noted_revision; /* at the start; 0 if there was none */
+
+    bool hopeless; /* set before it fails: only a new configuration can help */
 } kf_replica_t;
 
 /* NULL, with errno.  After kf_quorum_free(), call kf_replica_clear(). */

@@ -52,6 +52,16 @@ ngx_kafka_same_directory(const ngx_str_t *a, const ngx_str_t *b)
                && first.st_dev == second.st_dev && first.st_ino == second.st_ino);
 }
 
+static bool
+ngx_kafka_still_there(const kf_zone_t *zone, const ngx_str_t *path)
+{
+    ngx_file_info_t opened, named;
+
+    return ngx_fd_info(zone->directory, &opened) == 0
+           && ngx_file_info(path->data, &named) == 0 && opened.st_dev == named.st_dev
+           && opened.st_ino == named.st_ino;
+}
+
 /* Finds the running zone that the broker keeps, if it can keep one. */
 static ngx_int_t
 ngx_kafka_inherit_zone(ngx_cycle_t *cycle, ngx_kafka_broker_conf_t *kbcf, uint32_t seats)
@@ -89,8 +99,23 @@ ngx_kafka_inherit_zone(ngx_cycle_t *cycle, ngx_kafka_broker_conf_t *kbcf, uint32
             return NGX_ERROR;
         }
 
+        if (!ngx_kafka_still_there(&old->zone->zone, &kbcf->path)) {
+            ngx_kafka_conf_error(cycle->log, kbcf,
+                                 "broker \"%V\" runs on a directory that is no longer at "
+                                 "\"%V\"; move it back, or stop and start nginx",
+                                 &old->name, &kbcf->path);
+            return NGX_ERROR;
+        }
+
         if (old->zone_size == kbcf->zone_size && old->zone->zone.seat_count >= seats) {
             kbcf->zone = old->zone;
+
+        } else if (!kf_zone_fits(&old->zone->zone, kbcf->zone_size)) {
+            ngx_kafka_conf_error(cycle->log, kbcf,
+                                 "the partitions and producers of broker \"%V\" do not "
+                                 "fit its new zone; raise zone_size",
+                                 &kbcf->name);
+            return NGX_ERROR;
         }
     }
 
@@ -180,8 +205,11 @@ ngx_kafka_open_directory(ngx_core_conf_t *ccf, ngx_kafka_broker_conf_t *kbcf)
 {
     int *directory = &kbcf->zone->zone.directory;
 
+    u_char scratch[NGX_MAX_PATH];
+
     /* If the parents cannot be made, the next two calls say why. */
-    ngx_create_full_path(kbcf->path.data, 0755);
+    ngx_cpystrn(scratch, kbcf->path.data, sizeof(scratch));
+    ngx_create_full_path(scratch, 0755);
 
     bool      created = ngx_create_dir(kbcf->path.data, 0750) == 0;
     ngx_err_t err = created || ngx_errno == NGX_EEXIST ? 0 : ngx_errno;

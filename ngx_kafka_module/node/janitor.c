@@ -1,14 +1,16 @@
 #include "node/janitor.h"
 
 #include <time.h>
+#include <unistd.h>
 
 #include "node/sweep.h"
 #include "storage/directory.h"
 
-#define BUSY_RETRY_MS   100
-#define FAILED_RETRY_MS 10000
-#define SWEEP_MS        60000
-#define STOP_WAIT_MS    1500 /* for the other workers, whose clients get a second */
+#define BUSY_RETRY_MS    100
+#define FAILED_RETRY_MS  10000
+#define MAX_SINGLE_SYNCS 16 /* syncfs() also waits for other programs' writes */
+#define SWEEP_MS         60000
+#define STOP_WAIT_MS     1500 /* for the other workers, whose clients get a second */
 
 static int64_t
 wall_ms(void)
@@ -69,11 +71,24 @@ tend_log(kf_janitor_t *janitor, const kf_log_t *log, const kf_log_rules_t *rules
     due_ms = log->head->due_ms;
 
     if (due_ms != 0 && (janitor->last || due_ms <= rules->now_ms)) {
-        run_job(janitor, log, rules, KF_JOB_CHECKPOINT);
+        run_job(janitor, log, rules,
+                janitor->settled ? KF_JOB_SETTLE : KF_JOB_CHECKPOINT);
 
     } else if (due_ms != 0) {
         kf_log_schedule(log, due_ms);
     }
+}
+
+static uint32_t
+count_due(const kf_zone_t *zone)
+{
+    uint32_t count = 0;
+
+    for (uint32_t i = 0; i < zone->shared->heads_touched; i++) {
+        count += zone->heads[i].due_ms != 0;
+    }
+
+    return count;
 }
 
 static void
@@ -82,6 +97,12 @@ make_round(kf_task_t *task)
     kf_janitor_t *janitor = KF_OWNER(task, kf_janitor_t, task);
     kf_node_t    *node = janitor->node;
     kf_log_t      log;
+    int           directory = node->store.directory;
+
+    /* With nobody left to append, two syncs do for any number of partitions. */
+    janitor->settled = !kf_uuid_is_zero(janitor->clean_run)
+                       && count_due(node->options.zone) > MAX_SINGLE_SYNCS
+                       && syncfs(directory) == 0;
 
     KF_EACH (topic, janitor->image->topics) {
         kf_log_rules_t rules = kf_node_rules(node, topic->config, 0);
@@ -103,8 +124,14 @@ make_round(kf_task_t *task)
         kf_sweep(node, janitor->image);
     }
 
-    if (!kf_uuid_is_zero(janitor->clean_run) && janitor->retry_ms == 0) {
-        kf_directory_note_clean_run(node->store.directory, janitor->clean_run);
+    if ((janitor->sweep || node->store.shared->starved)
+        && kf_directory_keep_reserve(directory)) {
+        node->store.shared->starved = false;
+    }
+
+    if (!kf_uuid_is_zero(janitor->clean_run) && janitor->retry_ms == 0
+        && (!janitor->settled || syncfs(directory) == 0)) {
+        kf_directory_note_clean_run(directory, janitor->clean_run);
     }
 }
 
@@ -190,7 +217,7 @@ kf_janitor_tend(kf_janitor_t *janitor)
     int64_t     next_ms =
         MIN(janitor->next_round_ms, MIN(janitor->next_sweep_ms, janitor->next_expiry_ms));
 
-    if (image->index != janitor->seen_index
+    if (image->index != janitor->seen_index || janitor->node->store.shared->starved
         || kf_wall_ms() >= (due_ms ? MIN(due_ms, next_ms) : next_ms)) {
         start_round(janitor, image);
     }

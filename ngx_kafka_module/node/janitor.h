@@ -28,6 +28,7 @@ typedef struct {
     bool         sweep;
     bool         expire;
     bool         last;
+    bool         settled;   /* the file system was synced as a whole */
     kf_uuid_t    clean_run; /* to put on record if the last round leaves nothing undone */
     int64_t      retry_ms;  /* 0 if nothing was left undone */
     _Atomic bool interrupted;

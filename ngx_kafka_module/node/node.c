@@ -36,6 +36,7 @@ void
 kf_node_drop_duty(kf_node_t *node, kf_duty_t duty)
 {
     lock_byte(node, F_SETLK, &(short){F_UNLCK}, duty);
+
     kf_node_signal_all(node);
 }
 
@@ -194,6 +195,7 @@ kf_node_join(kf_node_t *node)
 
     if (!kf_socket_adopt(&node->waker,
                          fcntl(zone->wakers[node->seat], F_DUPFD_CLOEXEC, 0))) {
+        lock_byte(node, F_SETLK, &(short){F_UNLCK}, KF_DUTY_COUNT + node->seat);
         return "no connection is free; raise worker_connections";
     }
 
@@ -237,7 +239,7 @@ kf_node_leave(kf_node_t *node)
 void
 kf_node_tidy(kf_node_t *node)
 {
-    kf_wake_receive(&node->waker);
+    kf_wake_catch_up(node);
     kf_handles_prune(node->store.handles);
     start_closing(node);
 }

@@ -152,6 +152,12 @@ kf_publish(kf_node_t *node, kf_image_t **image, int64_t index)
                      .wanted = calloc(zone->shared->heads_touched + 1, sizeof(bool))};
     const char *problem = published && p.wanted ? NULL : "out of memory";
 
+    if (problem == NULL
+        && (index < published->index || (*image)->revision < published->revision)) {
+        problem = "its metadata log has gone backwards while nginx ran; stop nginx, and "
+                  "restore the whole directory from one backup";
+    }
+
     if (problem == NULL && index > published->index) {
         /* In this order: no folder's name passes to a new head while the old one lives.
          */
@@ -165,7 +171,7 @@ kf_publish(kf_node_t *node, kf_image_t **image, int64_t index)
         problem = show(&p, image, index);
     }
 
-    if (p.homeless > 0) {
+    if (p.homeless > 0 && problem == NULL) {
         kf_report(KF_ERROR,
                   "broker \"%s\": %zu partitions are offline, since %u fill the zone; "
                   "raise zone_size",

@@ -76,6 +76,8 @@ kf_sweep(kf_node_t *node, const kf_image_t *image)
                 kf_folder_discard(sweep.directory, stray->name, stray->topic_id);
 
             error = error ? error : failure;
+            kf_report(KF_NOTICE, "broker \"%s\": removing %s, whose topic was deleted",
+                      node->options.name, stray->name);
         }
     }
 

@@ -97,6 +97,25 @@ kf_wake_receive(kf_socket_t *waker)
     }
 }
 
+void
+kf_wake_catch_up(kf_node_t *node)
+{
+    kf_watch_t *watch;
+
+    node->options.zone->shared->seats[node->seat].signals |= SIGNAL_LOGS;
+    kf_wake_receive(&node->waker);
+
+    for (size_t bucket = 0;
+         bucket < MIN(node->options.zone->shared->heads_touched, KF_WATCH_BUCKETS);
+         bucket++) {
+        LIST_FOREACH (watch, &node->watches[bucket], link) {
+            if ((watch->head->watchers & 1ULL << node->seat % 64) == 0) {
+                kf_timer_post(watch->timer);
+            }
+        }
+    }
+}
+
 bool
 kf_node_watch(kf_node_t *node, kf_watch_t *watch, kf_head_t *head, kf_timer_t *timer)
 {

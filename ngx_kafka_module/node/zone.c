@@ -80,6 +80,32 @@ kf_zone_create(kf_zone_t *zone, size_t size, uint32_t seat_count)
     return lay_out(zone);
 }
 
+static double
+share(const kf_pool_t *pool)
+{
+    return (double) pool->taken / pool->capacity;
+}
+
+/* Every table grows in step with the zone. */
+bool
+kf_zone_fits(const kf_zone_t *zone, size_t size)
+{
+    const kf_shared_t *shared = zone->shared;
+    size_t             heads = 0;
+
+    for (uint32_t i = 0; i < shared->heads_touched; i++) {
+        heads += kf_head_in_use(&zone->heads[i]);
+    }
+
+    double image = (double) zone->images[shared->image_sequence & 1]->len
+                   / (double) zone->max_image_bytes;
+    double fullest =
+        MAX(image, MAX(share(&shared->store.cells), share(&shared->store.producers)));
+
+    return heads <= size / KF_ZONE_BYTES_PER_HEAD
+           && fullest * (double) zone->size <= (double) size;
+}
+
 void
 kf_zone_leave(kf_zone_t *zone)
 {

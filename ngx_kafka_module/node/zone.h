@@ -39,6 +39,7 @@ typedef struct {
 typedef struct {
     _Atomic uint32_t  generation; /* of the configuration; a reload raises it */
     _Atomic uint32_t  stops;
+    _Atomic uint32_t  reported_problem; /* a checksum of the controller's last */
     kf_uuid_t         run_id;
     _Atomic uint64_t  image_sequence; /* its low bit picks the current image; 0 is none */
     _Atomic uint64_t  producer_ids;   /* the next one in the node's block */
@@ -65,6 +66,9 @@ typedef struct {
 /* 0 or an errno value.  Call kf_zone_destroy() either way. */
 int  kf_zone_create(kf_zone_t *zone, size_t size, uint32_t seat_count);
 void kf_zone_destroy(kf_zone_t *zone);
+
+/* Whether a zone of `size` bytes would hold what this one does. */
+bool kf_zone_fits(const kf_zone_t *zone, size_t size);
 
 /* Closes this process's descriptors, and so gives up its locks.  The memory stays. */
 void kf_zone_leave(kf_zone_t *zone);

@@ -246,3 +246,70 @@ def test_offsets_of_lost_synced_records_are_not_given_out_again(nginx, written):
         assert api.append(conn, written, records.batch([b"next"])) == len(VALUES)
         assert records.values_of(api.read_log(conn, written, offset=len(VALUES))) == [b"next"]
     assert any(f"{segment.name} is damaged" in line for line in errors(nginx))
+
+
+@needs_root
+@pytest.mark.parametrize("event", ["reload", "restart"])
+def test_deleting_a_topic_frees_a_full_disk(small_disk, make_nginx, event):
+    nginx = make_nginx()
+    nginx.data = small_disk / "data"
+    nginx.start()
+    kept, hog = Writer(nginx, {}), Writer(nginx, {})
+    assert kept.write()
+    while hog.write():
+        pass
+
+    if event == "reload":
+        nginx.reload()
+    else:
+        nginx.stop()
+        fill(small_disk / "ballast")
+        nginx.start()
+    while hog.write():
+        pass
+
+    kept.check()
+    with nginx.connect() as conn:
+        api.delete_topic(conn, hog.topic)
+    wait_for(kept.write, "writes to resume")
+    kept.check()
+    nginx.stop()
+
+
+def checkpointed_offset(nginx, topic):
+    state = nginx.partition_folder(topic.name) / "log-state"
+    return int.from_bytes(state.read_bytes()[:8]) if state.exists() else None
+
+
+def test_a_checkpoint_whose_worker_is_killed_is_made_by_the_next(make_nginx):
+    nginx = make_nginx(workers=1)
+    nginx.start()
+    with nginx.connect() as conn:
+        topic = api.create_topic(conn, configs={"flush.ms": 100})
+        api.append(conn, topic, records.batch([b"a"]))
+    wait_for(lambda: checkpointed_offset(nginx, topic) == 1, "the first checkpoint")
+
+    doomed = nginx.worker_pids()
+    nginx.allow_log("signal 9")
+    with tracing(nginx, SYNCS, inject="fdatasync:signal=KILL"):
+        with nginx.connect() as conn:
+            api.append(conn, topic, records.batch([b"b"]))
+        wait_for(lambda: nginx.worker_pids() not in ([], doomed), "the worker to be replaced")
+    wait_for(lambda: checkpointed_offset(nginx, topic) == 2, "the checkpoint to be made again")
+
+
+def test_a_stop_with_many_unsynced_partitions_is_clean(nginx):
+    with nginx.connect() as conn:
+        topic = api.create_topic(conn, 100)
+        for partition in range(100):
+            api.append(conn, topic, records.batch([b"a"]), partition)
+
+    with tracing(nginx, SYNCS) as trace:
+        nginx.stop()
+    assert len(trace.calls(SYNCS)) < 100
+
+    assert "0 notes" in verify(nginx.data).stdout
+    nginx.start()
+    with nginx.connect() as conn:
+        assert api.leader_epoch(conn, topic) == 0
+    assert stored(nginx, topic, 99) == [b"a"]

@@ -5,6 +5,7 @@ import json
 import subprocess
 
 import pytest
+
 from rig import schema
 from rig.host import KAFKA_3, KAFKA_4, MODULE
 

@@ -55,7 +55,7 @@ static kf_error_t
 start_node(unsigned cluster, unsigned run_id, unsigned clean_run_id)
 {
     kf_registration_t registration = {1, id(cluster), id(99), id(run_id),
-                                      id(clean_run_id)};
+                                      .clean_run_id = id(clean_run_id)};
 
     return run((kf_command_t){.registrations = {.items = &registration, .count = 1}})
         .error_code;

@@ -121,7 +121,9 @@ TEST(test_load_leaves_out_expired_producers)
 
 TEST(test_full_pool_refuses_new_producers_and_forgets_none)
 {
-    for (int id = 1; id <= RIG_PRODUCERS; id++) {
+    const int room = RIG_PRODUCERS / 8 * 7; /* the rest is for loads */
+
+    for (int id = 1; id <= room; id++) {
         expect_offset(produce(id, 0, 0, 1), id - 1);
     }
 
@@ -132,13 +134,13 @@ TEST(test_full_pool_refuses_new_producers_and_forgets_none)
     rig_checkpoint();
     rig_restart();
 
-    for (int id = 1; id <= RIG_PRODUCERS; id++) {
+    for (int id = 1; id <= room; id++) {
         expect_offset(produce(id, 0, 0, 1), id - 1);
     }
 
     rig.rules.now_ms += rig.rules.producer_expiration_ms + 1;
     kf_log_expire_producers(&rig.log, &rig.rules);
-    expect_offset(produce(1000, 0, 0, 1), RIG_PRODUCERS);
+    expect_offset(produce(1000, 0, 0, 1), room);
 }
 
 TEST(test_pool_hands_out_each_cell_once)
