@@ -12,7 +12,7 @@ MAKEFLAGS += --no-print-directory $(if $(filter 0,$(MAKELEVEL)),-j$(JOBS))
 
 WARNINGS := -Wall -Wextra -Werror
 C_FLAGS  := -std=c11 -D_GNU_SOURCE $(WARNINGS) -I. -Ingx_kafka_module
-LIBS     := -lcrypto -lz -lzstd -llz4 -lsnappy -lxxhash -lisal -luuid -pthread
+LIBS     := -lcrypto -lz -lzstd -llz4 -lsnappy -lxxhash -lisal -luuid -lpcre2-8 -pthread
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all \
             -fno-omit-frame-pointer
 

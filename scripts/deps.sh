@@ -5,7 +5,7 @@ set -eu
 
 build="gcc libc6-dev make nginx nginx-dev libnginx-mod-stream libssl-dev zlib1g-dev
        libzstd-dev liblz4-dev libsnappy-dev libxxhash-dev libisal-dev uuid-dev uthash-dev
-       libuv1-dev kcat"
+       libuv1-dev libbsd-dev libpcre2-dev kcat"
 test="libcmocka-dev python3-venv default-jdk-headless maven openssl strace git procps"
 lint="clang-format clang-tidy shellcheck"
 

@@ -13,6 +13,9 @@
     for (__typeof__(&*(array).items) item = (array).items;                               \
          (item) != NULL && (item) < (array).items + (array).count; (item)++)
 
+/* The next item of an array that has room for it. */
+#define KF_PUSH(array) (&(array).items[(array).count++])
+
 #define KF_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* The struct of which `pointer` is the `member`. */

@@ -79,8 +79,6 @@ void *kf_call_items(kf_call_t *call, const kf_schema_t *schema, size_t count);
 #define KF_RESERVE(call, array, type, n)                                                 \
     (((array).items = kf_call_items(call, &type##_schema, n)) != NULL)
 
-#define KF_PUSH(array) (&(array).items[(array).count++])
-
 /* Counts work.  True if the turn is used up: the step returns, and runs again soon. */
 bool kf_call_yield(kf_call_t *call, size_t cost);
 

@@ -108,16 +108,7 @@ send_frame(kf_link_t *link, int64_t ticket, const kf_encoded_t *encoded)
 static void *
 decode_copy(kf_arena_t *arena, const kf_schema_t *schema, kf_str_t body)
 {
-    uint8_t *bytes = (uint8_t *) kf_arena_copy(arena, body).data;
-    void    *value = bytes ? kf_schema_new(arena, schema, 1) : NULL;
-
-    if (value == NULL) {
-        return NULL;
-    }
-
-    kf_decoder_t decoder = {bytes, bytes + body.len, format, .arena = arena};
-
-    return kf_decode(&decoder, schema, value) ? value : NULL;
+    return kf_decode_new(arena, format, schema, kf_arena_copy(arena, body));
 }
 
 static bool

@@ -50,6 +50,10 @@ bool kf_field_nullable(const kf_field_t *field, int16_t version);
 /* Reads one struct into `value`, which holds its defaults.  Bytes may be left over. */
 bool kf_decode(kf_decoder_t *decoder, const kf_schema_t *schema, void *value);
 
+/* The same into a new struct, which borrows from `bytes`.  NULL if it fails. */
+void *kf_decode_new(kf_arena_t *arena, kf_format_t format, const kf_schema_t *schema,
+                    kf_str_t bytes);
+
 /* Passes over a section of tagged fields, as a request header ends with. */
 bool kf_decode_skip_tags(kf_decoder_t *decoder);
 

@@ -78,15 +78,15 @@ read_length(kf_decoder_t *d, size_t width, bool nullable, int64_t *len)
 }
 
 static bool
-read_string(kf_decoder_t *d, bool nullable, kf_str_t *text)
+read_text(kf_decoder_t *d, size_t width, bool nullable, kf_str_t *text)
 {
     int64_t len;
 
-    if (!read_length(d, sizeof(int16_t), nullable, &len)) {
+    if (!read_length(d, width, nullable, &len)) {
         return false;
     }
 
-    if (len > INT16_MAX) {
+    if (width == sizeof(int16_t) && len > INT16_MAX) {
         return fail(d, "it is longer than 32767 bytes");
     }
 
@@ -111,13 +111,31 @@ read_records(kf_decoder_t *d, bool nullable, kf_payload_t *records)
 }
 
 static bool
+read_optional(kf_decoder_t *d, const kf_schema_t *schema, void **value)
+{
+    const uint8_t *marker = take(d, 1);
+
+    if (marker == NULL || (int8_t) *marker < 0) {
+        return marker != NULL;
+    }
+
+    *value = kf_schema_new(d->arena, schema, 1);
+
+    return *value ? kf_decode(d, schema, *value)
+                  : fail(d, "it has more items than one request may hold");
+}
+
+static bool
 read_value(kf_decoder_t *d, const kf_field_t *field, bool nullable, void *value)
 {
     switch (field->kind) {
     case KF_KIND_struct:
-        return kf_decode(d, field->schema, value);
+        return field->is_pointer ? read_optional(d, field->schema, value)
+                                 : kf_decode(d, field->schema, value);
     case KF_KIND_string:
-        return read_string(d, nullable, value);
+        return read_text(d, sizeof(int16_t), nullable, value);
+    case KF_KIND_bytes:
+        return read_text(d, sizeof(int32_t), nullable, value);
     case KF_KIND_records:
         return read_records(d, nullable, value);
     default:
@@ -135,6 +153,7 @@ read_value(kf_decoder_t *d, const kf_field_t *field, bool nullable, void *value)
         *(bool *) value = *bytes != 0;
         break;
     case KF_KIND_int16:
+    case KF_KIND_uint16:
         *(int16_t *) value = kf_get16(bytes);
         break;
     case KF_KIND_int32:
@@ -240,6 +259,22 @@ read_tags(kf_decoder_t *d, const kf_field_t *fields, void *value)
     }
 
     return true;
+}
+
+void *
+kf_decode_new(kf_arena_t *arena, kf_format_t format, const kf_schema_t *schema,
+              kf_str_t bytes)
+{
+    void *value = bytes.data ? kf_schema_new(arena, schema, 1) : NULL;
+
+    if (value == NULL) {
+        return NULL;
+    }
+
+    kf_decoder_t decoder = {(uint8_t *) bytes.data, (uint8_t *) bytes.data + bytes.len,
+                            format, .arena = arena};
+
+    return kf_decode(&decoder, schema, value) ? value : NULL;
 }
 
 bool

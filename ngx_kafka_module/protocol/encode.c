@@ -91,10 +91,20 @@ write_value(encoder_t *e, const kf_field_t *field, bool nullable, const void *va
 
     switch (field->kind) {
     case KF_KIND_struct:
-        write_struct(e, field->schema, value);
+        if (field->is_pointer) {
+            value = *(void *const *) value;
+            put_integer(e, value ? 1 : -1, 1);
+        }
+
+        if (value != NULL) {
+            write_struct(e, field->schema, value);
+        }
+
         break;
     case KF_KIND_string:
-        put_length(e, text->len, nullable && text->data == NULL, sizeof(int16_t));
+    case KF_KIND_bytes:
+        put_length(e, text->len, nullable && text->data == NULL,
+                   field->kind == KF_KIND_string ? sizeof(int16_t) : sizeof(int32_t));
         put(e, text->data, text->len);
         break;
     case KF_KIND_records:
@@ -147,6 +157,10 @@ holds_default(const kf_field_t *field, const void *parent)
         return array_of(member).count == 0;
     }
 
+    if (field->is_pointer) {
+        return *(void *const *) member == NULL;
+    }
+
     switch (field->kind) {
     case KF_KIND_struct:
         for (field = field->schema->fields(); field->name; field++) {
@@ -157,6 +171,7 @@ holds_default(const kf_field_t *field, const void *parent)
 
         return true;
     case KF_KIND_string:
+    case KF_KIND_bytes:
         return ((const kf_str_t *) member)->data == NULL;
     case KF_KIND_records:
         return ((const kf_payload_t *) member)->len == 0;

@@ -6,7 +6,7 @@ kf_schema_defaults(const kf_schema_t *schema, void *value)
     for (const kf_field_t *field = schema->fields(); field->name; field++) {
         void *member = (uint8_t *) value + field->offset;
 
-        if (field->kind == KF_KIND_struct && !field->is_array) {
+        if (field->kind == KF_KIND_struct && !field->is_array && !field->is_pointer) {
             kf_schema_defaults(field->schema, member);
 
         } else if (field->default_value == 0) {

@@ -5,6 +5,7 @@
  * kf_name_schema FIELD(int32, count, SINCE(0), DEFAULT(-1)) LIST(int32, ids, RANGE(0, 3))
  * an array of a plain type ARRAY(kf_other, others, SINCE(0), NULLABLE(1))
  *         NESTED(kf_other, other, SINCE(4), TAG(0))
+ *     OPTIONAL(kf_other, maybe, SINCE(0))         a pointer to one, or NULL
  *     END(kf_name)
  *
  * and is read twice, after schema_structs.h and after schema_tables.h.
@@ -29,10 +30,12 @@ typedef struct {
 typedef bool         kf_wire_boolean_t;
 typedef int8_t       kf_wire_int8_t;
 typedef int16_t      kf_wire_int16_t;
+typedef uint16_t     kf_wire_uint16_t;
 typedef int32_t      kf_wire_int32_t;
 typedef int64_t      kf_wire_int64_t;
 typedef kf_uuid_t    kf_wire_uuid_t;
 typedef kf_str_t     kf_wire_string_t;
+typedef kf_str_t     kf_wire_bytes_t;
 typedef kf_payload_t kf_wire_records_t;
 
 #define KF_ARRAY_OF(type)                                                                \
@@ -53,10 +56,12 @@ typedef enum {
     KF_KIND_boolean,
     KF_KIND_int8,
     KF_KIND_int16,
+    KF_KIND_uint16,
     KF_KIND_int32,
     KF_KIND_int64,
     KF_KIND_uuid,
     KF_KIND_string,
+    KF_KIND_bytes,
     KF_KIND_records,
     KF_KIND_struct
 } kf_kind_t;
@@ -75,6 +80,7 @@ typedef struct {
     uint8_t            kind;
     uint8_t            tag;
     bool               is_array;
+    bool               is_pointer;
     bool               is_nullable;
     bool               is_tagged;
 } kf_field_t;

@@ -5,4 +5,5 @@
 #undef LIST
 #undef ARRAY
 #undef NESTED
+#undef OPTIONAL
 #undef END

@@ -8,6 +8,7 @@
 #define LIST(kind, name, ...)   kf_##kind##_array_t name;
 #define ARRAY(type, name, ...)  type##_array_t name;
 #define NESTED(type, name, ...) type##_t name;
+#define OPTIONAL(type, name, ...) type##_t *name;
 #define END(name)                                                                        \
     } name##_t;                                                                          \
     typedef KF_ARRAY_OF(name##_t) name##_array_t;                                        \

@@ -33,6 +33,9 @@
 #define ARRAY(type, name, ...)                                                           \
     NESTED(type, name, .is_array = true, __VA_ARGS__)
 
+#define OPTIONAL(type, name, ...)                                                        \
+    NESTED(type, name, .is_pointer = true, NULLABLE(0), __VA_ARGS__)
+
 #define END(name)                                                                        \
             {0}};                                                                        \
         return fields;                                                                   \

@@ -26,10 +26,16 @@ fill_value(kf_arena_t *arena, unsigned *seed, const kf_field_t *field, uint8_t *
 {
     static const char text[200] = "some text";
 
-    if (field->kind == KF_KIND_struct) {
+    if (field->is_pointer) {
+        if (random_below(seed, 2)) {
+            *(void **) value = kf_schema_new(arena, field->schema, 1);
+            fill_struct(arena, seed, field->schema, *(void **) value);
+        }
+
+    } else if (field->kind == KF_KIND_struct) {
         fill_struct(arena, seed, field->schema, value);
 
-    } else if (field->kind == KF_KIND_string) {
+    } else if (field->kind == KF_KIND_string || field->kind == KF_KIND_bytes) {
         *(kf_str_t *) value = random_below(seed, 4)
                                   ? (kf_str_t){text, random_below(seed, 200)}
                                   : KF_NULL_STR;

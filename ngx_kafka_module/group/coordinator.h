@@ -1,0 +1,94 @@
+/*
+ * The group coordinator, as a state machine: it does no I/O and reads no clock.
+ *
+ * Its host sets the time and the image, hands it an event, and then takes the effects:
+ * `writes` go to __consumer_offsets, and each of `answered` may be sent once the writes
+ * before it are committed.  State runs ahead of the log, so if a write fails the host
+ * unloads that partition and replays it.
+ *
+ * One thread calls.  An event that gives false ran out of memory: free the coordinator.
+ */
+
+#ifndef KF_COORDINATOR_H
+#define KF_COORDINATOR_H
+
+#include <setjmp.h>
+
+#include "base/map.h"
+#include "metadata/image.h"
+
+#define KF_OFFSETS_TOPIC "__consumer_offsets"
+
+#define KF_MAX_GROUP_BYTES    ((size_t) 256 << 20) /* of all groups; past it, none grows */
+#define KF_MAX_ANSWER_BYTES   ((size_t) 32 << 20)
+#define KF_SEVERAL_PARTITIONS (-1)
+
+/* A request.  The host sets the first six fields, and keeps it until it is answered. */
+typedef struct kf_ask {
+    const kf_api_t *api;
+    int16_t         version;
+    kf_str_t        client_id;
+    kf_str_t        client_host; /* as Kafka prints it: "/127.0.0.1" */
+    const void     *in;
+    kf_arena_t     *arena;
+
+    int32_t  partition; /* whose writes the answer waits for */
+    kf_str_t answer;    /* the encoded response; null if it was too large */
+    STAILQ_ENTRY(kf_ask) link;
+} kf_ask_t;
+
+typedef struct kf_write {
+    int32_t  partition;
+    kf_str_t key;
+    kf_str_t value; /* null for a tombstone */
+    STAILQ_ENTRY(kf_write) link;
+} kf_write_t;
+
+typedef struct kf_block kf_block_t;
+
+typedef struct {
+    /* The host's to set, before any event. */
+    const kf_broker_config_t *config;
+    const kf_image_t         *image;
+    int64_t                   now_ms;  /* monotonic */
+    int64_t                   wall_ms; /* since 1970 */
+    kf_uuid_t (*random_id)(void);
+
+    /* Effects.  The writes are valid until kf_coordinator_rest(). */
+    STAILQ_HEAD(, kf_write) writes;
+    STAILQ_HEAD(, kf_ask) answered;
+    int64_t deadline_ms; /* for kf_coordinator_expire(); INT64_MAX if there is none */
+    bool    was_full;    /* a request was refused for KF_MAX_GROUP_BYTES */
+
+    int32_t     partition_count;
+    kf_error_t *statuses; /* of each partition: what its groups' requests get */
+    kf_map_t    groups;
+    int64_t     next_cleanup_ms;
+    size_t      bytes;
+    kf_arena_t  scratch;
+    jmp_buf     out_of_memory;
+    LIST_HEAD(, kf_block) blocks;
+} kf_coordinator_t;
+
+/* Kafka's choice of partition: Java's hash of the id. */
+int32_t kf_group_partition(kf_str_t group_id, int32_t partition_count);
+
+/* Every partition starts as loading.  With none, every request gets NOT_COORDINATOR. */
+kf_coordinator_t *kf_coordinator_new(int32_t partition_count);
+void              kf_coordinator_free(kf_coordinator_t *c);
+
+/* Loading: each record in the log's order, and then the partition's groups resume. */
+bool kf_coordinator_replay(kf_coordinator_t *c, kf_str_t key, kf_str_t value);
+bool kf_coordinator_resume(kf_coordinator_t *c, int32_t partition);
+
+/* Forgets the partition's groups.  Their requests get `status`, the parked ones too. */
+bool kf_coordinator_unload(kf_coordinator_t *c, int32_t partition, kf_error_t status);
+
+bool kf_coordinator_ask(kf_coordinator_t *c, kf_ask_t *ask);
+bool kf_coordinator_expire(kf_coordinator_t *c);
+bool kf_coordinator_topics_changed(kf_coordinator_t *c);
+
+/* Once the host has taken the effects. */
+void kf_coordinator_rest(kf_coordinator_t *c);
+
+#endif

@@ -1,0 +1,172 @@
+/*
+ * What the coordinator's own files share: groups, memory, records and answers.
+ *
+ * No allocation here returns NULL: without memory it leaves the event by longjmp, and the
+ * host frees the coordinator, whose blocks are all on one list.  So hold nothing else
+ * that needs freeing across such a call.
+ */
+
+#ifndef KF_GROUP_H
+#define KF_GROUP_H
+
+#include "group/coordinator.h"
+
+#include "protocol/schema_structs.h"
+#include "group/records.def"
+#include "protocol/schema_end.h"
+
+#define KF_CONSUMER_PROTOCOL_TYPE "consumer"
+
+/* With no authorizer: read, delete, describe, and describe and alter configs. */
+#define KF_ALL_GROUP_OPERATIONS 3400
+
+typedef struct kf_group          kf_group_t;
+typedef struct kf_classic        kf_classic_t;
+typedef struct kf_consumer_group kf_consumer_group_t;
+
+/* What differs between the two protocols. */
+typedef struct {
+    const char *type; /* as ListGroups names it */
+
+    const char *(*state)(const kf_group_t *group); /* likewise */
+    kf_str_t (*protocol_type)(const kf_group_t *group);
+    bool (*is_empty)(const kf_group_t *group);
+
+    /* The classic protocol's requests.  Each answers its ask, at once or later. */
+    void (*join)(kf_coordinator_t *c, kf_group_t *group, kf_ask_t *ask);
+    void (*sync)(kf_coordinator_t *c, kf_group_t *group, kf_ask_t *ask);
+    kf_error_t (*heartbeat)(kf_coordinator_t *c, kf_group_t *group,
+                            const kf_heartbeat_request_t *in);
+
+    /* Sets each `error_code`; the members of an old request are in `members` too. */
+    void (*leave)(kf_coordinator_t *c, kf_group_t *group, kf_left_member_array_t members);
+
+    /* Asked once with no topic for the OffsetCommit as a whole, then for each partition.
+     */
+    kf_error_t (*check_commit)(kf_coordinator_t *c, kf_group_t *group,
+                               const kf_ask_t *ask, const kf_topic_record_t *topic,
+                               int32_t partition);
+    kf_error_t (*check_fetch)(const kf_group_t *group, kf_str_t member_id, int32_t epoch);
+
+    /* Whether its offsets of the topic are in use, so that they neither expire nor go. */
+    bool (*subscribes)(kf_coordinator_t *c, const kf_group_t *group, kf_str_t topic);
+
+    /* Since when its offsets count as unused, by the wall clock; -1: since their commit.
+     */
+    int64_t (*idle_since_ms)(const kf_group_t *group);
+
+    /* After a load: starts its members' timers. */
+    void (*resume)(kf_coordinator_t *c, kf_group_t *group);
+
+    /* At or after the time given to kf_group_wake_at(), which it must give again. */
+    void (*expire)(kf_coordinator_t *c, kf_group_t *group);
+    void (*topics_changed)(kf_coordinator_t *c, kf_group_t *group); /* may be NULL */
+
+    /* Commits the tombstones of all its records but the offsets.  The group is then bare.
+     */
+    void (*erase)(kf_coordinator_t *c, kf_group_t *group);
+
+    /* Frees its state with no record, and answers parked asks with `error`.  Likewise. */
+    void (*release)(kf_coordinator_t *c, kf_group_t *group, kf_error_t error);
+} kf_group_ops_t;
+
+/*
+ * A bare group has only offsets: kf_classic_ops, and neither state.  Applying a record
+ * never destroys a group; bare ones with no offsets are removed later.
+ */
+struct kf_group {
+    kf_entry_t            entry; /* by id */
+    int32_t               partition;
+    const kf_group_ops_t *ops;
+    kf_classic_t         *classic;
+    kf_consumer_group_t  *consumer;
+    kf_map_t              topics; /* offsets.c */
+    int64_t               deadline_ms;
+};
+
+extern const kf_group_ops_t kf_classic_ops;
+
+/* memory.c.  State lives until it is freed, and scratch until the end of the event. */
+
+void    *kf_state_alloc(kf_coordinator_t *c, size_t count, size_t size); /* zeroed */
+void     kf_state_free(kf_coordinator_t *c, const void *memory);         /* may be NULL */
+kf_str_t kf_state_copy(kf_coordinator_t *c, kf_str_t text); /* null stays null */
+
+/* Replaces an owned text by a copy of `text`, which may be the same one. */
+void kf_state_set(kf_coordinator_t *c, kf_str_t *owned, kf_str_t text);
+
+/* A deep copy of a decoded struct, as one block for kf_state_free(). */
+void *kf_state_clone(kf_coordinator_t *c, const kf_schema_t *schema, const void *value);
+
+/* Whether a request that would add a group, a member or an offset must be refused. */
+bool kf_state_is_full(kf_coordinator_t *c);
+#define KF_FULL_ERROR KF_COORDINATOR_NOT_AVAILABLE
+
+void *kf_scratch(kf_coordinator_t *c, size_t count, size_t size); /* zeroed */
+void *kf_scratch_items(kf_coordinator_t *c, const kf_schema_t *schema, size_t count);
+
+/* Gives an empty array room for `n` structs with their defaults, for KF_PUSH(). */
+#define KF_SCRATCH(c, array, type, n)                                                    \
+    ((array).items = kf_scratch_items(c, &type##_schema, n))
+
+/* An answer that lists groups stops here: it could not be sent anyway. */
+bool kf_scratch_is_full(const kf_coordinator_t *c);
+
+/* groups.c */
+
+/* KF_NONE, or why this coordinator cannot answer for the group.  Notes it in the ask. */
+kf_error_t kf_group_status(kf_coordinator_t *c, kf_ask_t *ask, kf_str_t id);
+
+kf_group_t *kf_group_find(const kf_coordinator_t *c, kf_str_t id); /* or NULL */
+kf_group_t *kf_group_get(kf_coordinator_t *c, kf_str_t id);        /* or a new bare one */
+void        kf_group_destroy(kf_coordinator_t *c, kf_group_t *group, kf_error_t error);
+
+/* Asks for `expire` by then, by the monotonic clock.  The earliest wish counts. */
+void kf_group_wake_at(kf_coordinator_t *c, kf_group_t *group, int64_t when_ms);
+
+/* Encodes the response at once, so it may borrow from state and scratch. */
+void kf_answer(kf_coordinator_t *c, kf_ask_t *ask, const void *out);
+
+/* records.c.  Every key begins with the group's id. */
+
+typedef struct {
+    int16_t            type; /* the key's first two bytes */
+    const kf_schema_t *key;
+    const kf_schema_t *value;
+    int16_t            version; /* of the values that we write; older ones are read */
+    int16_t            flexible_since;
+
+    /* Copies what it keeps.  `value` is NULL for a tombstone. */
+    void (*apply)(kf_coordinator_t *c, const void *key, const void *value);
+} kf_record_kind_t;
+
+extern const kf_record_kind_t kf_offset_record;
+extern const kf_record_kind_t kf_classic_record;
+
+/* Writes a record and applies it, as a replay will.  It may borrow from what it replaces.
+ */
+void kf_record_commit(kf_coordinator_t *c, const kf_record_kind_t *kind, const void *key,
+                      const void *value);
+
+/* Only writes it: the state is there already. */
+void kf_record_write(kf_coordinator_t *c, const kf_record_kind_t *kind, const void *key,
+                     const void *value);
+
+/* Passes over a record of an unknown kind, or a malformed one. */
+void kf_record_replay(kf_coordinator_t *c, kf_str_t key, kf_str_t value);
+
+/* The bytes that consumers put in the classic protocol, after a version of their own. */
+const kf_subscription_t      *kf_subscription_decode(kf_coordinator_t *c, kf_str_t bytes);
+const kf_member_assignment_t *kf_assignment_decode(kf_coordinator_t *c, kf_str_t bytes);
+kf_str_t                      kf_versioned_encode(kf_coordinator_t *c, kf_format_t format,
+                                                  const kf_schema_t *schema,
+                                                  const void        *value); /* into scratch */
+
+/* consumer*.c: the protocol of KIP-848. */
+
+extern const kf_record_kind_t *const kf_consumer_records[]; /* NULL ends it */
+
+void kf_ask_consumer_group_heartbeat(kf_coordinator_t *c, kf_ask_t *ask);
+void kf_ask_consumer_group_describe(kf_coordinator_t *c, kf_ask_t *ask);
+
+#endif
