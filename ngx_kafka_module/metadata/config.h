@@ -40,8 +40,18 @@ typedef enum {
 #define KF_CLEANUP_DELETE  0x1
 #define KF_CLEANUP_COMPACT 0x2
 
+/* Bits of `group_consumer_assignors`.  The first of the list is the default assignor. */
+#define KF_ASSIGNORS_UNIFORM     0x1
+#define KF_ASSIGNORS_RANGE       0x2
+#define KF_ASSIGNORS_RANGE_FIRST 0x4
+
+/* Bits of `group_consumer_migration_policy`.  Neither is set for "disabled". */
+#define KF_MIGRATION_UPGRADE   0x1
+#define KF_MIGRATION_DOWNGRADE 0x2
+
 /* The C type of a field, by the type in its row. */
 #define KF_CONFIG_FIELD_BOOLEAN        bool
+#define KF_CONFIG_FIELD_SHORT          int32_t
 #define KF_CONFIG_FIELD_INT            int32_t
 #define KF_CONFIG_FIELD_LONG           int64_t
 #define KF_CONFIG_FIELD_DOUBLE         double
@@ -49,6 +59,8 @@ typedef enum {
 #define KF_CONFIG_FIELD_COMPRESSION    int32_t
 #define KF_CONFIG_FIELD_TIMESTAMP_TYPE int32_t /* a kf_timestamp_type_t */
 #define KF_CONFIG_FIELD_CLEANUP_POLICY int32_t
+#define KF_CONFIG_FIELD_ASSIGNORS      int32_t
+#define KF_CONFIG_FIELD_MIGRATION      int32_t
 
 /*
  * A topic's effective settings.  Three need a word:

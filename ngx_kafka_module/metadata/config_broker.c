@@ -32,6 +32,22 @@ static const synonym_t synonyms[] = {
 #include "metadata/config_topic.def"
 };
 
+/* Pairs of settings of which the first must be at least `gap` below the second. */
+static const struct {
+    size_t low, high;
+    int    gap;
+} orders[] = {
+    {ROW_log_cleaner_min_compaction_lag_ms, ROW_log_cleaner_max_compaction_lag_ms, 0},
+    {ROW_group_min_session_timeout_ms, ROW_group_max_session_timeout_ms, 0},
+    {ROW_group_consumer_min_session_timeout_ms, ROW_group_consumer_session_timeout_ms, 0},
+    {ROW_group_consumer_session_timeout_ms, ROW_group_consumer_max_session_timeout_ms, 0},
+    {ROW_group_consumer_min_heartbeat_interval_ms,
+     ROW_group_consumer_heartbeat_interval_ms, 0},
+    {ROW_group_consumer_heartbeat_interval_ms,
+     ROW_group_consumer_max_heartbeat_interval_ms, 0},
+    {ROW_group_consumer_heartbeat_interval_ms, ROW_group_consumer_session_timeout_ms, 1},
+};
+
 static bool
 is_given(const kf_broker_config_t *config, size_t row)
 {
@@ -208,13 +224,16 @@ kf_broker_config_check(const kf_broker_config_t *config, char *message)
                                 rows[synonym->broker_row].name);
     }
 
-    if (config->log_cleaner_min_compaction_lag_ms
-        > config->log_cleaner_max_compaction_lag_ms) {
-        return kf_config_refuse(message,
-                                "\"log.cleaner.min.compaction.lag.ms\" is above "
-                                "\"log.cleaner.max.compaction.lag.ms\"; make it at most "
-                                "%" PRId64,
-                                config->log_cleaner_max_compaction_lag_ms);
+    for (size_t i = 0; i < KF_CONFIG_COUNT(orders); i++) {
+        const kf_config_row_t *low = &rows[orders[i].low], *high = &rows[orders[i].high];
+        int64_t limit = kf_config_load(high, config).integer - orders[i].gap;
+
+        if (kf_config_load(low, config).integer > limit) {
+            return kf_config_refuse(
+                message,
+                "\"%s\" is %s \"%s\"; make it at most %" PRId64 ", or raise the other",
+                low->name, orders[i].gap ? "not below" : "above", high->name, limit);
+        }
     }
 
     return KF_CONFIG_ACCEPTED;

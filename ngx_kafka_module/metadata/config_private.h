@@ -18,6 +18,8 @@ typedef enum {
     KF_CONFIG_COMPRESSION,
     KF_CONFIG_TIMESTAMP_TYPE,
     KF_CONFIG_CLEANUP_POLICY,
+    KF_CONFIG_ASSIGNORS,
+    KF_CONFIG_MIGRATION,
     KF_CONFIG_REPLICAS,
     KF_CONFIG_TEXT /* not checked */
 } kf_config_type_t;

@@ -8,11 +8,17 @@
 #include "metadata/config_private.h"
 
 #define MAX_REAL_LENGTH 127
+#define ASSIGNOR_CLASS(name)                                                             \
+    "org.apache.kafka.coordinator.group.assignor." name "Assignor"
 
 /* In the order of kf_codec_t, after KF_COMPRESSION_PRODUCER. */
 static const char *const compressions[] = {"producer", "uncompressed", "gzip", "snappy",
                                            "lz4",      "zstd",         NULL};
 static const char *const timestamp_types[] = {"CreateTime", "LogAppendTime", NULL};
+
+/* By their KF_MIGRATION_ bits. */
+static const char *const migrations[] = {"disabled", "upgrade", "downgrade",
+                                         "bidirectional", NULL};
 
 /* Around a whole value, every control character counts as white space. */
 static bool
@@ -119,11 +125,29 @@ parse_real(kf_str_t text, double *value)
 }
 
 static bool
+is_in_any_case(kf_str_t text, const char *word)
+{
+    return text.len == strlen(word) && strncasecmp(text.data, word, text.len) == 0;
+}
+
+static bool
 parse_boolean(kf_str_t text, int64_t *value)
 {
-    *value = text.len == 4 && strncasecmp(text.data, "true", 4) == 0;
+    *value = is_in_any_case(text, "true");
 
-    return *value || (text.len == 5 && strncasecmp(text.data, "false", 5) == 0);
+    return *value || is_in_any_case(text, "false");
+}
+
+static bool
+parse_migration(kf_str_t text, int64_t *value)
+{
+    for (*value = 0; migrations[*value] != NULL; (*value)++) {
+        if (is_in_any_case(text, migrations[*value])) {
+            return true;
+        }
+    }
+
+    return false;
 }
 
 static bool
@@ -154,6 +178,27 @@ parse_policy(kf_str_t list, kf_config_value_t *value)
 
         } else if (kf_str_is(item, "compact")) {
             value->integer |= KF_CLEANUP_COMPACT;
+
+        } else {
+            return false;
+        }
+    }
+
+    return true;
+}
+
+/* Kafka also takes its built-in assignors by the names of their classes. */
+static bool
+parse_assignors(kf_str_t list, int64_t *value)
+{
+    kf_str_t item;
+
+    while (next_item(&list, &item)) {
+        if (kf_str_is(item, "uniform") || kf_str_is(item, ASSIGNOR_CLASS("Uniform"))) {
+            *value |= KF_ASSIGNORS_UNIFORM;
+
+        } else if (kf_str_is(item, "range") || kf_str_is(item, ASSIGNOR_CLASS("Range"))) {
+            *value |= KF_ASSIGNORS_RANGE | (*value == 0 ? KF_ASSIGNORS_RANGE_FIRST : 0);
 
         } else {
             return false;
@@ -237,6 +282,10 @@ kf_config_parse(const kf_config_row_t *row, kf_str_t text, kf_config_value_t *va
         return parse_word(text, timestamp_types, 0, &value->integer);
     case KF_CONFIG_CLEANUP_POLICY:
         return parse_policy(text, value);
+    case KF_CONFIG_ASSIGNORS:
+        return parse_assignors(text, &value->integer);
+    case KF_CONFIG_MIGRATION:
+        return parse_migration(text, &value->integer);
     case KF_CONFIG_REPLICAS:
         return check_replicas(text);
     case KF_CONFIG_TEXT:
@@ -257,6 +306,8 @@ kf_config_expectation(const kf_config_row_t *row, char *out, size_t size)
         [KF_CONFIG_COMPRESSION] = "producer, uncompressed, gzip, snappy, lz4 or zstd",
         [KF_CONFIG_TIMESTAMP_TYPE] = "CreateTime or LogAppendTime",
         [KF_CONFIG_CLEANUP_POLICY] = "a list of delete, compact, both or neither",
+        [KF_CONFIG_ASSIGNORS] = "a list of uniform, range or both",
+        [KF_CONFIG_MIGRATION] = "bidirectional, upgrade, downgrade or disabled",
         [KF_CONFIG_REPLICAS] = "a list of partition:broker pairs, or *",
         [KF_CONFIG_TEXT] = "text",
     };
@@ -362,6 +413,14 @@ word_for(const kf_config_row_t *row, kf_config_value_t value)
         return value.delete_first && (value.integer & KF_CLEANUP_COMPACT)
                    ? "delete,compact"
                    : policies[value.integer];
+    case KF_CONFIG_ASSIGNORS:
+        if (value.integer & KF_ASSIGNORS_RANGE_FIRST) {
+            return value.integer & KF_ASSIGNORS_UNIFORM ? "range,uniform" : "range";
+        }
+
+        return value.integer & KF_ASSIGNORS_RANGE ? "uniform,range" : "uniform";
+    case KF_CONFIG_MIGRATION:
+        return migrations[value.integer];
     case KF_CONFIG_REPLICAS:
         return "";
     default:

@@ -69,8 +69,7 @@ kf_config_judge(const kf_config_row_t *row, kf_str_t name, kf_str_t text,
     }
 
     if (result == KF_CONFIG_NO_EFFECT) {
-        snprintf(message, KF_CONFIG_MESSAGE_SIZE, "\"%s\" has %s effect: %s", row->name,
-                 row->effect == KF_EFFECT_KEYS_ONLY ? "little" : "no",
+        snprintf(message, KF_CONFIG_MESSAGE_SIZE, "\"%s\" has no effect: %s", row->name,
                  effects[row->effect].reason);
     }
 

@@ -206,9 +206,9 @@ test_broker_refusals_name_the_remedy_and_change_nothing(void **unused
 static void
 test_setting_without_effect_says_why_and_is_stored(void **unused __attribute__((unused)))
 {
-    assert_int_equal(set("log.retention.bytes", "1000"), KF_CONFIG_NO_EFFECT);
-    assert_contains(message, "retention is not built yet");
-    assert_int_equal(resolved().retention_bytes, 1000);
+    assert_int_equal(set("log.segment.delete.delay.ms", "1000"), KF_CONFIG_NO_EFFECT);
+    assert_contains(message, "deleted at once");
+    assert_int_equal(resolved().file_delete_delay_ms, 1000);
 
     assert_int_equal(add("preallocate", "true"), KF_CONFIG_NO_EFFECT);
     assert_int_equal(add("retention.ms", "1"), KF_CONFIG_NO_EFFECT);
@@ -221,7 +221,7 @@ test_contradictions_are_refused(void **unused __attribute__((unused)))
 {
     set("log.cleaner.max.compaction.lag.ms", "10");
     assert_int_equal(add("min.compaction.lag.ms", "11"), KF_CONFIG_REFUSED);
-    assert_int_equal(add("max.compaction.lag.ms", "11"), KF_CONFIG_NO_EFFECT);
+    assert_int_equal(add("max.compaction.lag.ms", "11"), KF_CONFIG_ACCEPTED);
 
     set("log.cleaner.min.compaction.lag.ms", "11");
     assert_int_equal(kf_broker_config_check(&broker, message), KF_CONFIG_REFUSED);
@@ -509,8 +509,7 @@ test_manual_has_the_tables_facts(void **unused __attribute__((unused)))
     read_manual();
 
     for (const kf_config_row_t *row = topic_rows; row < END_OF(topic_rows); row++) {
-        bool acts =
-            row->effect == KF_EFFECT_HONOURED || row->effect == KF_EFFECT_KEYS_ONLY;
+        bool acts = row->effect == KF_EFFECT_HONOURED;
 
         assert_in_section(acts ? "Topic settings" : "Topic settings without effect", row,
                           true);
