@@ -16,6 +16,7 @@ from rig.broker import Broker, Settings  # noqa: E402
 from rig.host import KAFKA_3  # noqa: E402
 from rig.kafka import Kafka  # noqa: E402
 from rig.nginx import Nginx  # noqa: E402
+from rig.tools import Tools  # noqa: E402
 from rig.wire import Connection  # noqa: E402
 
 KINDS: dict[str, Callable[[Settings | None], Broker]] = {
@@ -135,3 +136,9 @@ def conn(broker: Broker) -> Iterator[Connection]:
 def topic(conn: Connection) -> api.Topic:
     """A new topic with one partition, on the shared broker."""
     return api.create_topic(conn)
+
+
+@pytest.fixture(scope="session")
+def tools() -> Iterator[Tools]:
+    with Tools() as running:
+        yield running
