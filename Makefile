@@ -108,6 +108,7 @@ sanitize: test-deps
 	    $(MAKE) e2e BUILD=build/sanitize CFLAGS='$(SANITIZE)' LDFLAGS='$(SANITIZE)'
 
 test-all: test
+	@scripts/test-deps.sh all
 	$(PYTEST) -m slow
 	$(PYTEST) --brokers=kafka,kafka3
 	@$(MAKE) sanitize

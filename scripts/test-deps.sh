@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs what the end-to-end tests need under build/: a Python environment, kafka-python 2.0 and
 # the jars of Apache Kafka. Each part keeps a copy of the file it was made from, and is made again
-# only when that file changes.
+# only when that file changes. With the argument "all", also the Go and Node.js clients.
 
 set -eu
 cd "$(dirname "$0")/.."
@@ -35,7 +35,18 @@ jars() {
     mvn --batch-mode --quiet --file "$2" dependency:copy-dependencies -DoutputDirectory="$1"
 }
 
+node_modules() {
+    mkdir -p "$1"
+    cp t/node/package.json "$2" "$1"
+    npm ci --prefix "$1" --silent --ignore-scripts --no-audit
+}
+
 install_part build/venv t/requirements.txt python_environment
 install_part build/kafka-python-2 t/requirements-kafka-python-2.txt python_folder
 install_part build/kafka/4.4.0 t/java/kafka-4.4.0.pom.xml jars
 install_part build/kafka/3.9.1 t/java/kafka-3.9.1.pom.xml jars
+
+if [ "${1:-}" = all ]; then
+    install_part build/node t/node/package-lock.json node_modules
+    go build -C t/go -buildvcs=false -o ../../build/go/clients .
+fi

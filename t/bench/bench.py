@@ -13,6 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 
+import consumer_groups
 import footprint
 import transfer
 from contenders import FULL, QUICK, Plan
@@ -21,6 +22,7 @@ from figures import Figure, machine, table
 WORKLOADS: dict[str, Callable[[Plan], list[Figure]]] = {
     "footprint": footprint.measure,
     "transfer": transfer.measure,
+    "groups": consumer_groups.measure,
 }
 
 

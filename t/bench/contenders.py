@@ -52,7 +52,7 @@ KAFKA_SETTINGS = {
 
 
 def ours() -> Broker:
-    return Nginx(workers=2, log_level="warn")
+    return Nginx(workers=2, log_level="warn", events="worker_connections 4096;")
 
 
 def kafka() -> Broker:

@@ -5,13 +5,14 @@ Kafka 4.4 is the reference, except for tests marked `dropped`, where it is Kafka
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 pytest.register_assert_rewrite("rig")
 
-from rig import api  # noqa: E402
+from rig import api, disk, groups  # noqa: E402
 from rig.broker import Broker, Settings  # noqa: E402
 from rig.host import KAFKA_3  # noqa: E402
 from rig.kafka import Kafka  # noqa: E402
@@ -127,6 +128,12 @@ def nginx(make_nginx: Callable[..., Nginx]) -> Nginx:
 
 
 @pytest.fixture
+def small_disk() -> Iterator[Path]:
+    with disk.mounted() as folder:
+        yield folder
+
+
+@pytest.fixture
 def conn(broker: Broker) -> Iterator[Connection]:
     with broker.connect() as connection:
         yield connection
@@ -142,3 +149,35 @@ def topic(conn: Connection) -> api.Topic:
 def tools() -> Iterator[Tools]:
     with Tools() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def coordinator(shared_broker: Callable[[Settings], Broker]) -> Callable[..., Broker]:
+    """Returns a shared broker that serves groups, with `groups.QUICK` and optional settings."""
+    ready: set[Broker] = set()
+
+    def get(settings: Settings | None = None) -> Broker:
+        found = shared_broker({**groups.QUICK, **(settings or {})})
+        if found not in ready:
+            groups.wait_for_coordinator(found)
+            ready.add(found)
+        return found
+
+    return get
+
+
+@pytest.fixture
+def group() -> str:
+    """The id of a group that does not exist yet."""
+    return groups.unique_group()
+
+
+@pytest.fixture
+def member(broker: Broker, group: str) -> Iterator[Callable[..., groups.Member]]:
+    """Makes a classic member of `group` that has not joined yet, on `broker` unless `on` is set."""
+    with ExitStack() as stack:
+
+        def make(instance: str | None = None, on: Broker = broker, **fields: Any) -> groups.Member:
+            return groups.Member(stack.enter_context(on.connect()), group, instance, **fields)
+
+        yield make

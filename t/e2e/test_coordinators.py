@@ -6,6 +6,7 @@ from rig import api
 from rig.cases import differs, versions
 from rig.errors import Error
 from rig.expect import MAYBE_TEXT, Where, expect
+from rig.groups import OFFSETS
 from rig.host import wait_for
 
 GROUP, TRANSACTION, SHARE = 0, 1, 2
@@ -41,7 +42,7 @@ def expect_no_producer_id(reply, error):
 @pytest.mark.parametrize("key_type", [GROUP, TRANSACTION])
 def test_coordinator_is_looked_up(broker, conn, version, key_type):
     keys = ["b", "a", ""]
-    if differs(broker, "no-coordinator"):
+    if version >= 1 and key_type == TRANSACTION and differs(broker, "no-transactions"):
         reply = find(conn, version, key_type, *keys)
         expect_coordinator(reply, keys, Error.COORDINATOR_NOT_AVAILABLE)
         return
@@ -49,6 +50,18 @@ def test_coordinator_is_looked_up(broker, conn, version, key_type):
     wait_for(lambda: find(conn, min(version, 3), key_type, "a").node_id >= 0, "a coordinator")
     reply = find(conn, version, key_type, *keys)
     expect_coordinator(reply, keys, Error.NONE, broker.node_id, *conn.socket.getpeername())
+
+
+def test_first_lookup_creates_the_offsets_topic(own_broker):
+    broker = own_broker({"auto.create.topics.enable": "false"})
+    with broker.connect() as conn:
+        assert api.describe(conn, OFFSETS).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
+        reply = find(conn, 6, GROUP, "a")
+        if differs(broker, "auto-create"):
+            expect_coordinator(reply, "a", Error.NONE, broker.node_id, broker.host, broker.port)
+        else:
+            expect_coordinator(reply, "a", Error.COORDINATOR_NOT_AVAILABLE)
+        wait_for(lambda: len(api.describe(conn, OFFSETS).partitions) == 50, "the offsets topic")
 
 
 @versions("FindCoordinator", first=1)
@@ -99,7 +112,7 @@ def test_empty_transactional_id_is_refused(conn, version):
 @versions("InitProducerId")
 def test_transactional_id_needs_a_coordinator(broker, conn, version):
     fields = {"transactional_id": api.unique_name(), "transaction_timeout_ms": 1000}
-    if differs(broker, "no-coordinator"):
+    if differs(broker, "no-transactions"):
         reply = conn.call("InitProducerId", version, **fields)
         expect_no_producer_id(reply, Error.COORDINATOR_NOT_AVAILABLE)
     else:

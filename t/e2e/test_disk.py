@@ -1,32 +1,15 @@
 """A full disk, a failing one, and files that were damaged while the broker was down."""
 
-import errno
 import os
-import subprocess
 
 import pytest
 
 from rig import api, records
+from rig.disk import fill
 from rig.errors import Error
-from rig.host import temp_folder, wait_for
+from rig.host import wait_for
 from rig.observe import errors, needs_root, stop_and_verify, stored, verify, write_topic
 from rig.trace import SYNCS, tracing
-
-
-@pytest.fixture
-def small_disk():
-    folder = temp_folder("disk")
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32m,mode=755", "small", folder], check=True)
-    yield folder
-    subprocess.run(["umount", "--lazy", folder], check=True)
-    folder.rmdir()
-
-
-def fill(path):
-    with path.open("ab", buffering=0) as file, pytest.raises(OSError) as failure:
-        while True:
-            file.write(bytes(1 << 16))
-    assert failure.value.errno == errno.ENOSPC
 
 
 class Writer:

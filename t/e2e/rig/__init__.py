@@ -7,4 +7,6 @@ errors      Kafka's error codes                 compression    the codecs and th
 expect      whole-reply assertions              cases          pytest parameters
 replies     the usual shapes of replies         host           paths, ports, waits
 clients     kcat, the Python clients and Java
+groups      raw members of groups, and offsets
+consumers   real clients as members of groups
 """

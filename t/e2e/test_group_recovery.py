@@ -1,0 +1,226 @@
+"""Groups and offsets outlive reloads, killed workers, restarts and a full disk."""
+
+import contextlib
+import itertools
+import threading
+
+import pytest
+
+from rig import api, groups, records
+from rig.consumers import PROTOCOLS, Fleet
+from rig.disk import fill
+from rig.errors import Error
+from rig.groups import RETRIABLE, Consumer, Member, commit, committed, settle, stabilize
+from rig.host import wait_for
+from rig.observe import connection_per_worker, needs_root, stop_and_verify
+
+
+def kill_each_worker(nginx):
+    """The duty may pass to a replacement, but one of these workers holds it at the start."""
+    for pid in nginx.worker_pids():
+        nginx.kill_worker(pid)
+
+
+UPSETS = {
+    "reload": lambda broker: broker.reload(),
+    "kill each worker": kill_each_worker,
+    "restart": lambda broker: broker.restart(),
+    "crash": lambda broker: broker.restart(clean=False),
+}
+
+each_upset = pytest.mark.parametrize(
+    "upset",
+    [
+        pytest.param(action, id=name, marks=[] if name == "restart" else [pytest.mark.nginx_only])
+        for name, action in UPSETS.items()
+    ],
+)
+
+
+@pytest.fixture
+def broker(own_broker):
+    made = own_broker(groups.QUICK)
+    groups.wait_for_coordinator(made)
+    return made
+
+
+@contextlib.contextmanager
+def reconnected(broker, *members):
+    groups.wait_for_coordinator(broker)
+    with broker.connect() as conn:
+        for each in members:
+            each.conn = conn
+        yield conn
+
+
+@each_upset
+def test_groups_are_as_they_were(broker, conn, group, member, upset):
+    topic = api.create_topic(conn, 4)
+    modern, deleted = groups.unique_group(), groups.unique_group()
+    a, b = member("a"), member()
+    stabilize(a, b)
+    c, d = (Consumer(conn, modern, topic, instance_id=name) for name in ("c", None))
+    settle(c, d, partitions=4)
+    assert a.commit(topic, 1) == c.commit(topic, 2) == commit(conn, deleted, topic, 3) == Error.NONE
+    assert groups.delete(conn, deleted) == Error.NONE
+
+    def state(conn):
+        found = [groups.describe(conn, group), groups.describe_consumers(conn, modern)]
+        for each in found:
+            each.members.sort(key=lambda m: m.member_id)
+        return found, [committed(conn, name) for name in (group, modern, deleted)]
+
+    before, epochs = state(conn), (c.epoch, d.epoch)
+    upset(broker)
+
+    with reconnected(broker, a, b, c, d) as again:
+        assert state(again) == before
+        assert groups.listing(again, deleted) is None
+        assert a.heartbeat() == b.heartbeat() == Error.NONE
+        assert b.sync().assignment == b"1"
+        replies = c.acknowledge(), d.acknowledge()
+        assert [(r.member_epoch, r.assignment) for r in replies] == [(e, None) for e in epochs]
+        assert Member(again, group, "a").join().generation_id == a.generation
+
+
+@pytest.mark.nginx_only
+def test_sessions_and_revocations_run_on_after_a_reload(broker, conn, group, member):
+    topic = api.create_topic(conn, 4)
+    a, b = member(), member(session_timeout_ms=1000)
+    stabilize(a, b)
+    c, d = (Consumer(conn, f"{group}-modern", topic, rebalance_timeout_ms=1000) for _ in "cd")
+    c.join()
+    d.join()
+    c.heartbeat()
+    broker.reload()
+
+    with reconnected(broker, a, c, d):
+        a.wait_for_rebalance()
+        settle(d, partitions=4)
+        assert c.heartbeat().error_code == Error.UNKNOWN_MEMBER_ID
+
+
+@pytest.mark.nginx_only
+def test_reload_answers_a_waiting_join(broker, conn, group, member):
+    a, b = member(), member()
+    stabilize(a)
+    b.start_join()
+    groups.wait_for_state(conn, group, "PreparingRebalance", 2)
+    broker.reload()
+    assert b.joined().error_code in RETRIABLE
+
+
+@pytest.mark.nginx_only
+def test_every_worker_serves_the_same_group(broker, group, member, topic):
+    stabilize(a := member())
+    with connection_per_worker(broker) as conns:
+        for value, (a.conn, reader) in enumerate(itertools.product(conns, conns)):
+            assert a.commit(topic, value) == Error.NONE
+            assert committed(reader, group) == {(topic.name, 0): value}
+
+
+@each_upset
+def test_acknowledged_commit_is_never_lost(broker, group, topic, upset):
+    """O1: while the coordinator loads, a fetch gets an error and never a clean -1."""
+    acknowledged, wrong = [], []
+    done = threading.Event()
+
+    def check(conn):
+        (found,) = groups.fetch_offsets(conn, group, {topic: [0]}, version=1).topics[0].partitions
+        stale = acknowledged and found.committed_offset < acknowledged[-1]
+        if found.error_code not in RETRIABLE and (found.error_code or stale):
+            wrong.append((found, acknowledged[-1:]))
+
+    def work():
+        values = itertools.count()
+        while not done.wait(0.002):
+            with contextlib.suppress(ConnectionError), broker.connect() as conn:
+                while not done.is_set():
+                    check(conn)
+                    if commit(conn, group, topic, value := next(values)) == Error.NONE:
+                        acknowledged.append(value)
+
+    def progress():
+        goal = len(acknowledged) + 50
+        wait_for(lambda: len(acknowledged) > goal, "more commits")
+
+    worker = threading.Thread(target=work)
+    worker.start()
+    try:
+        for _ in range(2):
+            progress()
+            upset(broker)
+        progress()
+    finally:
+        done.set()
+        worker.join()
+    assert wrong == []
+
+
+@pytest.mark.nginx_only
+def test_real_consumers_notice_no_rebalance(broker, conn, tmp_path):
+    topic = api.create_topic(conn, 2)
+    with contextlib.ExitStack() as stack:
+        fleets = {
+            p: stack.enter_context(Fleet(broker, topic, p, tmp_path, 30000)) for p in PROTOCOLS
+        }
+        for (protocol, fleet), name in itertools.product(fleets.items(), "ab"):
+            fleet.add(name, protocol)
+        for fleet in fleets.values():
+            fleet.wait_until_balanced(2)
+        rebalances = [fleet.history().rebalances for fleet in fleets.values()]
+
+        for count, upset in enumerate(UPSETS.values(), 1):
+            upset(broker)
+            with reconnected(broker) as again:
+                for partition in 0, 1:
+                    api.append(again, topic, records.batch([b"value"]), partition)
+                wanted = {(topic.name, 0): count, (topic.name, 1): count}
+                for name in fleets:
+                    wait_for(
+                        lambda n=name, w=wanted: committed(again, n) == w, f"commits of {name}"
+                    )
+
+        assert [fleet.history().rebalances for fleet in fleets.values()] == rebalances
+        for fleet in fleets.values():
+            assert fleet.history().read == {each: list(range(len(UPSETS))) for each in (0, 1)}
+
+
+@needs_root
+def test_a_full_disk_refuses_commits_until_it_clears(small_disk, make_nginx, group):
+    nginx = make_nginx(groups.QUICK)
+    nginx.data = small_disk / "data"
+    nginx.start()
+
+    with reconnected(nginx) as conn:
+        topic = api.create_topic(conn)
+        stabilize(a := Member(conn, group))
+        values, acknowledged = itertools.count(), []
+
+        def commits():
+            entry = groups.commit_topic(topic, {0: next(values)}, committed_metadata="x" * 4096)
+            who = {"member_id": a.id, "generation_id_or_member_epoch": a.generation}
+            reply = conn.call("OffsetCommit", 9, group_id=group, topics=[entry], **who)
+            error = reply.topics[0].partitions[0].error_code
+            assert error in (Error.NONE, *RETRIABLE)
+            if error == Error.NONE:
+                acknowledged.append(entry["partitions"][0]["committed_offset"])
+            return error == Error.NONE
+
+        def refused():
+            fill(small_disk / "ballast")
+            return not commits()
+
+        assert commits()
+        wait_for(refused, "a refused commit")
+        wait_for(lambda: not groups.fetch_offsets(conn, group, None).error_code, "the offsets")
+        assert committed(conn, group) == {(topic.name, 0): acknowledged[-1]}
+
+        (small_disk / "ballast").unlink()
+        wait_for(commits, "the error to clear")
+        assert a.heartbeat() == Error.NONE
+
+    stop_and_verify(nginx)
+    nginx.start()
+    with reconnected(nginx) as conn:
+        assert committed(conn, group) == {(topic.name, 0): acknowledged[-1]}
