@@ -5,7 +5,7 @@ import time
 import pytest
 
 from rig import api, groups
-from rig.cases import versions
+from rig.cases import differs, versions
 from rig.errors import Error
 from rig.expect import expect
 from rig.groups import commit, commit_topic, committed, fetch_offsets, stabilize
@@ -61,9 +61,13 @@ def test_commit_without_a_member_is_stored(conn, group, topic, version):
     expect_offsets(fetch_offsets(conn, group, {topic: [0]}), group, of_topic(topic, stored))
 
 
-@pytest.mark.nginx_only
-def test_version_0_uses_the_same_offsets(conn, group, topic):
+@pytest.mark.dropped
+def test_version_0_uses_the_same_offsets(broker, conn, group, topic):
     """V3"""
+    if not differs(broker, "zookeeper-offsets"):
+        assert commit(conn, group, topic, 3, version=0) == Error.UNSUPPORTED_VERSION
+        return
+
     assert commit(conn, group, topic, 3, version=0) == Error.NONE
     for version in 0, 9:
         reply = fetch_offsets(conn, group, {topic: [0]}, version)
@@ -275,7 +279,7 @@ def test_commit_may_bring_its_own_retention(coordinator, group, version):
         assert (committed(conn, group), committed(conn, kept)) == ({}, {(topic.name, 0): 1})
 
 
-@pytest.mark.nginx_only
+@pytest.mark.dropped
 def test_retention_counts_from_the_timestamp_of_a_version_1_commit(coordinator, group):
     with coordinator(groups.STRICT).connect() as conn:
         topic = api.create_topic(conn, 2)

@@ -190,7 +190,7 @@ class Member:
         self.instance = instance
         self.id = ""
         self.generation = -1
-        self.fields = {
+        self.fields: dict[str, Any] = {
             "session_timeout_ms": 30000,
             "rebalance_timeout_ms": 30000,
             "protocol_type": "work",
