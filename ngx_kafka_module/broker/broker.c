@@ -46,6 +46,10 @@ serve(kf_broker_t *broker)
         }
     }
 
+    if (broker->serving) {
+        kf_group_duty_tend(&broker->coordinator);
+    }
+
     kf_janitor_tend(&broker->janitor);
 
     /* Also notices a new image, whose predecessor would otherwise stay in memory. */
@@ -63,20 +67,30 @@ wind_down(kf_broker_t *broker)
     bool retired = true;
 
     if (broker->node.joined) {
-        /* With no successor to turn to, its own requests may still need the controller.
+        /* With no successor to turn to, its own requests may still need its duties.
          */
         if (drained || kf_node_has_successor(&broker->node)) {
             retired = kf_controller_retire(&broker->controller);
+            retired &= kf_group_duty_retire(&broker->coordinator);
 
-        } else if (broker->controller.on_duty) {
-            kf_controller_tend(&broker->controller);
+        } else {
+            if (broker->controller.on_duty) {
+                kf_controller_tend(&broker->controller);
+            }
+
+            if (broker->coordinator.on_duty) {
+                kf_group_duty_tend(&broker->coordinator);
+            }
         }
 
         retired &= kf_janitor_retire(&broker->janitor, drained && retired);
     }
 
     if (drained && retired) {
-        kf_mailbox_close(&broker->mailbox);
+        for (int duty = 0; duty < KF_DOOR_COUNT; duty++) {
+            kf_mailbox_close(&broker->mailboxes[duty]);
+        }
+
         broker->gone = kf_node_leave(&broker->node);
     }
 }
@@ -107,11 +121,16 @@ kf_broker_start(kf_broker_t *broker, const kf_node_options_t *options)
                                      .forget = forget_session};
     broker->node.options = *options;
     broker->node.news = &broker->tick;
-    broker->controller.node = broker->janitor.node = &broker->node;
+    broker->controller.node = broker->coordinator.node = broker->janitor.node =
+        &broker->node;
     broker->tick.fire = tick;
     TAILQ_INIT(&broker->early);
     TAILQ_INIT(&broker->heavy);
-    kf_mailbox_open(&broker->mailbox, options->zone->door[0]);
+
+    for (int duty = 0; duty < KF_DOOR_COUNT; duty++) {
+        kf_mailbox_open(&broker->mailboxes[duty], options->zone->doors[duty][0]);
+    }
+
     kf_timer_yield(&broker->tick);
 }
 

@@ -7,6 +7,7 @@
 #define KF_BROKER_H
 
 #include "controller/controller.h"
+#include "group/duty.h"
 #include "node/janitor.h"
 #include "session/session.h"
 
@@ -17,8 +18,9 @@ typedef TAILQ_HEAD(, kf_call) kf_call_queue_t;
 typedef struct {
     kf_service_t    service;
     kf_node_t       node;
-    kf_mailbox_t    mailbox; /* to the controller */
+    kf_mailbox_t    mailboxes[KF_DOOR_COUNT];
     kf_controller_t controller;
+    kf_group_duty_t coordinator;
     kf_janitor_t    janitor;
 
     kf_timer_t  tick;

@@ -62,6 +62,10 @@ begin(kf_call_t *call)
     call->deadline_ms = kf_now_ms() + LOG_WAIT_MS;
 
     switch ((kf_api_key_t) req->api->key) {
+#define GROUP_API(key, kafka_name, ...)                                                  \
+    case KF_API_##kafka_name:                                                            \
+        kf_group_request(call);                                                          \
+        break;
 #define API(key, kafka_name, name, ...)                                                  \
     case KF_API_##kafka_name:                                                            \
         kf_##name(call, req->in, req->out);                                              \
@@ -112,7 +116,7 @@ stop_waiting(kf_call_t *call)
     }
 
     enqueue(call, NULL);
-    kf_mailbox_withdraw(&call->broker->mailbox, &call->question);
+    kf_mailbox_withdraw(&call->question);
     kf_timer_stop(&call->timer);
     call->req->wake = NULL;
     call->req->cost = call->spent;

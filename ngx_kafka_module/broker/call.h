@@ -58,11 +58,14 @@ struct kf_call {
     TAILQ_ENTRY(kf_call) link;
 };
 
+#define GROUP_API(...)
 #define API(key, kafka_name, name, ...)                                                  \
     void kf_##name(kf_call_t *call, const kf_##name##_request_t *in,                     \
                    kf_##name##_response_t *out);
 #include "protocol/apis.def"
 #undef API
+
+void kf_group_request(kf_call_t *call);
 
 void kf_call_dispatch(kf_service_t *service, kf_request_t *req);
 
@@ -114,6 +117,11 @@ bool kf_call_awaits(kf_call_t *call, const kf_log_t *log, const kf_log_rules_t *
 kf_log_status_t kf_call_job(kf_call_t *call, const kf_log_t *log,
                             const kf_log_rules_t *rules, kf_log_job_t job,
                             kf_call_watch_t *watch);
+
+/* Puts `call->question` to a duty's holder; its answer wakes the call.  False ends the
+ * call. */
+bool kf_call_ask(kf_call_t *call, kf_duty_t duty, const kf_schema_t *schema,
+                 const void *question, const kf_schema_t *answer_schema);
 
 /* Asks the controller, and goes on with `then`, whose step calls kf_call_outcome(). */
 void kf_call_command(kf_call_t *call, const kf_command_t *command, int32_t timeout_ms,

@@ -1,10 +1,28 @@
-/* A call's question to the controller. */
+/* A call's question to a duty's holder. */
 
 #include "broker/call.h"
 
 #define MIN_TIMEOUT_MS 1000
 #define MAX_TIMEOUT_MS 60000
 #define IMAGE_RETRY_MS 5
+
+bool
+kf_call_ask(kf_call_t *call, kf_duty_t duty, const kf_schema_t *schema,
+            const void *question, const kf_schema_t *answer_schema)
+{
+    call->question = (kf_question_t){
+        .arena = &call->req->arena, .answer_schema = answer_schema, .wake = &call->timer};
+
+    bool asked =
+        kf_mailbox_ask(&call->broker->mailboxes[duty], &call->question, schema, question);
+
+    if (!asked) {
+        kf_call_fail(
+            call, "it is above the 12 MiB that one worker may pass to another; split it");
+    }
+
+    return asked;
+}
 
 void
 kf_call_command(kf_call_t *call, const kf_command_t *command, int32_t timeout_ms,
@@ -13,15 +31,9 @@ kf_call_command(kf_call_t *call, const kf_command_t *command, int32_t timeout_ms
     call->step = then;
     call->deadline_ms =
         kf_now_ms() + MIN(MAX(timeout_ms, MIN_TIMEOUT_MS), MAX_TIMEOUT_MS);
-    call->question = (kf_question_t){.arena = &call->req->arena,
-                                     .answer_schema = &kf_outcome_schema,
-                                     .wake = &call->timer};
-
-    if (kf_mailbox_ask(&call->broker->mailbox, &call->question, &kf_command_schema,
-                       command)) {
+    if (kf_call_ask(call, KF_DUTY_CONTROLLER, &kf_command_schema, command,
+                    &kf_outcome_schema)) {
         kf_call_wait_until(call, call->deadline_ms);
-    } else {
-        kf_call_fail(call, "it is too large to put to the controller; split it");
     }
 }
 

@@ -1,6 +1,5 @@
-/* librdkafka compresses with lz4 only if this API is listed, coordinator or not. */
-
-#include "broker/call.h"
+#include "broker/automatic.h"
+#include "broker/cluster.h"
 
 enum {
     GROUP_KEY,
@@ -8,38 +7,63 @@ enum {
 };
 
 static kf_found_coordinator_t
-find(int8_t key_type, kf_str_t key)
+not_found(kf_str_t key, kf_error_t error, kf_str_t message)
 {
-    kf_found_coordinator_t found = {.key = key, .node_id = -1, .port = -1};
-
-    if (key_type == GROUP_KEY || key_type == TRANSACTION_KEY) {
-        found.error_code = KF_COORDINATOR_NOT_AVAILABLE;
-        found.error_message =
-            kf_str(key_type == GROUP_KEY
-                       ? "this broker has no consumer groups; assign partitions"
-                       : "this broker has no transactions");
-    } else {
-        found.error_code = KF_INVALID_REQUEST;
-        found.error_message = kf_str("this broker has no coordinator of that type");
-    }
-
-    return found;
+    return (kf_found_coordinator_t){key, -1, .port = -1, .error_code = error,
+                                    .error_message = message};
 }
 
-void
-kf_find_coordinator(kf_call_t *call, const kf_find_coordinator_request_t *in,
-                    kf_find_coordinator_response_t *out)
+/* A group's coordinator is the leader of its partition of __consumer_offsets. */
+static kf_found_coordinator_t
+find(kf_call_t *call, kf_node_endpoint_array_t nodes, kf_str_t key, kf_str_t problem)
 {
-    kf_found_coordinator_t single = find(in->key_type, in->key);
+    const kf_find_coordinator_request_t *in = call->req->in;
+    const kf_topic_t *topic = kf_image_topic(call->image, kf_str(KF_OFFSETS_TOPIC));
 
-    if (!KF_RESERVE(call, out->coordinators, kf_found_coordinator,
-                    in->coordinator_keys.count)) {
+    if (in->key_type == TRANSACTION_KEY) {
+        return not_found(key, KF_COORDINATOR_NOT_AVAILABLE,
+                         kf_str("this broker has no transactions"));
+    }
+
+    if (in->key_type != GROUP_KEY) {
+        return not_found(key, KF_INVALID_REQUEST,
+                         kf_str("this broker has no coordinator of that type"));
+    }
+
+    if (topic != NULL) {
+        kf_partition_record_array_t partitions = topic->record->partitions;
+        int32_t                     leader =
+            partitions.items[kf_group_partition(key, partitions.count)].leader;
+
+        KF_EACH (node, nodes) {
+            if (node->node_id == leader) {
+                return (kf_found_coordinator_t){key, leader, node->host,
+                                                .port = node->port};
+            }
+        }
+    }
+
+    return not_found(key, KF_COORDINATOR_NOT_AVAILABLE, problem);
+}
+
+static void
+answer(kf_call_t *call, kf_str_t problem)
+{
+    const kf_find_coordinator_request_t *in = call->req->in;
+    kf_find_coordinator_response_t      *out = call->req->out;
+    kf_node_endpoint_array_t             nodes = {0};
+
+    if (!kf_list_nodes(call, &nodes)
+        || !KF_RESERVE(call, out->coordinators, kf_found_coordinator,
+                       in->coordinator_keys.count)) {
         return;
     }
 
     KF_EACH (key, in->coordinator_keys) {
-        *KF_PUSH(out->coordinators) = find(in->key_type, *key);
+        *KF_PUSH(out->coordinators) = find(call, nodes, *key, problem);
     }
+
+    kf_found_coordinator_t single = find(call, nodes, in->key, problem);
 
     out->error_code = single.error_code;
     out->error_message = single.error_message;
@@ -47,4 +71,33 @@ kf_find_coordinator(kf_call_t *call, const kf_find_coordinator_request_t *in,
     out->host = single.host;
     out->port = single.port;
     kf_call_reply(call);
+}
+
+static void
+answer_after_creating(kf_call_t *call)
+{
+    const kf_outcome_t *outcome = kf_call_outcome(call);
+
+    if (outcome != NULL) {
+        answer(call, kf_report_creation(call, outcome));
+    }
+}
+
+void
+kf_find_coordinator(kf_call_t *call, const kf_find_coordinator_request_t *in,
+                    kf_find_coordinator_response_t *out)
+{
+    kf_str_t       name = kf_str(KF_OFFSETS_TOPIC);
+    kf_new_topic_t topic;
+
+    (void) out;
+
+    if (in->key_type != GROUP_KEY || kf_image_topic(call->image, name) != NULL) {
+        answer(call, KF_NULL_STR);
+
+    } else if (kf_automatic_topic(call, name, &topic)) {
+        kf_call_command(call,
+                        &(kf_command_t){.new_topics = {.items = &topic, .count = 1}},
+                        KF_AUTOMATIC_TIMEOUT_MS, answer_after_creating);
+    }
 }

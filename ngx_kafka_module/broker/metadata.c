@@ -1,8 +1,7 @@
+#include "broker/automatic.h"
 #include "broker/cluster.h"
 #include "broker/partition.h"
 #include "broker/repeats.h"
-
-#define CREATE_TIMEOUT_MS 5000
 
 /* The topics asked for, each once. */
 typedef struct {
@@ -103,31 +102,15 @@ answer(kf_call_t *call)
     kf_call_reply(call);
 }
 
-/* The client sees only an unknown topic, so the operator is told why. */
 static void
 answer_after_creating(kf_call_t *call)
 {
     const kf_outcome_t *outcome = kf_call_outcome(call);
 
-    if (outcome == NULL) {
-        return;
+    if (outcome != NULL) {
+        kf_report_creation(call, outcome);
+        answer(call);
     }
-
-    kf_str_t problem = outcome->message;
-
-    KF_EACH (verdict, outcome->verdicts) {
-        if (verdict->error_code != KF_NONE
-            && verdict->error_code != KF_TOPIC_ALREADY_EXISTS) {
-            problem = verdict->message;
-        }
-    }
-
-    if (problem.data != NULL) {
-        kf_request_report(call->req, "cannot create a topic that it asks for: %.*s",
-                          KF_STR_ARGS(problem));
-    }
-
-    answer(call);
 }
 
 static void
@@ -142,7 +125,9 @@ create_missing(kf_call_t *call)
     most = MIN(MAX(most, 1), state->wanted.count);
 
     KF_EACH (wanted, state->wanted) {
-        if (command.new_topics.count == most || kf_topic_is_internal(wanted->name)
+        if (command.new_topics.count == most
+            || (kf_topic_is_internal(wanted->name)
+                && !kf_str_is(wanted->name, KF_OFFSETS_TOPIC))
             || error_of_missing(wanted) != KF_UNKNOWN_TOPIC_OR_PARTITION
             || kf_image_topic(call->image, wanted->name) != NULL) {
             continue;
@@ -153,13 +138,13 @@ create_missing(kf_call_t *call)
             return;
         }
 
-        *KF_PUSH(command.new_topics) = (kf_new_topic_t){
-            kf_uuid_random(),
-            {.name = wanted->name, .num_partitions = -1, .replication_factor = -1}};
+        if (!kf_automatic_topic(call, wanted->name, KF_PUSH(command.new_topics))) {
+            return;
+        }
     }
 
     if (command.new_topics.count > 0) {
-        kf_call_command(call, &command, CREATE_TIMEOUT_MS, answer_after_creating);
+        kf_call_command(call, &command, KF_AUTOMATIC_TIMEOUT_MS, answer_after_creating);
     } else {
         answer(call);
     }

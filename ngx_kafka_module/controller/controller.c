@@ -223,21 +223,12 @@ take_events(kf_controller_t *controller)
 static bool
 take_duty(kf_controller_t *controller)
 {
-    kf_node_t *node = controller->node;
-
-    if (controller->on_duty || kf_now_ms() < controller->restart_ms
-        || !kf_node_take_duty(node, KF_DUTY_CONTROLLER)) {
-        return controller->on_duty;
-    }
-
-    STAILQ_INIT(&controller->waiting);
-    controller->desk.question_schema = &kf_command_schema;
-    controller->desk.deliver = deliver;
-    controller->on_duty = kf_desk_open(&controller->desk, node->options.zone->door[1]);
-
     if (!controller->on_duty) {
-        controller->restart_ms = kf_now_ms() + RESTART_MS;
-        kf_node_drop_duty(node, KF_DUTY_CONTROLLER);
+        STAILQ_INIT(&controller->waiting);
+        controller->desk.question_schema = &kf_command_schema;
+        controller->desk.deliver = deliver;
+        controller->on_duty =
+            kf_desk_take_duty(&controller->desk, controller->node, KF_DUTY_CONTROLLER);
     }
 
     return controller->on_duty;
@@ -284,9 +275,8 @@ kf_controller_retire(kf_controller_t *controller)
         kf_letter_drop(letter);
     }
 
-    kf_desk_close(&controller->desk);
+    kf_desk_drop_duty(&controller->desk);
     controller->on_duty = false;
-    kf_node_drop_duty(controller->node, KF_DUTY_CONTROLLER);
 
     return true;
 }

@@ -19,9 +19,12 @@
 
 #define KF_OFFSETS_TOPIC "__consumer_offsets"
 
-#define KF_MAX_GROUP_BYTES    ((size_t) 256 << 20) /* of all groups; past it, none grows */
-#define KF_MAX_ANSWER_BYTES   ((size_t) 32 << 20)
+#define KF_MAX_GROUP_BYTES  ((size_t) 256 << 20) /* of all groups; past it, none grows */
+#define KF_MAX_ANSWER_BYTES ((size_t) 32 << 20)
+#define KF_MAX_RECORD_BYTES                                                              \
+    ((size_t) 16 << 20) /* of a classic group, or of a commit's keys */
 #define KF_SEVERAL_PARTITIONS (-1)
+#define KF_NO_PARTITION       (-2)
 
 /* A request.  The host sets the first six fields, and keeps it until it is answered. */
 typedef struct kf_ask {

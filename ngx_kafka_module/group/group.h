@@ -92,6 +92,8 @@ void    *kf_state_alloc(kf_coordinator_t *c, size_t count, size_t size); /* zero
 void     kf_state_free(kf_coordinator_t *c, const void *memory);         /* may be NULL */
 kf_str_t kf_state_copy(kf_coordinator_t *c, kf_str_t text); /* null stays null */
 
+void kf_state_free_all(kf_coordinator_t *c);
+
 /* Replaces an owned text by a copy of `text`, which may be the same one. */
 void kf_state_set(kf_coordinator_t *c, kf_str_t *owned, kf_str_t text);
 
@@ -121,10 +123,13 @@ kf_group_t *kf_group_find(const kf_coordinator_t *c, kf_str_t id); /* or NULL */
 kf_group_t *kf_group_get(kf_coordinator_t *c, kf_str_t id);        /* or a new bare one */
 void        kf_group_destroy(kf_coordinator_t *c, kf_group_t *group, kf_error_t error);
 
+void kf_group_delete(kf_coordinator_t *c, kf_group_t *group); /* from the log too */
+
 /* Asks for `expire` by then, by the monotonic clock.  The earliest wish counts. */
 void kf_group_wake_at(kf_coordinator_t *c, kf_group_t *group, int64_t when_ms);
 
-/* Encodes the response at once, so it may borrow from state and scratch. */
+/* Encodes the response at once, so it may borrow from state and scratch.  NULL is too
+ * large. */
 void kf_answer(kf_coordinator_t *c, kf_ask_t *ask, const void *out);
 
 /* records.c.  Every key begins with the group's id. */

@@ -118,6 +118,8 @@ ngx_kafka_connection_handler(ngx_stream_session_t *s)
     }
 
     ngx_stream_set_ctx(s, ctx, ngx_stream_kafka_module);
+    ngx_snprintf((u_char *) ctx->session.peer, sizeof(ctx->session.peer) - 1, "%V",
+                 &c->addr_text);
     ctx->s = s;
     ctx->session.listener = &kscf->listener;
     ctx->session.service = &kscf->broker->broker->service;

@@ -10,8 +10,9 @@
 
 #include "storage/bytes.h"
 
-#define HEADROOM (KF_LENGTH_SIZE + sizeof(int64_t))
-#define RETRY_MS 10
+#define HEADROOM      (KF_LENGTH_SIZE + sizeof(int64_t))
+#define RETRY_MS      10
+#define DESK_RETRY_MS 1000
 
 static const kf_format_t format = {.flexible = true};
 
@@ -164,7 +165,7 @@ receive_answer(kf_link_t *link, int64_t ticket, kf_str_t body)
         if (question->ticket == ticket) {
             question->answer =
                 decode_copy(question->arena, question->answer_schema, body);
-            kf_mailbox_withdraw(mailbox, question);
+            kf_mailbox_withdraw(question);
             kf_timer_post(question->wake);
             return;
         }
@@ -203,6 +204,7 @@ kf_mailbox_ask(kf_mailbox_t *mailbox, kf_question_t *question, const kf_schema_t
     }
 
     question->answer = NULL;
+    question->mailbox = mailbox;
     question->ticket = ++mailbox->last_ticket;
     TAILQ_INSERT_TAIL(&mailbox->questions, question, link);
     send_frame(&mailbox->link, question->ticket, &question->encoded);
@@ -212,10 +214,10 @@ kf_mailbox_ask(kf_mailbox_t *mailbox, kf_question_t *question, const kf_schema_t
 }
 
 void
-kf_mailbox_withdraw(kf_mailbox_t *mailbox, kf_question_t *question)
+kf_mailbox_withdraw(kf_question_t *question)
 {
     if (question->ticket != 0) {
-        TAILQ_REMOVE(&mailbox->questions, question, link);
+        TAILQ_REMOVE(&question->mailbox->questions, question, link);
         question->ticket = 0;
     }
 }
@@ -319,7 +321,9 @@ answer_door(kf_socket_t *door_watch)
                                  .msg_controllen = sizeof(control)};
         int           fd;
 
-        if (recvmsg(desk->door, &message, MSG_CMSG_CLOEXEC) < 0) {
+        if (recvmsg(desk->node->options.zone->doors[desk->duty][1], &message,
+                    MSG_CMSG_CLOEXEC)
+            < 0) {
             return;
         }
 
@@ -333,16 +337,30 @@ answer_door(kf_socket_t *door_watch)
 }
 
 bool
-kf_desk_open(kf_desk_t *desk, int door)
+kf_desk_take_duty(kf_desk_t *desk, kf_node_t *node, kf_duty_t duty)
 {
-    desk->door = door;
+    if (kf_now_ms() < desk->retry_ms || !kf_node_take_duty(node, duty)) {
+        return false;
+    }
+
+    desk->node = node;
+    desk->duty = duty;
     desk->door_watch.ready = answer_door;
 
-    return kf_socket_adopt(&desk->door_watch, fcntl(door, F_DUPFD_CLOEXEC, 0));
+    if (kf_socket_adopt(&desk->door_watch,
+                        fcntl(node->options.zone->doors[duty][1], F_DUPFD_CLOEXEC, 0))) {
+        return true;
+    }
+
+    /* Another worker may have a connection to spare. */
+    desk->retry_ms = kf_now_ms() + DESK_RETRY_MS;
+    kf_node_drop_duty(node, duty);
+
+    return false;
 }
 
 void
-kf_desk_close(kf_desk_t *desk)
+kf_desk_drop_duty(kf_desk_t *desk)
 {
     kf_socket_close(&desk->door_watch);
 
@@ -352,4 +370,6 @@ kf_desk_close(kf_desk_t *desk)
         close_link(&visitor->link);
         forget_visitor(&visitor->link);
     }
+
+    kf_node_drop_duty(desk->node, desk->duty);
 }

@@ -1,7 +1,7 @@
 /*
  * Questions from any worker to the worker that holds a duty, on the event loop.
  *
- * An asker makes a socket pair and passes one end through the zone's door, a socket that
+ * An asker makes a socket pair and passes one end through the duty's door, a socket that
  * only nginx's own processes have.  Whoever holds the duty takes ends from the door, so
  * during a handover a question just waits there.  If the holder goes away before it
  * answers, the question is put to the next one: questions must be idempotent.  Answers
@@ -11,6 +11,7 @@
 #ifndef KF_MAILBOX_H
 #define KF_MAILBOX_H
 
+#include "node/node.h"
 #include "session/inbox.h"
 #include "session/outbox.h"
 
@@ -27,6 +28,7 @@ struct kf_link {
 };
 
 typedef struct kf_question kf_question_t;
+typedef struct kf_mailbox  kf_mailbox_t;
 
 /* The asker sets the first three fields, and keeps it until it is answered or withdrawn.
  */
@@ -35,19 +37,20 @@ struct kf_question {
     const kf_schema_t *answer_schema;
     kf_timer_t        *wake; /* posted with the answer */
 
-    void        *answer; /* in the arena; NULL if that had no room for it */
-    int64_t      ticket; /* 0 unless it is outstanding */
-    kf_encoded_t encoded;
+    void         *answer; /* in the arena; NULL if that had no room for it */
+    int64_t       ticket; /* 0 unless it is outstanding */
+    kf_mailbox_t *mailbox;
+    kf_encoded_t  encoded;
     TAILQ_ENTRY(kf_question) link;
 };
 
-typedef struct {
+struct kf_mailbox {
     int        door;
     kf_link_t  link;
     kf_timer_t retry;
     int64_t    last_ticket;
     TAILQ_HEAD(, kf_question) questions;
-} kf_mailbox_t;
+};
 
 void kf_mailbox_open(kf_mailbox_t *mailbox, int door);
 void kf_mailbox_close(kf_mailbox_t *mailbox);
@@ -55,7 +58,7 @@ void kf_mailbox_close(kf_mailbox_t *mailbox);
 /* False if the question is above KF_MAX_LETTER_BYTES or memory runs out. */
 bool kf_mailbox_ask(kf_mailbox_t *mailbox, kf_question_t *question,
                     const kf_schema_t *schema, const void *value);
-void kf_mailbox_withdraw(kf_mailbox_t *mailbox, kf_question_t *question);
+void kf_mailbox_withdraw(kf_question_t *question);
 
 typedef struct kf_desk    kf_desk_t;
 typedef struct kf_visitor kf_visitor_t;
@@ -74,13 +77,16 @@ struct kf_desk {
     const kf_schema_t *question_schema;
     void (*deliver)(kf_desk_t *desk, kf_letter_t *letter);
 
-    int         door;
+    kf_node_t  *node;
+    kf_duty_t   duty;
+    int64_t     retry_ms;
     kf_socket_t door_watch;
     LIST_HEAD(, kf_visitor) visitors;
 };
 
-bool kf_desk_open(kf_desk_t *desk, int door);
-void kf_desk_close(kf_desk_t *desk);
+/* Takes the duty if it is free, and opens the desk. */
+bool kf_desk_take_duty(kf_desk_t *desk, kf_node_t *node, kf_duty_t duty);
+void kf_desk_drop_duty(kf_desk_t *desk);
 
 void kf_letter_answer(kf_letter_t *letter, const kf_schema_t *schema, const void *answer);
 

@@ -52,14 +52,22 @@ lay_out(kf_zone_t *zone)
 int
 kf_zone_create(kf_zone_t *zone, size_t size, uint32_t seat_count)
 {
-    *zone = (kf_zone_t){.size = size, .directory = -1, .door = {-1, -1}};
+    *zone = (kf_zone_t){.size = size, .directory = -1};
+    memset(zone->doors, -1, sizeof(zone->doors));
     zone->memory = memfd_create("ngx_kafka_zone", MFD_CLOEXEC);
 
     if (zone->memory < 0 || ftruncate(zone->memory, (off_t) size) != 0
-        || socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, zone->door)
-               != 0
+
         || (zone->wakers = calloc(seat_count, sizeof(int))) == NULL) {
         return errno;
+    }
+
+    for (int duty = 0; duty < KF_DOOR_COUNT; duty++) {
+        if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0,
+                       zone->doors[duty])
+            != 0) {
+            return errno;
+        }
     }
 
     for (; zone->seat_count < seat_count; zone->seat_count++) {
@@ -113,8 +121,11 @@ kf_zone_leave(kf_zone_t *zone)
         kf_file_close(&zone->wakers[seat]);
     }
 
-    kf_file_close(&zone->door[0]);
-    kf_file_close(&zone->door[1]);
+    for (int duty = 0; duty < KF_DOOR_COUNT; duty++) {
+        kf_file_close(&zone->doors[duty][0]);
+        kf_file_close(&zone->doors[duty][1]);
+    }
+
     kf_file_close(&zone->directory);
     kf_file_close(&zone->memory);
 }

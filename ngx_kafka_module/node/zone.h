@@ -19,9 +19,12 @@
 /* Work that has one owner per node. */
 typedef enum {
     KF_DUTY_CONTROLLER,
+    KF_DUTY_COORDINATOR,
     KF_DUTY_JANITOR,
     KF_DUTY_COUNT
 } kf_duty_t;
+
+#define KF_DOOR_COUNT KF_DUTY_JANITOR /* the duties before it take questions */
 
 /* A worker's place in the zone. */
 typedef struct {
@@ -60,7 +63,7 @@ typedef struct {
     int  memory;    /* locks on its bytes say who holds a seat or a duty */
     int  directory; /* -1 until the master opens it; its flock is the zone's claim */
     int *wakers;    /* an eventfd for each seat */
-    int  door[2];   /* to the controller: see mailbox.h */
+    int  doors[KF_DOOR_COUNT][2]; /* see mailbox.h */
 } kf_zone_t;
 
 /* 0 or an errno value.  Call kf_zone_destroy() either way. */

@@ -29,6 +29,12 @@ typedef KF_ARRAY_OF(const kf_api_t) kf_api_array_t;
 
 extern const kf_api_array_t kf_apis;
 
+static inline kf_format_t
+kf_api_format(const kf_api_t *api, int16_t version)
+{
+    return (kf_format_t){version, version >= api->flexible_since};
+}
+
 /* NULL for a key that is not in the table. */
 const kf_api_t *kf_api_find(int16_t key);
 

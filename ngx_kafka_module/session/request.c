@@ -20,12 +20,6 @@ kf_request_report(const kf_request_t *req, const char *format, ...)
                      req->version, KF_EXCERPT(req->client_id), message);
 }
 
-static kf_format_t
-format_of(const kf_request_t *req)
-{
-    return (kf_format_t){req->version, req->version >= req->api->flexible_since};
-}
-
 static bool
 read_header(kf_request_t *req, kf_decoder_t *decoder)
 {
@@ -85,7 +79,7 @@ read_body(kf_request_t *req, kf_decoder_t *decoder)
         return false;
     }
 
-    decoder->format = format_of(req);
+    decoder->format = kf_request_format(req);
     req->arena.limit = MIN(req->arena.used + KF_MAX_DECODED_BYTES, KF_MAX_REQUEST_BYTES);
 
     bool decoded = (!decoder->format.flexible || kf_decode_skip_tags(decoder))
@@ -159,7 +153,7 @@ kf_request_finish(kf_request_t *req)
 void
 kf_request_reply(kf_request_t *req)
 {
-    kf_format_t   format = format_of(req);
+    kf_format_t   format = kf_request_format(req);
     kf_encoded_t *encoded = &req->parcel.encoded;
 
     /* A client must read ApiVersions before it knows what else it may expect. */

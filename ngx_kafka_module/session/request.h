@@ -54,6 +54,12 @@ struct kf_request {
 kf_request_t *kf_request_decode(kf_session_t *session, uint8_t *frame, size_t len);
 void          kf_request_free(kf_request_t *req);
 
+static inline kf_format_t
+kf_request_format(const kf_request_t *req)
+{
+    return kf_api_format(req->api, req->version);
+}
+
 void kf_request_reply(kf_request_t *req);  /* with `out` */
 void kf_request_finish(kf_request_t *req); /* with no reply */
 

@@ -31,12 +31,13 @@ typedef struct {
     kf_pattern_array_t advertise;
 } kf_listener_t;
 
-/* The host zeroes it, sets the first five fields, and keeps it until `closed`. */
+/* The host zeroes it, sets the first six fields, and keeps it until `closed`. */
 struct kf_session {
     kf_socket_t          socket;
     const kf_listener_t *listener;
     kf_service_t        *service;
     kf_address_t         dialled;
+    char                 peer[48]; /* the client's address */
     void (*closed)(kf_session_t *session);
 
     void   *state; /* the service's own */

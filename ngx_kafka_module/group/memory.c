@@ -1,0 +1,187 @@
+#include <stdlib.h>
+
+#include "group/group.h"
+
+#define MAX_SCRATCH_BYTES ((size_t) 64 << 20)
+
+struct kf_block {
+    LIST_ENTRY(kf_block) link;
+    size_t  size;
+    uint8_t bytes[];
+};
+
+static void *
+or_leave(kf_coordinator_t *c, void *memory)
+{
+    if (memory == NULL) {
+        longjmp(c->out_of_memory, 1);
+    }
+
+    return memory;
+}
+
+void *
+kf_state_alloc(kf_coordinator_t *c, size_t count, size_t size)
+{
+    size_t      total;
+    kf_block_t *block =
+        or_leave(c, __builtin_mul_overflow(count, size, &total) || total > PTRDIFF_MAX / 2
+                        ? NULL
+                        : calloc(1, sizeof(*block) + total));
+
+    block->size = sizeof(*block) + total;
+    c->bytes += block->size;
+    LIST_INSERT_HEAD(&c->blocks, block, link);
+
+    return block->bytes;
+}
+
+void
+kf_state_free(kf_coordinator_t *c, const void *memory)
+{
+    if (memory != NULL) {
+        kf_block_t *block = KF_OWNER(memory, kf_block_t, bytes);
+
+        c->bytes -= block->size;
+        LIST_REMOVE(block, link);
+        free(block);
+    }
+}
+
+void
+kf_state_free_all(kf_coordinator_t *c)
+{
+    for (kf_block_t *block = LIST_FIRST(&c->blocks), *next; block != NULL; block = next) {
+        next = LIST_NEXT(block, link);
+        free(block);
+    }
+}
+
+kf_str_t
+kf_state_copy(kf_coordinator_t *c, kf_str_t text)
+{
+    if (text.data != NULL) {
+        text.data = memcpy(kf_state_alloc(c, 1, text.len), text.data, text.len);
+    }
+
+    return text;
+}
+
+void
+kf_state_set(kf_coordinator_t *c, kf_str_t *owned, kf_str_t text)
+{
+    kf_str_t copy = kf_state_copy(c, text);
+
+    kf_state_free(c, owned->data);
+    *owned = copy;
+}
+
+/* A struct is walked twice: to measure it, while `base` is NULL, and to copy it. */
+typedef struct {
+    uint8_t *base;
+    size_t   used;
+} cloner_t;
+
+static void *
+place(cloner_t *cloner, const void *from, size_t size)
+{
+    uint8_t *to = cloner->base ? cloner->base + cloner->used : NULL;
+
+    cloner->used += roundup(size, sizeof(int64_t));
+
+    return to && size > 0 ? memcpy(to, from, size) : to;
+}
+
+static void clone_fields(cloner_t *cloner, const kf_schema_t *schema, void *value);
+
+/* `value` is in the copy when there is one, and then its pointers are replaced. */
+static void
+clone_value(cloner_t *cloner, const kf_field_t *field, void *value)
+{
+    if (field->is_pointer && *(void **) value != NULL) {
+        void *copy = place(cloner, *(void **) value, field->size);
+
+        if (copy != NULL) {
+            *(void **) value = copy;
+        }
+
+        clone_fields(cloner, field->schema, *(void **) value);
+
+    } else if (field->kind == KF_KIND_struct && !field->is_pointer) {
+        clone_fields(cloner, field->schema, value);
+
+    } else if (field->kind == KF_KIND_string || field->kind == KF_KIND_bytes) {
+        kf_str_t   *text = value;
+        const char *copy = text->data ? place(cloner, text->data, text->len) : NULL;
+
+        if (copy != NULL) {
+            text->data = copy;
+        }
+    }
+}
+
+static void
+clone_fields(cloner_t *cloner, const kf_schema_t *schema, void *value)
+{
+    for (const kf_field_t *field = schema->fields(); field->name; field++) {
+        uint8_t   *member = (uint8_t *) value + field->offset;
+        kf_array_t array;
+
+        if (!field->is_array) {
+            clone_value(cloner, field, member);
+            continue;
+        }
+
+        memcpy(&array, member, sizeof(array));
+
+        void *copy = place(cloner, array.items, (size_t) array.count * field->size);
+
+        if (copy != NULL) {
+            array.items = copy;
+            memcpy(member, &array, sizeof(array));
+        }
+
+        for (int64_t i = 0; i < array.count; i++) {
+            clone_value(cloner, field, (uint8_t *) array.items + i * field->size);
+        }
+    }
+}
+
+void *
+kf_state_clone(kf_coordinator_t *c, const kf_schema_t *schema, const void *value)
+{
+    cloner_t cloner = {0};
+
+    place(&cloner, value, schema->size);
+    clone_fields(&cloner, schema, (void *) value);
+    cloner = (cloner_t){.base = kf_state_alloc(c, 1, cloner.used)};
+    clone_fields(&cloner, schema, place(&cloner, value, schema->size));
+
+    return cloner.base;
+}
+
+bool
+kf_state_is_full(kf_coordinator_t *c)
+{
+    c->was_full |= c->bytes >= KF_MAX_GROUP_BYTES;
+
+    return c->bytes >= KF_MAX_GROUP_BYTES;
+}
+
+void *
+kf_scratch(kf_coordinator_t *c, size_t count, size_t size)
+{
+    return or_leave(c, kf_arena_alloc(&c->scratch, count, size));
+}
+
+void *
+kf_scratch_items(kf_coordinator_t *c, const kf_schema_t *schema, size_t count)
+{
+    return or_leave(c, kf_schema_new(&c->scratch, schema, count));
+}
+
+bool
+kf_scratch_is_full(const kf_coordinator_t *c)
+{
+    return c->scratch.used > MAX_SCRATCH_BYTES;
+}
