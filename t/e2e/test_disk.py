@@ -1,6 +1,9 @@
 """A full disk, a failing one, and files that were damaged while the broker was down."""
 
+import fcntl
 import os
+import re
+from pathlib import Path
 
 import pytest
 
@@ -272,12 +275,18 @@ def test_a_checkpoint_whose_worker_is_killed_is_made_by_the_next(make_nginx):
         api.append(conn, topic, records.batch([b"a"]))
     wait_for(lambda: checkpointed_offset(nginx, topic) == 1, "the first checkpoint")
 
-    doomed = nginx.worker_pids()
-    nginx.allow_log("signal 9")
-    with tracing(nginx, SYNCS, inject="fdatasync:signal=KILL"):
+    # A checkpoint locks the partition's folder for a moment, which is where this holds it up.
+    (worker,) = nginx.worker_pids()
+    folder = os.open(nginx.partition_folder(topic.name), os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
         with nginx.connect() as conn:
             api.append(conn, topic, records.batch([b"b"]))
-        wait_for(lambda: nginx.worker_pids() not in ([], doomed), "the worker to be replaced")
+        waiting = re.compile(rf"-> FLOCK .* {worker} ")
+        wait_for(lambda: waiting.search(Path("/proc/locks").read_text()), "the checkpoint to start")
+        nginx.kill_worker(worker)
+    finally:
+        os.close(folder)
     wait_for(lambda: checkpointed_offset(nginx, topic) == 2, "the checkpoint to be made again")
 
 
