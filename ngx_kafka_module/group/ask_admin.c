@@ -76,7 +76,7 @@ describe_members(kf_coordinator_t *c, const kf_classic_t *classic,
             member->client_id,
             member->client_host,
             stable ? kf_classic_metadata(member, classic->protocol) : KF_NULL_STR,
-            stable ? member->assignment : KF_NULL_STR};
+            member->assignment};
     }
 }
 

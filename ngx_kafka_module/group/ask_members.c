@@ -63,7 +63,11 @@ kf_ask_sync_group(kf_coordinator_t *c, kf_ask_t *ask)
     kf_sync_group_response_t       out = {.error_code =
                                               find_group(c, ask, in->group_id, &group)};
 
-    if (group != NULL) {
+    if (ask->version >= 5
+        && (in->protocol_type.data == NULL || in->protocol_name.data == NULL)) {
+        out.error_code = KF_INCONSISTENT_GROUP_PROTOCOL;
+
+    } else if (group != NULL) {
         group->ops->sync(c, group, ask);
         return;
     }

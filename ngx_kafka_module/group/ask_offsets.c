@@ -52,6 +52,20 @@ check_committer(kf_coordinator_t *c, kf_ask_t *ask, kf_group_t **group)
     return (*group)->ops->check_commit(c, *group, ask, NULL, 0);
 }
 
+/* Despite its name, Kafka's limit counts UTF-16 units.  Stray bytes count here as well.
+ */
+static int64_t
+java_length(kf_str_t text)
+{
+    int64_t units = 0;
+
+    for (size_t i = 0; i < text.len; i++) {
+        units += ((text.data[i] & 0xc0) != 0x80) + ((uint8_t) text.data[i] >= 0xf0);
+    }
+
+    return MAX(units, (int64_t) text.len / 3);
+}
+
 static kf_error_t
 commit(kf_coordinator_t *c, const kf_offset_commit_request_t *in, kf_group_t *group,
        const kf_topic_record_t *topic, const kf_commit_partition_t *wanted)
@@ -66,7 +80,7 @@ commit(kf_coordinator_t *c, const kf_offset_commit_request_t *in, kf_group_t *gr
                                 .expire_timestamp = -1,
                                 .topic_id = topic->id};
 
-    if ((int64_t) value.metadata.len > c->config->offset_metadata_max_bytes) {
+    if (java_length(value.metadata) > c->config->offset_metadata_max_bytes) {
         return KF_OFFSET_METADATA_TOO_LARGE;
     }
 
@@ -135,6 +149,7 @@ kf_ask_offset_commit(kf_coordinator_t *c, kf_ask_t *ask)
 {
     const kf_offset_commit_request_t *in = ask->in;
     kf_offset_commit_response_t       out = {0};
+    bool                              is_new = kf_group_find(c, in->group_id) == NULL;
     kf_group_t                       *group = NULL;
     kf_error_t                        error = check_commit(c, ask, &out, &group);
 
@@ -149,6 +164,11 @@ kf_ask_offset_commit(kf_coordinator_t *c, kf_ask_t *ask)
                 *result = commit(c, in, group, topic, &wanted->partitions.items[p]);
             }
         }
+    }
+
+    /* It was made for offsets that were all refused. */
+    if (is_new && group != NULL && group->topics.count == 0) {
+        kf_group_destroy(c, group, KF_NONE);
     }
 
     kf_answer(c, ask, &out);

@@ -48,11 +48,8 @@ assign(kf_coordinator_t *c, kf_group_t *group, kf_sync_assignment_array_t assign
     }
 
     /* As Kafka answers when the record is too large for its topic. */
+    kf_classic_enter(c, classic, KF_CLASSIC_COMPLETING);
     kf_classic_answer_syncs(c, group, KF_UNKNOWN_SERVER_ERROR);
-
-    KF_MAP_EACH (kf_classic_member_t, member, &classic->members) {
-        kf_state_set(c, &member->assignment, KF_NULL_STR);
-    }
 
     kf_classic_rebalance(c, group);
 }

@@ -162,6 +162,10 @@ kf_classic_answer_syncs(kf_coordinator_t *c, kf_group_t *group, kf_error_t error
     kf_classic_t *classic = group->classic;
 
     KF_MAP_EACH (kf_classic_member_t, member, &classic->members) {
+        if (error != KF_NONE && classic->state == KF_CLASSIC_COMPLETING) {
+            kf_state_set(c, &member->assignment, KF_NULL_STR);
+        }
+
         kf_sync_group_response_t out = {0, KF_NONE, classic->protocol_type,
                                         classic->protocol, member->assignment};
 
