@@ -431,7 +431,8 @@ kf_group_duty_retire(kf_group_duty_t *duty)
         return true;
     }
 
-    duty->retiring = duty->cancelled = true;
+    duty->retiring = true;
+    duty->cancelled = true;
 
     if (duty->unwritten && catch_up(duty)) {
         start_round(duty);
