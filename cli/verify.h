@@ -12,6 +12,7 @@
 #include "storage/files.h"
 #include "storage/state.h"
 #include "storage/survey.h"
+#include "storage/swap.h"
 
 #define KF_VERIFY_METADATA_FOLDER "metadata"
 
@@ -54,6 +55,8 @@ void kf_verify_metadata(kf_verify_t *verify);
 typedef struct {
     kf_verify_t *verify;
     kf_survey_t  survey;
+    kf_bounds_t  bounds;
+    kf_swap_t    swap;      /* that a crash interrupted, or zeros */
     kf_state_t   state;     /* no bytes if log-state is missing or damaged */
     kf_point_t   state_end; /* in segment -1 then */
     bool         state_met; /* a batch begins or ends there, or damage hides it */

@@ -1,4 +1,5 @@
-/* A partition's folder: its topic id, its log-state, and which segments it has. */
+/* A partition's folder: its topic id, its log-state and bounds, and which segments it
+ * has. */
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -46,6 +47,66 @@ read_state(kf_verify_log_t *log)
 }
 
 static void
+read_bounds(kf_verify_log_t *log)
+{
+    int error = kf_bounds_read(log->verify->folder, &log->bounds);
+
+    log->survey.gaps_end = kf_bounds_gaps_end(&log->bounds);
+
+    if (error == EBADMSG) {
+        log->survey.gaps_end = INT64_MAX;
+        kf_verify_report(log->verify, KF_VERIFY_DAMAGE, KF_BOUNDS_FILE,
+                         "does not match its checksum; restore it from a backup, or "
+                         "remove it and repeat any deletion of records");
+
+    } else if (error != 0) {
+        kf_verify_unreadable(log->verify, KF_BOUNDS_FILE, error);
+    }
+}
+
+static void
+read_swap(kf_verify_log_t *log)
+{
+    int error = kf_swap_read(log->verify->folder, &log->swap);
+
+    if (error == 0) {
+        kf_verify_report(log->verify, KF_VERIFY_NOTE, KF_SWAP_FILE,
+                         "the next start finishes a compaction of offsets %" PRId64
+                         " to %" PRId64 "; until then they cannot be checked",
+                         log->swap.first, log->swap.end - 1);
+
+    } else if (error == EBADMSG) {
+        kf_verify_report(log->verify, KF_VERIFY_DAMAGE, KF_SWAP_FILE,
+                         "does not match its checksum, so the partition is not served; "
+                         "restore the folder from a backup");
+
+    } else if (error != ENOENT) {
+        kf_verify_unreadable(log->verify, KF_SWAP_FILE, error);
+    }
+}
+
+/* The next start removes or replaces its files, of which any may be gone already. */
+static bool
+is_leaving(const kf_verify_log_t *log, int64_t base)
+{
+    return base < log->bounds.first_segment
+           || (base >= log->swap.first && base < log->swap.end);
+}
+
+static void
+check_segments(kf_verify_log_t *log)
+{
+    for (size_t i = 0; i < log->survey.count; i++) {
+        if (is_leaving(log, log->survey.segments[i].mark.base_offset)) {
+            log->next_offset = INT64_MAX;
+
+        } else if (!kf_verify_segment(log, i)) {
+            return;
+        }
+    }
+}
+
+static void
 check_state_end(const kf_verify_log_t *log)
 {
     const kf_point_t *end = &log->state_end;
@@ -65,13 +126,15 @@ check_state_end(const kf_verify_log_t *log)
 static int
 check_orphan(void *context, const char *name)
 {
-    kf_verify_t      *verify = context;
+    kf_verify_log_t  *log = context;
+    kf_verify_t      *verify = log->verify;
     int64_t           base = strtoll(name, NULL, 10);
     kf_segment_name_t log_name = kf_segment_name(base, KF_LOG_FILE);
     kf_segment_t      mark;
     struct stat       about;
 
     if (strcmp(name, kf_segment_name(base, KF_MARK_FILE).text) == 0
+        && !is_leaving(log, base)
         && fstatat(verify->folder, log_name.text, &about, 0) != 0 && errno == ENOENT
         && kf_segment_read_mark(verify->folder, base, &mark) == 0 && mark.size > 0) {
         kf_verify_report(verify, KF_VERIFY_DAMAGE, log_name.text,
@@ -92,12 +155,11 @@ kf_verify_partition(kf_verify_t *verify)
     if (error == 0) {
         check_topic_id(&log);
         read_state(&log);
-
-        for (size_t i = 0; i < log.survey.count && kf_verify_segment(&log, i); i++) {
-        }
-
+        read_bounds(&log);
+        read_swap(&log);
+        check_segments(&log);
         check_state_end(&log);
-        error = kf_folder_list(verify->folder, check_orphan, verify);
+        error = kf_folder_list(verify->folder, check_orphan, &log);
     }
 
     if (error != 0) {

@@ -92,7 +92,7 @@ check_gap(check_t *check, int64_t position, int64_t offset)
     /* A power cut may keep a segment and lose the unsynced end of the one before. */
     bool unsynced = position == 0 && check->index > check->log->survey.whole_count;
 
-    if (offset > expected && !check->after_damage) {
+    if (offset > MAX(expected, check->log->survey.gaps_end) && !check->after_damage) {
         kf_verify_report(
             check->verify, unsynced ? KF_VERIFY_NOTE : KF_VERIFY_DAMAGE, check->name.text,
             AT "offsets %" PRId64 " to %" PRId64 " are missing before it; %s", position,

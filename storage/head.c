@@ -152,6 +152,9 @@ kf_head_assign(kf_store_t *store, kf_head_t *head, const char *name, kf_uuid_t t
     head->topic_id = topic_id;
     head->suspect_segment = -1;
     head->suspected_ms = 0;
+    head->bounds = (kf_bounds_t){0};
+    head->cleaner = head->bounder = 0;
+    head->clean_after_ms = 0;
     head->reported_error = 0;
     head->due_ms = 0;
     head->incarnation = log.incarnation;

@@ -14,6 +14,7 @@
 #include <limits.h>
 #include <pthread.h>
 
+#include "bounds.h"
 #include "producers.h"
 #include "segment.h"
 #include "uuid.h"
@@ -83,28 +84,36 @@ typedef struct {
     _Atomic uint32_t   sequence;    /* its low bit picks the current view */
     _Atomic kf_owner_t preparer;    /* the head is busy */
     _Atomic kf_owner_t syncer;
-    _Atomic uint64_t   watchers; /* the host's own */
-    _Atomic int64_t    due_ms;   /* when KF_JOB_CHECKPOINT should run, or 0 */
+    _Atomic uint64_t   watchers;       /* the host's own */
+    _Atomic int64_t    due_ms;         /* when KF_JOB_CHECKPOINT should run, or 0 */
+    _Atomic int64_t    clean_after_ms; /* a compaction failed */
     _Atomic int        reported_error;
     kf_view_t          views[2];
 
+    /* Under the mutex.  Neither keeps appends waiting. */
+    kf_owner_t cleaner; /* alone removes or replaces sealed segments */
+    kf_owner_t bounder; /* alone writes log-bounds */
+
     /* The rest is under the mutex, or the preparer's. */
-    kf_cell_t sealed;
-    kf_cell_t epochs;
-    kf_cell_t producers;
-    bool      has_files;
-    bool      torn;        /* a failed write may have left bytes past the end */
-    bool      must_roll;   /* before the next append */
-    bool      must_index;  /* the next batch, since damage precedes it */
-    bool      names_dirty; /* files were made since the last sync */
-    int64_t   active_since_ms;
-    int64_t   synced_offset;
-    int64_t   unsynced_segment; /* the first that a sync must visit */
-    int64_t   flush_offset;     /* the high watermark waits until this is synced */
-    int64_t   suspect_segment;  /* a reader found it at odds with its index, or -1 */
-    int64_t   suspected_ms;
-    kf_uuid_t topic_id;
-    char      name[NAME_MAX + 1]; /* of the folder */
+    kf_bounds_t bounds;        /* survives a load */
+    int64_t     saved_segment; /* a synced log-state covers those before it */
+    bool        trimmed; /* the segments cannot rebuild log-state, so it is synced */
+    kf_cell_t   sealed;
+    kf_cell_t   epochs;
+    kf_cell_t   producers;
+    bool        has_files;
+    bool        torn;        /* a failed write may have left bytes past the end */
+    bool        must_roll;   /* before the next append */
+    bool        must_index;  /* the next batch, since damage precedes it */
+    bool        names_dirty; /* files were made since the last sync */
+    int64_t     active_since_ms;
+    int64_t     synced_offset;
+    int64_t     unsynced_segment; /* the first that a sync must visit */
+    int64_t     flush_offset;     /* the high watermark waits until this is synced */
+    int64_t     suspect_segment;  /* a reader found it at odds with its index, or -1 */
+    int64_t     suspected_ms;
+    kf_uuid_t   topic_id;
+    char        name[NAME_MAX + 1]; /* of the folder */
 } kf_head_t;
 
 /* The rest of what the workers share. */

@@ -455,7 +455,8 @@ seek_timestamp(reader_t *reader, const choice_t *wanted, size_t max_inflated_byt
          position += batch.size) {
         error = read_header(reader, position, &batch);
 
-        if (error == 0 && batch.max_timestamp >= wanted->timestamp) {
+        if (error == 0 && batch.max_timestamp >= wanted->timestamp
+            && kf_batch_last_offset(&batch) >= wanted->offset) {
             error =
                 search_batch(reader, position, &batch, wanted, max_inflated_bytes, found);
         }
@@ -472,37 +473,64 @@ note_largest(void *largest, const kf_segment_t *segment)
     return true;
 }
 
+static kf_log_status_t
+find_from(const kf_log_t *log, const kf_log_rules_t *rules, const kf_view_t *view,
+          int64_t timestamp, size_t max_inflated_bytes, kf_found_t *found)
+{
+    kf_log_status_t status = KF_LOG_OK;
+    reader_t        reader;
+
+    *found = (kf_found_t){-1, KF_NO_TIMESTAMP, -1};
+
+    for (int64_t offset = view->log_start_offset;
+         status == KF_LOG_OK && found->offset < 0;) {
+        choice_t choice = {.offset = offset, .timestamp = timestamp};
+
+        status = kf_log_each_segment(log, view, choose, &choice);
+
+        if (status != KF_LOG_OK || !choice.found) {
+            break;
+        }
+
+        int error = reader_open(&reader, log, view, &choice.segment);
+
+        error =
+            error ? error : seek_timestamp(&reader, &choice, max_inflated_bytes, found);
+        status = reader_close(&reader, rules, view, error);
+        offset = choice.segment.end_offset;
+    }
+
+    return status;
+}
+
 kf_log_status_t
 kf_log_find_timestamp(const kf_log_t *log, const kf_log_rules_t *rules, int64_t timestamp,
                       size_t max_inflated_bytes, kf_found_t *found)
 {
     kf_view_t       view;
     kf_log_status_t status = kf_log_view(log, &view);
-    reader_t        reader;
+    int64_t         low = timestamp, high = timestamp;
 
     *found = (kf_found_t){-1, KF_NO_TIMESTAMP, -1};
 
     if (status == KF_LOG_OK && timestamp == KF_LARGEST_TIMESTAMP) {
-        timestamp = 0;
-        status = kf_log_each_segment(log, &view, note_largest, &timestamp);
+        low = high = 0;
+        status = kf_log_each_segment(log, &view, note_largest, &high);
     }
 
-    for (int64_t offset = view.log_start_offset;
-         status == KF_LOG_OK && found->offset < 0;) {
-        choice_t choice = {.offset = offset, .timestamp = timestamp};
+    /* One lookup does, unless the record with the largest time is below the log start. */
+    for (timestamp = high; status == KF_LOG_OK; timestamp = low + (high - low) / 2) {
+        kf_found_t next;
 
-        status = kf_log_each_segment(log, &view, choose, &choice);
+        status = find_from(log, rules, &view, timestamp, max_inflated_bytes, &next);
+        *found = next.offset >= 0 ? next : *found;
 
-        if (status != KF_LOG_OK || !choice.found) {
+        if (next.offset >= 0 ? next.timestamp >= high : timestamp == low) {
             break;
         }
 
-        int error = reader_open(&reader, log, &view, &choice.segment);
-
-        error =
-            error ? error : seek_timestamp(&reader, &choice, max_inflated_bytes, found);
-        status = reader_close(&reader, rules, &view, error);
-        offset = choice.segment.end_offset;
+        low = next.offset >= 0 ? next.timestamp + 1 : low;
+        high = next.offset >= 0 ? high : timestamp - 1;
     }
 
     return status;

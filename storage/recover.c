@@ -16,6 +16,7 @@
 #include "jobs.h"
 #include "state.h"
 #include "survey.h"
+#include "swap.h"
 
 typedef struct {
     const kf_log_t       *log;
@@ -27,6 +28,7 @@ typedef struct {
     int64_t               replay_offset; /* the head knows the batches before it */
     bool                  damaged;
     bool                  wants_checkpoint;
+    bool                  being_cleaned;
 
     /* The segment in hand. */
     size_t               index;
@@ -302,7 +304,8 @@ close_segment(recovery_t *r)
         kf_segment_index_time(segment, r->fds[KF_TIME_INDEX]);
     }
 
-    if (sealed && !r->after_damage && segment->end_offset < found[1].mark.base_offset) {
+    if (sealed && !r->after_damage && segment->end_offset < found[1].mark.base_offset
+        && found[1].mark.base_offset > r->survey.gaps_end) {
         report_missing(r, segment->end_offset, found[1].mark.base_offset);
     }
 
@@ -354,11 +357,44 @@ recover_segments(recovery_t *r)
     return error;
 }
 
+/* Reads the bounds, and finishes what retention or compaction left half done. */
+static int
+tidy_folder(const recovery_t *r)
+{
+    kf_head_t *head = r->log->head;
+    int        error = kf_bounds_read(r->folder, &head->bounds);
+
+    if (error == EBADMSG) {
+        kf_log_report(
+            r->log, true,
+            KF_BOUNDS_FILE
+            " is damaged, so deleted records may be served again; "
+            "restore the file from a backup, or remove it and repeat the deletion");
+        error = 0;
+    }
+
+    error = error ? error : kf_swap_recover(r->folder);
+
+    if (error == 0 && head->bounds.first_segment > 0) {
+        error = kf_segment_remove_range(r->folder, 0, head->bounds.first_segment);
+    }
+
+    /* Nobody becomes the cleaner during a load. */
+    if (error == 0 && head->bounds.sparse_offset > 0 && !r->being_cleaned) {
+        error = kf_draft_discard(r->folder);
+    }
+
+    return error;
+}
+
 static int
 recover_folder(recovery_t *r, kf_point_t published)
 {
     kf_state_t state;
-    int        error = kf_survey_take(r->folder, &r->survey);
+    int        error = tidy_folder(r);
+
+    error = error ? error : kf_survey_take(r->folder, &r->survey);
+    r->survey.gaps_end = kf_bounds_gaps_end(&r->log->head->bounds);
 
     if (error != 0 || r->survey.count == 0) {
         return error;
@@ -390,6 +426,37 @@ recover_folder(recovery_t *r, kf_point_t published)
                                                              : error;
 }
 
+static bool
+is_being_cleaned(const kf_log_t *log)
+{
+    kf_owner_t cleaner = 0;
+
+    if (kf_log_lock(log) == KF_LOG_OK) {
+        cleaner = log->head->cleaner;
+        kf_log_unlock(log);
+    }
+
+    return cleaner != 0 && log->store->alive(log->store, cleaner);
+}
+
+/* Where files were lost, the log goes on from its bounds: no record is born deleted. */
+static void
+apply_bounds(kf_head_t *head, kf_view_t *view)
+{
+    int64_t reached = kf_bounds_gaps_end(&head->bounds);
+
+    view->log_start_offset = MAX(view->log_start_offset, head->bounds.log_start_offset);
+    head->trimmed = reached > 0;
+
+    if (view->active.end_offset < reached && head->has_files) {
+        view->active.end_offset = reached;
+        head->must_roll = true;
+
+    } else if (view->active.end_offset < reached) {
+        view->active = kf_segment_empty(reached);
+    }
+}
+
 kf_log_status_t
 kf_log_recover(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view)
 {
@@ -397,6 +464,7 @@ kf_log_recover(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view
     recovery_t r = {.log = log,
                     .rules = rules,
                     .known_offset = view->active.end_offset,
+                    .being_cleaned = is_being_cleaned(log),
                     .segment = kf_segment_empty(0)};
     int        error = kf_folder_open(log, false, &r.folder);
 
@@ -409,6 +477,7 @@ kf_log_recover(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view
 
     head->torn = head->must_roll = head->must_index = false;
     head->synced_offset = head->unsynced_segment = head->flush_offset = 0;
+    head->saved_segment = 0;
 
     error = error == ENOENT ? 0
             : error         ? error
@@ -428,6 +497,8 @@ kf_log_recover(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view
     if (view->active.end_offset < r.known_offset) {
         report_missing(&r, view->active.end_offset, r.known_offset);
     }
+
+    apply_bounds(head, view);
 
     int64_t unsynced = view->active.end_offset - head->synced_offset;
 

@@ -111,6 +111,22 @@ kf_scan_next(kf_scan_t *scan, kf_batch_t *batch)
     return status;
 }
 
+const uint8_t *
+kf_scan_bytes(kf_scan_t *scan, const kf_batch_t *batch, kf_buffer_t *spare)
+{
+    int64_t position = scan->position - batch->size;
+
+    if (batch->size <= WINDOW_SIZE) {
+        return view(scan, position, batch->size);
+    }
+
+    scan->error = kf_buffer_reserve(spare, batch->size)
+                      ? kf_file_read(scan->fd, spare->data, batch->size, position, true)
+                      : ENOMEM;
+
+    return scan->error ? NULL : spare->data;
+}
+
 /* Moves to `position` if a sound batch there follows on from `count` lost offsets. */
 static bool
 resume_after(kf_scan_t *scan, int64_t position, int64_t count)
@@ -156,7 +172,9 @@ leads_on(kf_scan_t *scan, const kf_batch_t *batch)
 
     read_header(scan, end, &following);
 
-    return following.base_offset == kf_batch_last_offset(batch) + 1;
+    return following.base_offset > kf_batch_last_offset(batch)
+           && following.base_offset
+                  <= MAX(kf_batch_last_offset(batch) + 1, scan->gaps_end);
 }
 
 static bool

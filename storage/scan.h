@@ -6,7 +6,7 @@
 #ifndef KF_SCAN_H
 #define KF_SCAN_H
 
-#include "batch.h"
+#include "compress.h"
 
 typedef enum {
     KF_SCAN_BATCH,
@@ -16,7 +16,7 @@ typedef enum {
     KF_SCAN_FAILED   /* see `error` */
 } kf_scan_status_t;
 
-/* Set the first seven fields and zero the rest. */
+/* Set the first eight fields and zero the rest. */
 typedef struct {
     int     fd;
     int64_t size;
@@ -25,6 +25,7 @@ typedef struct {
     int64_t end_offset;   /* or reach it */
     int64_t whole_size;   /* a batch boundary, or 0 */
     int64_t whole_offset; /* no batch before that boundary reaches it */
+    int64_t gaps_end; /* before this offset, a batch need not follow on from the last */
 
     int      error;
     uint8_t *window;
@@ -34,6 +35,13 @@ typedef struct {
 
 /* Moves past the batch that it gives; any other result leaves the scan where it is. */
 kf_scan_status_t kf_scan_next(kf_scan_t *scan, kf_batch_t *batch);
+
+/*
+ * The bytes of the batch just given, until the next call; a large one is read into
+ * `spare`.  NULL sets `error`.
+ */
+const uint8_t *kf_scan_bytes(kf_scan_t *scan, const kf_batch_t *batch,
+                             kf_buffer_t *spare);
 
 /*
  * Moves past bad bytes, to the next sound batch or to `whole_size`, after which a torn

@@ -43,6 +43,7 @@ kf_segment_name(int64_t base_offset, kf_segment_file_t file)
 typedef struct {
     int64_t *bases;
     size_t   count;
+    int      last_file; /* the kinds up to it count */
 } listing_t;
 
 static int
@@ -50,8 +51,13 @@ note_base(void *context, const char *name)
 {
     listing_t *listing = context;
     int64_t    base = strtoll(name, NULL, 10);
+    bool       known = false;
 
-    if (base < 0 || strcmp(name, kf_segment_name(base, KF_LOG_FILE).text) != 0) {
+    for (int file = 0; file <= listing->last_file && base >= 0 && !known; file++) {
+        known = strcmp(name, kf_segment_name(base, file).text) == 0;
+    }
+
+    if (!known) {
         return 0;
     }
 
@@ -67,18 +73,18 @@ note_base(void *context, const char *name)
     return 0;
 }
 
-static int
-compare_bases(const void *a, const void *b)
+int
+kf_compare_offsets(const void *a, const void *b)
 {
     int64_t left = *(const int64_t *) a, right = *(const int64_t *) b;
 
     return (left > right) - (left < right);
 }
 
-int
-kf_segment_list(int folder, int64_t **bases, size_t *count)
+static int
+list(int folder, kf_segment_file_t last_file, int64_t **bases, size_t *count)
 {
-    listing_t listing = {0};
+    listing_t listing = {.last_file = last_file};
     int       error = kf_folder_list(folder, note_base, &listing);
 
     if (error != 0) {
@@ -86,13 +92,19 @@ kf_segment_list(int folder, int64_t **bases, size_t *count)
         listing = (listing_t){0};
 
     } else if (listing.count > 0) {
-        qsort(listing.bases, listing.count, sizeof(int64_t), compare_bases);
+        qsort(listing.bases, listing.count, sizeof(int64_t), kf_compare_offsets);
     }
 
     *bases = listing.bases;
     *count = listing.count;
 
     return error;
+}
+
+int
+kf_segment_list(int folder, int64_t **bases, size_t *count)
+{
+    return list(folder, KF_LOG_FILE, bases, count);
 }
 
 int
@@ -140,6 +152,28 @@ kf_segment_remove(int folder, int64_t base_offset)
     return error;
 }
 
+int
+kf_segment_remove_range(int folder, int64_t first, int64_t end)
+{
+    int64_t *bases;
+    size_t   count;
+    int      error = list(folder, KF_MARK_FILE, &bases, &count);
+
+    for (size_t i = 0; i < count && error == 0; i++) {
+        if (bases[i] < first || bases[i] >= end || (i > 0 && bases[i] == bases[i - 1])) {
+            continue;
+        }
+
+        /* A mark without its .log would speak of a loss. */
+        error = kf_file_remove(folder, kf_segment_name(bases[i], KF_MARK_FILE).text);
+        error = error ? error : kf_segment_remove(folder, bases[i]);
+    }
+
+    free(bases);
+
+    return error;
+}
+
 void
 kf_segment_grow(kf_segment_t *segment, const kf_batch_t *batch)
 {
@@ -147,7 +181,8 @@ kf_segment_grow(kf_segment_t *segment, const kf_batch_t *batch)
         segment->first_timestamp = batch->max_timestamp;
     }
 
-    if (batch->max_timestamp > segment->max_timestamp) {
+    /* A batch that compaction emptied keeps the time of records that are gone. */
+    if (batch->record_count > 0 && batch->max_timestamp > segment->max_timestamp) {
         segment->max_timestamp = batch->max_timestamp;
         segment->max_timestamp_offset = kf_batch_last_offset(batch);
     }

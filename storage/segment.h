@@ -56,6 +56,12 @@ int kf_segment_open(int folder, int64_t base_offset, kf_segment_file_t file, int
 int kf_segment_create(int folder, int64_t base_offset);
 int kf_segment_remove(int folder, int64_t base_offset);
 
+/* Removes every file of the segments from `first` up to, but not including, `end`. */
+int kf_segment_remove_range(int folder, int64_t first, int64_t end);
+
+/* For qsort() and bsearch() on int64_t. */
+int kf_compare_offsets(const void *a, const void *b);
+
 /* Takes note of a batch that was written at `segment->size`. */
 void kf_segment_grow(kf_segment_t *segment, const kf_batch_t *batch);
 

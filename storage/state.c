@@ -175,11 +175,18 @@ save_epochs(int folder, const kf_state_t *state)
 }
 
 int
-kf_state_save(int folder, const kf_state_t *state)
+kf_state_save(int folder, const kf_state_t *state, bool sync)
 {
     int error = save_epochs(folder, state);
 
-    return error ? error : kf_file_swap(folder, KF_STATE_FILE, state->bytes, state->len);
+    if (error != 0 || !sync) {
+        return error ? error
+                     : kf_file_swap(folder, KF_STATE_FILE, state->bytes, state->len);
+    }
+
+    error = kf_file_replace(folder, KF_STATE_FILE, state->bytes, state->len);
+
+    return error ? error : kf_file_sync(folder);
 }
 
 int

@@ -1,8 +1,8 @@
 /*
  * The file "log-state": a partition's leader epochs and producers as of one point in its
- * log, so that a load replays only what follows.  It is disposable: if it is missing or
- * damaged, the whole log is replayed.  Kafka's leader-epoch-checkpoint is written with
- * it, for Kafka's tools.  These functions give 0 or an errno value.
+ * log, so that a load replays only what follows.  If it is missing or damaged, what is
+ * left of the log is replayed.  Kafka's leader-epoch-checkpoint is written with it, for
+ * Kafka's tools.  These functions give 0 or an errno value.
  */
 
 #ifndef KF_STATE_H
@@ -21,8 +21,8 @@ typedef struct {
 /* Under the mutex: copies the head's state, which is that of the log at `end`. */
 int kf_state_capture(const kf_log_t *log, kf_point_t end, kf_state_t *state);
 
-/* Once the log is synced up to that point. */
-int kf_state_save(int folder, const kf_state_t *state);
+/* Once the log is synced up to that point.  `sync` makes it survive a power cut. */
+int kf_state_save(int folder, const kf_state_t *state, bool sync);
 
 /* ENOENT if the file is missing, EBADMSG if it is damaged. */
 int kf_state_read(int folder, kf_state_t *state, kf_point_t *end);

@@ -91,7 +91,8 @@ kf_survey_scan(kf_survey_t *survey, size_t index, int fd, int64_t size)
                        .next_offset = base,
                        .end_offset = base + MIN(next_base - base, INT32_MAX + 1LL),
                        .whole_size = found->whole.position,
-                       .whole_offset = found->whole.offset};
+                       .whole_offset = found->whole.offset,
+                       .gaps_end = survey->gaps_end};
 }
 
 bool

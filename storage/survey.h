@@ -21,6 +21,7 @@ typedef struct {
     size_t         count;
     size_t         whole_count;    /* so many segments are whole to their ends */
     size_t         first_unsynced; /* of those scanned, the first that passes its mark */
+    int64_t        gaps_end;       /* the caller sets it, from the log's bounds */
 } kf_survey_t;
 
 /* 0 or an errno value.  The caller frees `segments` either way. */

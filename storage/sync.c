@@ -22,8 +22,9 @@ typedef struct {
     kf_view_t       view;
     int64_t         first_segment;
     bool            names_dirty;
-    bool            thorough; /* indexes and marks too, which could be rebuilt */
-    bool            settled;  /* the file system has been synced as a whole */
+    bool            thorough;     /* indexes and marks too, which could be rebuilt */
+    bool            settled;      /* the file system has been synced as a whole */
+    bool            state_synced; /* or to be */
     kf_state_t      state;
     kf_segment_t   *segments; /* newest first */
     size_t          count;
@@ -242,6 +243,10 @@ reschedule(const sync_t *sync, const kf_log_rules_t *rules, bool done)
 
     log->head->due_ms = 0;
 
+    if (done && current && sync->state_synced) {
+        log->head->saved_segment = sync->view.active.base_offset;
+    }
+
     if (!done || !current || log->head->torn) {
         kf_log_schedule(log, rules->now_ms + RETRY_MS);
 
@@ -275,6 +280,7 @@ kf_log_sync(const kf_log_t *log, const kf_log_rules_t *rules, kf_log_job_t job)
     bool   has_files = log->head->has_files;
 
     sync.settled = job == KF_JOB_SETTLE;
+    sync.state_synced = job == KF_JOB_CHECKPOINT && log->head->trimmed;
 
     if (checkpoint) {
         sync.error = kf_state_capture(log, kf_segment_end(&view.active), &sync.state);
@@ -285,11 +291,13 @@ kf_log_sync(const kf_log_t *log, const kf_log_rules_t *rules, kf_log_job_t job)
     if (has_files && (status = sync_files(&sync)) == KF_LOG_OK) {
         release_waiters(&sync);
 
-        int error = checkpoint ? kf_state_save(sync.folder, &sync.state) : 0;
+        int error =
+            checkpoint ? kf_state_save(sync.folder, &sync.state, sync.state_synced) : 0;
 
         if (error != 0) {
             /* The records are safe; the next load just replays more of them. */
             kf_log_fail(log, "write " KF_STATE_FILE, error);
+            sync.state_synced = false;
         }
     }
 

@@ -142,6 +142,7 @@ round_done(kf_task_t *task)
 
     kf_image_drop(janitor->image);
     janitor->working = false;
+    janitor->loaded = true;
     janitor->finished = janitor->last;
     janitor->next_round_ms =
         janitor->retry_ms ? kf_wall_ms() + janitor->retry_ms : INT64_MAX;
@@ -208,6 +209,10 @@ take_duty(kf_janitor_t *janitor)
 void
 kf_janitor_tend(kf_janitor_t *janitor)
 {
+    for (int kind = 0; janitor->loaded && kind < KF_PATROLS; kind++) {
+        kf_patrol_tend(&janitor->patrols[kind], janitor->node, kind);
+    }
+
     if (janitor->working || !take_duty(janitor)) {
         return;
     }
@@ -250,7 +255,13 @@ start_last_round(kf_janitor_t *janitor, bool alone)
 bool
 kf_janitor_retire(kf_janitor_t *janitor, bool drained)
 {
-    if (janitor->working) {
+    bool patrolling = false;
+
+    for (int kind = 0; kind < KF_PATROLS; kind++) {
+        patrolling |= !kf_patrol_stop(&janitor->patrols[kind]);
+    }
+
+    if (janitor->working || patrolling) {
         janitor->interrupted = !janitor->last;
         return false;
     }

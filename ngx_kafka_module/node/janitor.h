@@ -1,7 +1,8 @@
 /*
  * The janitor duty: everything about the logs that no request asks for.  It loads them
  * after a start, syncs and checkpoints them when they are due, forgets expired producers,
- * removes the files of deleted topics, and makes a stop clean.
+ * removes the files of deleted topics, and makes a stop clean.  Its patrols see to
+ * retention and compaction.
  *
  * The event loop calls; the work is a round through all partitions, in a thread.
  */
@@ -9,7 +10,7 @@
 #ifndef KF_JANITOR_H
 #define KF_JANITOR_H
 
-#include "node/node.h"
+#include "node/janitor_patrol.h"
 
 typedef struct {
     kf_node_t *node;
@@ -21,6 +22,9 @@ typedef struct {
     int64_t    next_sweep_ms;
     int64_t    next_expiry_ms;
     int64_t    stop_by_ms;
+
+    bool        loaded; /* a round has been through the logs */
+    kf_patrol_t patrols[KF_PATROLS];
 
     /* The round in progress. */
     kf_task_t    task;

@@ -295,15 +295,17 @@ kf_node_rules(const kf_node_t *node, const kf_topic_config_t *config, int64_t no
 {
     const kf_broker_config_t *broker = node->options.config;
 
-    return (kf_log_rules_t){.now_ms = now_ms,
-                            .segment_bytes = config->segment_bytes,
-                            .segment_ms = config->segment_ms,
-                            .segment_jitter_ms = config->segment_jitter_ms,
-                            .index_bytes = config->segment_index_bytes,
-                            .index_interval_bytes = config->index_interval_bytes,
-                            .flush_messages = config->flush_messages,
-                            .flush_ms = config->flush_ms,
-                            .checkpoint_ms =
-                                broker->log_flush_offset_checkpoint_interval_ms,
-                            .producer_expiration_ms = broker->producer_id_expiration_ms};
+    return (kf_log_rules_t){
+        .now_ms = now_ms,
+        .segment_bytes = config->segment_bytes,
+        .segment_ms = config->cleanup_policy & KF_CLEANUP_COMPACT
+                          ? MIN(config->segment_ms, config->max_compaction_lag_ms)
+                          : config->segment_ms,
+        .segment_jitter_ms = config->segment_jitter_ms,
+        .index_bytes = config->segment_index_bytes,
+        .index_interval_bytes = config->index_interval_bytes,
+        .flush_messages = config->flush_messages,
+        .flush_ms = config->flush_ms,
+        .checkpoint_ms = broker->log_flush_offset_checkpoint_interval_ms,
+        .producer_expiration_ms = broker->producer_id_expiration_ms};
 }
