@@ -18,7 +18,7 @@ def broker(coordinator):
 
 @pytest.fixture
 def topic(conn):
-    return api.create_topic(conn, 4)
+    return groups.known_topic(conn, 4)
 
 
 @pytest.fixture

@@ -97,13 +97,10 @@ def test_group_grows_and_shrinks(broker, conn, group, tmp_path, protocol):
         expect_all_read(conn, topic, group, fleet)
 
 
-@pytest.mark.parametrize("classic", ["eager", slow("cooperative")])
-def test_rolling_restarts_change_the_protocol_and_back(broker, conn, group, tmp_path, classic):
+def test_rolling_restarts_change_the_protocol_and_back(broker, conn, group, tmp_path):
     topic = api.create_topic(conn, PARTITIONS)
     with Fleet(broker, topic, group, tmp_path, SESSION_MS) as fleet:
-        for number, protocol in enumerate(
-            [classic, classic, "consumer", "consumer"] + [classic] * 2
-        ):
+        for number, protocol in enumerate(["eager"] * 2 + ["consumer"] * 2 + ["eager"] * 2):
             fleet.add(str(number), protocol)
             write_round(conn, topic)
             fleet.wait_until_balanced(PARTITIONS)

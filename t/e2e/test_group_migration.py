@@ -16,7 +16,7 @@ def broker(coordinator):
 
 @pytest.fixture
 def topic(conn):
-    return api.create_topic(conn, 4)
+    return groups.known_topic(conn, 4)
 
 
 def offer(topic, owned=(), generation=-1):
@@ -133,6 +133,12 @@ def test_group_that_cannot_be_read_is_not_moved(conn, group, member, topic, kind
     groups.stabilize(a := member(protocol_type=kind))
     assert Consumer(conn, group, topic).join().error_code == Error.GROUP_ID_NOT_FOUND
     assert (a.heartbeat(), listing(conn, group).group_type) == (Error.NONE, "classic")
+
+
+def test_group_with_an_assignor_of_its_own_is_not_moved(conn, group, classic, topic):
+    groups.stabilize(a := classic(), shares=[groups.assignment(topic, ALL, user_data=b"state")])
+    assert Consumer(conn, group, topic).join().error_code == Error.GROUP_ID_NOT_FOUND
+    assert a.heartbeat() == Error.NONE
 
 
 def test_other_protocol_type_cannot_join_consumers(conn, group, member, topic):

@@ -224,3 +224,23 @@ def test_a_full_disk_refuses_commits_until_it_clears(small_disk, make_nginx, gro
     nginx.start()
     with reconnected(nginx) as conn:
         assert committed(conn, group) == {(topic.name, 0): acknowledged[-1]}
+
+
+def test_compacted_offsets_topic_gives_the_same_state(own_broker, group):
+    small = {"offsets.topic.segment.bytes": 1 << 20, "log.cleaner.backoff.ms": 100}
+    broker = own_broker(groups.QUICK | small)
+    with reconnected(broker) as conn:
+        topic = api.create_topic(conn, 2)
+        groups.settle(a := Consumer(conn, group, topic), partitions=2)
+        who = {"member_id": a.id, "generation_id_or_member_epoch": a.epoch}
+        for value in range(800):
+            entry = groups.commit_topic(
+                topic, {min(value, 1): value}, committed_metadata="x" * 4096
+            )
+            conn.call("OffsetCommit", 9, group_id=group, topics=[entry], **who)
+        wait_for(lambda: len(groups.stored_records(conn, group)) < 400, "compaction")
+
+    broker.restart()
+    with reconnected(broker, a) as conn:
+        assert committed(conn, group) == {(topic.name, 0): 0, (topic.name, 1): 799}
+        assert a.acknowledge().member_epoch == who["generation_id_or_member_epoch"]

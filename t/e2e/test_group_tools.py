@@ -74,9 +74,10 @@ def test_live_group_is_described(broker, consumer_groups, group, live, topic):
         "GROUP COORDINATOR (ID) ASSIGNMENT-STRATEGY STATE #MEMBERS",
         f"{group} {broker.address()} (1) {assignor} Stable 1",
     ]
-    target = {"classic": f"- {topic.name}:0 - -", "consumer": f"2 {topic.name}:0 2 {topic.name}:0"}
+    share = f"{topic.name}:0"
+    target = f"- {share} - -" if kind == "classic" else f"{a.epoch} {share} {a.epoch} {share}"
     verbose = consumer_groups("--describe", "--group", group, "--members", "--verbose")
-    assert verbose[1:] == [f"{group} {who} 1 {target[kind]}"]
+    assert verbose[1:] == [f"{group} {who} 1 {target}"]
 
 
 def test_live_group_is_not_changed(tools, broker, conn, group, live, topic):

@@ -164,8 +164,9 @@ def subscription(topic: Topic, owned: Iterable[int] = (), generation: int = -1) 
     return b"\0\3" + schema.encode("ConsumerProtocolSubscription", 3, fields)
 
 
-def assignment(topic: Topic, partitions: Iterable[int]) -> bytes:
-    fields = {"assigned_partitions": [{"topic": topic.name, "partitions": sorted(partitions)}]}
+def assignment(topic: Topic, partitions: Iterable[int], user_data: bytes | None = None) -> bytes:
+    entry = {"topic": topic.name, "partitions": sorted(partitions)}
+    fields = {"assigned_partitions": [entry], "user_data": user_data}
     return b"\0\3" + schema.encode("ConsumerProtocolAssignment", 3, fields)
 
 
@@ -348,3 +349,11 @@ def settle(*consumers: Consumer, partitions: int) -> None:
         return state == "Stable" and len(owned) == partitions
 
     wait_for(settled, f"a stable group with {partitions} partitions")
+
+
+def known_topic(conn: Connection, partitions: int) -> Topic:
+    """Creates a topic and waits until the coordinator knows it, which in Kafka takes a moment."""
+    topic = api.create_topic(conn, partitions)
+    settle(scout := Consumer(conn, unique_group(), topic), partitions=partitions)
+    scout.heartbeat(member_epoch=-1)
+    return topic
