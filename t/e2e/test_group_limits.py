@@ -3,18 +3,11 @@
 import pytest
 
 from rig import groups
+from rig.cases import differs
 from rig.errors import Error
 from rig.groups import Consumer, Member, commit, committed, stabilize
 
 LONGEST = 0x7FFF
-
-# Kafka names no cause. A client gives up on any of these, as it must.
-TOO_LARGE = {
-    Error.UNKNOWN_SERVER_ERROR,
-    Error.MESSAGE_TOO_LARGE,
-    Error.INVALID_COMMIT_OFFSET_SIZE,
-    Error.INVALID_REQUEST,
-}
 
 
 @pytest.fixture(scope="session")
@@ -33,22 +26,50 @@ def neighbour(broker, group):
         assert a.heartbeat() == Error.NONE
 
 
-def test_assignment_larger_than_a_batch_is_refused(member):
-    a = member()
+def test_assignment_larger_than_a_batch(broker, member):
+    a, share = member(), bytes(2 << 20)
     a.join()
-    assert a.sync({a: bytes(2 << 20)}).error_code in TOO_LARGE
+    reply = a.sync({a: share})
+    if differs(broker, "large-groups"):
+        assert (reply.error_code, reply.assignment) == (Error.NONE, share)
+    else:
+        assert reply.error_code == Error.UNKNOWN_SERVER_ERROR
+
+
+def test_group_that_is_too_large_to_store_rebalances(member):
+    a = member(protocols=groups.protocols("plain", metadata=bytes(9 << 20)))
+    a.join()
+    assert a.sync({a: bytes(9 << 20)}).error_code == Error.UNKNOWN_SERVER_ERROR
     assert a.heartbeat() == Error.REBALANCE_IN_PROGRESS
-    a.join()
+    a.try_join(protocols=groups.protocols("plain"))
     assert a.sync({a: b"small"}).assignment == b"small"
 
 
-def test_commit_larger_than_a_batch_is_refused_whole(conn, group, topic):
-    commit(conn, group, topic, 1)
-    entry = groups.commit_topic(topic, {0: 2}, committed_metadata="x" * 4096)
-    entry["partitions"] *= 300
+def commit_many_times(conn, group, topic, count, metadata=""):
+    entry = groups.commit_topic(topic, {0: 2}, committed_metadata=metadata)
+    entry["partitions"] *= count
     reply = conn.call("OffsetCommit", 9, group_id=group, topics=[entry])
-    assert {each.error_code for each in reply.topics[0].partitions} <= TOO_LARGE
-    assert committed(conn, group) == {(topic.name, 0): 1}
+    return {each.error_code for each in reply.topics[0].partitions}
+
+
+def test_commit_larger_than_a_batch(broker, conn, group, topic):
+    commit(conn, group, topic, 1)
+    error, value = (
+        (Error.NONE, 2) if differs(broker, "large-groups") else (Error.UNKNOWN_SERVER_ERROR, 1)
+    )
+    assert commit_many_times(conn, group, topic, 300, "x" * 4096) == {error}
+    assert committed(conn, group) == {(topic.name, 0): value}
+
+
+def test_commit_that_is_too_large_to_store_is_refused_whole(broker, conn, group, topic):
+    name = group.ljust(LONGEST, "x")
+    error = (
+        Error.INVALID_COMMIT_OFFSET_SIZE
+        if differs(broker, "large-groups")
+        else Error.UNKNOWN_SERVER_ERROR
+    )
+    assert commit_many_times(conn, name, topic, 600) == {error}
+    assert committed(conn, name) == {}
 
 
 def test_longest_group_id_holds_offsets(conn, group, topic):
@@ -64,8 +85,13 @@ def test_longer_group_id_closes_the_connection(conn, topic):
     assert conn.is_closed()
 
 
-def test_instance_id_that_leaves_no_room_for_a_member_id_is_refused(member):
-    assert member("x" * LONGEST).join().error_code in TOO_LARGE
+def test_longest_instance_id(broker, member):
+    a = member("x" * LONGEST)
+    if differs(broker, "large-groups"):
+        stabilize(a)
+        assert a.heartbeat() == Error.NONE
+    else:
+        assert a.join().error_code == Error.UNKNOWN_SERVER_ERROR
 
 
 def test_client_without_an_id_joins(conn, group, member, topic):

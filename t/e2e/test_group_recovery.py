@@ -101,6 +101,15 @@ def test_sessions_and_revocations_run_on_after_a_reload(broker, conn, group, mem
 
 
 @pytest.mark.nginx_only
+def test_group_larger_than_a_batch_is_loaded(broker, member):
+    share = bytes(range(256)) * 32768
+    stabilize(a := member(), shares=[share])
+    broker.restart(clean=False)
+    with reconnected(broker, a):
+        assert a.sync().assignment == share
+
+
+@pytest.mark.nginx_only
 def test_reload_answers_a_waiting_join(broker, conn, group, member):
     a, b = member(), member()
     stabilize(a)
