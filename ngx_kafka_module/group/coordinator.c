@@ -43,6 +43,7 @@ kf_coordinator_free(kf_coordinator_t *c)
 void
 kf_coordinator_rest(kf_coordinator_t *c)
 {
+    c->steps = 0;
     STAILQ_INIT(&c->writes);
     kf_arena_free(&c->scratch);
 }

@@ -68,6 +68,7 @@ typedef struct {
     kf_map_t    groups;
     int64_t     next_cleanup_ms;
     size_t      bytes;
+    size_t      steps; /* of work in this event, counted where some can be put off */
     kf_arena_t  scratch;
     jmp_buf     out_of_memory;
     LIST_HEAD(, kf_block) blocks;

@@ -1,0 +1,313 @@
+/* How members come, change and go, whichever protocol they speak. */
+
+#include "group/consumer.h"
+#include "group/consumer_regex.h"
+
+#define NAME_OVERHEAD 4 /* so that empty names count too */
+
+kf_consumer_t *
+kf_consumer_find(const kf_group_t *group, kf_str_t member_id)
+{
+    return group && group->consumer ? kf_map_find(&group->consumer->members, member_id)
+                                    : NULL;
+}
+
+kf_consumer_t *
+kf_consumer_find_static(const kf_group_t *group, kf_str_t instance_id)
+{
+    kf_entry_t *entry = group && group->consumer && instance_id.data
+                            ? kf_map_find(&group->consumer->instances, instance_id)
+                            : NULL;
+
+    return entry ? KF_OWNER(entry, kf_consumer_t, instance) : NULL;
+}
+
+kf_refusal_t
+kf_consumer_identify(const kf_group_t *group, kf_str_t member_id, kf_str_t instance_id,
+                     kf_consumer_t **member)
+{
+    *member = instance_id.data ? kf_consumer_find_static(group, instance_id)
+                               : kf_consumer_find(group, member_id);
+
+    if (*member == NULL) {
+        return (kf_refusal_t){KF_UNKNOWN_MEMBER_ID, "the group has no such member"};
+    }
+
+    if (kf_str_compare((*member)->entry.key, member_id) != 0) {
+        return (kf_refusal_t){KF_FENCED_INSTANCE_ID,
+                              "another member has this instance id"};
+    }
+
+    return (kf_refusal_t){0};
+}
+
+kf_consumer_details_t
+kf_consumer_details(const kf_consumer_t *member, const kf_ask_t *ask)
+{
+    kf_consumer_details_t details = {.subscribed_topic_regex = kf_str(""),
+                                     .rebalance_timeout_ms = -1};
+
+    if (member != NULL) {
+        details = *member->details;
+    }
+
+    details.client_id = ask->client_id.data ? ask->client_id : kf_str("");
+    details.client_host = ask->client_host;
+    details.classic = NULL;
+
+    return details;
+}
+
+static bool
+same_text(kf_str_t a, kf_str_t b)
+{
+    return kf_str_compare(a, b) == 0;
+}
+
+static bool
+same_classic(const kf_classic_details_t *a, const kf_classic_details_t *b)
+{
+    if (a == NULL || b == NULL) {
+        return a == b;
+    }
+
+    bool same = a->session_timeout_ms == b->session_timeout_ms
+                && a->supported_protocols.count == b->supported_protocols.count;
+
+    for (int32_t i = 0; same && i < a->supported_protocols.count; i++) {
+        const kf_join_protocol_t *x = &a->supported_protocols.items[i];
+        const kf_join_protocol_t *y = &b->supported_protocols.items[i];
+
+        same = same_text(x->name, y->name) && same_text(x->metadata, y->metadata);
+    }
+
+    return same;
+}
+
+static bool
+keeps_subscription(const kf_candidate_t *candidate)
+{
+    const kf_consumer_details_t *new = &candidate->details;
+    const kf_consumer_details_t *old =
+        candidate->member ? candidate->member->details : NULL;
+
+    return old != NULL
+           && same_text(old->subscribed_topic_regex, new->subscribed_topic_regex)
+           && kf_names_equal(old->subscribed_topic_names, new->subscribed_topic_names);
+}
+
+static bool
+keeps_details(const kf_candidate_t *candidate)
+{
+    if (!keeps_subscription(candidate)) {
+        return false;
+    }
+
+    const kf_consumer_details_t *old = candidate->member->details;
+    const kf_consumer_details_t *new = &candidate->details;
+
+    return same_text(old->instance_id, new->instance_id)
+           && same_text(old->rack_id, new->rack_id)
+           && same_text(old->client_id, new->client_id)
+           && same_text(old->client_host, new->client_host)
+           && old->rebalance_timeout_ms
+                  == new->rebalance_timeout_ms &&same_text(old->server_assignor,
+                                                           new->server_assignor)
+           && same_classic(old->classic, new->classic);
+}
+
+static size_t
+subscription_bytes(const kf_consumer_details_t *details)
+{
+    size_t bytes = 0;
+
+    KF_EACH (name, details->subscribed_topic_names) {
+        bytes += name->len + NAME_OVERHEAD;
+    }
+
+    if (details->classic != NULL) {
+        KF_EACH (protocol, details->classic->supported_protocols) {
+            bytes += protocol->name.len + protocol->metadata.len;
+        }
+    }
+
+    return bytes;
+}
+
+static size_t
+details_bytes(const kf_consumer_details_t *details)
+{
+    return subscription_bytes(details) + details->subscribed_topic_regex.len
+           + details->instance_id.len + details->rack_id.len + details->client_id.len;
+}
+
+/* What an assignment costs grows with these sums. */
+static bool
+subscriptions_fit(kf_coordinator_t *c, const kf_consumer_group_t *g,
+                  const kf_candidate_t *candidate)
+{
+    uint64_t digest = kf_subscription_digest(&candidate->details);
+    size_t   total = (size_t) candidate->details.subscribed_topic_names.count
+                   + candidate->matches.count;
+    size_t   distinct = total;
+    kf_map_t seen = {0};
+
+    kf_entry_t *entry = kf_scratch(c, g->members.count, sizeof(*entry));
+
+    KF_MAP_EACH (kf_consumer_t, member, &g->members) {
+        size_t count = (size_t) member->details->subscribed_topic_names.count
+                       + kf_consumer_matches(g, member).count;
+
+        if (member == candidate->member) {
+            continue;
+        }
+
+        total += count;
+        entry->key = (kf_str_t){(const char *) &member->digest, sizeof(member->digest)};
+
+        if (member->digest != digest && kf_map_add(&seen, entry++)) {
+            distinct += count;
+        }
+    }
+
+    return distinct <= KF_MAX_DISTINCT_SUBSCRIBED && total <= KF_MAX_TOTAL_SUBSCRIBED;
+}
+
+static kf_refusal_t
+admit_subscription(kf_coordinator_t *c, const kf_consumer_group_t *g,
+                   kf_candidate_t *candidate)
+{
+    kf_str_t          pattern = candidate->details.subscribed_topic_regex;
+    const kf_regex_t *known = g ? kf_map_find(&g->regexes, pattern) : NULL;
+    const char       *problem = NULL;
+
+    if (known != NULL) {
+        candidate->matches = known->matches->topics;
+
+    } else if (pattern.len > 0) {
+        problem =
+            kf_regex_resolve(c, pattern, (kf_string_array_t){0}, &candidate->matches);
+    }
+
+    if (problem != NULL) {
+        return (kf_refusal_t){KF_INVALID_REGULAR_EXPRESSION, problem};
+    }
+
+    if (g != NULL && !subscriptions_fit(c, g, candidate)) {
+        return (kf_refusal_t){KF_GROUP_MAX_SIZE_REACHED,
+                              "the members' subscriptions list too many topics together"};
+    }
+
+    return (kf_refusal_t){0};
+}
+
+kf_refusal_t
+kf_consumer_admit(kf_coordinator_t *c, const kf_group_t *group, kf_candidate_t *candidate)
+{
+    const kf_consumer_group_t *g = group ? group->consumer : NULL;
+    const kf_consumer_t       *member = candidate->member;
+    const kf_consumer_t       *namesake = kf_consumer_find(group, candidate->id);
+
+    if (namesake != NULL && namesake != member) {
+        return (kf_refusal_t){KF_INVALID_REQUEST, "another member has this member id"};
+    }
+
+    if (keeps_details(candidate)) {
+        return (kf_refusal_t){0};
+    }
+
+    if (member == NULL && g != NULL
+        && g->members.count >= (size_t) c->config->group_consumer_max_size) {
+        return (kf_refusal_t){KF_GROUP_MAX_SIZE_REACHED,
+                              "the group has reached group.consumer.max.size"};
+    }
+
+    if (subscription_bytes(&candidate->details) > KF_MAX_SUBSCRIPTION_BYTES) {
+        return (kf_refusal_t){KF_INVALID_REQUEST,
+                              "the subscription is over 512 KiB; use a regex"};
+    }
+
+    if ((member == NULL
+         || details_bytes(&candidate->details) > details_bytes(member->details))
+        && kf_state_is_full(c)) {
+        return (kf_refusal_t){KF_FULL_ERROR,
+                              "the coordinator has no room for more members"};
+    }
+
+    return keeps_subscription(candidate) ? (kf_refusal_t){0}
+                                         : admit_subscription(c, g, candidate);
+}
+
+/* A static member that is back takes over its partitions with no rebalance. */
+static void
+replace(kf_coordinator_t *c, kf_group_t *group, const kf_candidate_t *candidate)
+{
+    kf_consumer_t *old = candidate->member;
+    kf_progress_t  progress = old->progress;
+
+    progress.epoch = progress.previous_epoch = KF_JOIN_EPOCH;
+
+    /* The old one goes last, since the new one borrows from it. */
+    kf_commit_details(c, group, candidate->id, &candidate->details);
+    kf_commit_target(c, group, candidate->id, old->target);
+    kf_commit_progress(c, group, candidate->id, &progress);
+    kf_commit_removal(c, group, old);
+}
+
+kf_consumer_t *
+kf_consumer_enter(kf_coordinator_t *c, kf_group_t *group, const kf_candidate_t *candidate,
+                  kf_claims_t owned, bool *reassigned)
+{
+    kf_str_t pattern = candidate->details.subscribed_topic_regex;
+    bool     resubscribed = !keeps_subscription(candidate);
+    bool     changed = !keeps_details(candidate);
+
+    if (resubscribed && pattern.len > 0
+        && kf_map_find(&group->consumer->regexes, pattern) == NULL) {
+        kf_commit_regex(c, group, pattern, &candidate->matches);
+    }
+
+    if (candidate->member && !same_text(candidate->member->entry.key, candidate->id)) {
+        replace(c, group, candidate);
+
+    } else if (changed) {
+        kf_commit_details(c, group, candidate->id, &candidate->details);
+    }
+
+    if (changed || group->consumer->is_stale) {
+        kf_consumer_retarget(c, group, false);
+    }
+
+    kf_consumer_t *member = kf_consumer_find(group, candidate->id);
+
+    *reassigned = kf_consumer_reconcile(c, group, member, owned, resubscribed);
+    kf_consumer_touch(c, group, member);
+
+    return member;
+}
+
+void
+kf_consumer_departed(kf_coordinator_t *c, kf_group_t *group, kf_str_t last_id)
+{
+    if (!kf_consumer_downgrade(c, group, last_id)) {
+        kf_consumer_retarget(c, group, true);
+    }
+}
+
+void
+kf_consumer_wait(kf_coordinator_t *c, kf_group_t *group, int64_t *timer,
+                 int32_t timeout_ms)
+{
+    *timer = c->now_ms + MAX(timeout_ms, 1);
+    kf_group_wake_at(c, group, *timer);
+}
+
+void
+kf_consumer_touch(kf_coordinator_t *c, kf_group_t *group, kf_consumer_t *member)
+{
+    const kf_classic_details_t *classic = member->details->classic;
+
+    kf_consumer_wait(c, group, &member->session_ends_ms,
+                     classic ? classic->session_timeout_ms
+                             : c->config->group_consumer_session_timeout_ms);
+}
