@@ -15,7 +15,7 @@
 
 #include "controller/quorum.h"
 #include "storage/directory.h"
-#include "support/log_rig.h"
+#include "support/keyed_rig.h"
 
 #define STATE_FILE RIG_FOLDER "/log-state"
 
@@ -342,6 +342,57 @@ TEST(test_missing_segment_is_damage)
     verify(1, "are missing before it");
 }
 
+/* Three sealed segments, most of whose records are outdated, and an active one at 12. */
+static void
+populate_with_keys(void)
+{
+    keyed_start_over();
+    rig.rules.segment_bytes = 400;
+
+    for (const char *key = "zazzzbzzzczzd"; *key != '\0'; key++) {
+        keyed_append((char[]){*key, '\0'}, (rig_spec_t){0});
+    }
+
+    rig_checkpoint();
+}
+
+static void
+compact_and_expire(void)
+{
+    keyed_clean();
+    kf_log_retain(keyed_log(), &rig.rules, (kf_retention_t){-1, 1});
+}
+
+TEST(test_gaps_are_sound_only_where_compaction_has_been)
+{
+    populate();
+    populate_with_keys();
+    assert_true(keyed_clean());
+    verify(0, "5 records; 0 problems, 0 notes");
+    expect_flip_found(RIG_FOLDER "/log-bounds", 3, "does not match its checksum");
+
+    keyed_fill(12, 26);
+    rig_checkpoint();
+    disk_remove(rig.directory, rig_file(12, KF_LOG_FILE));
+    disk_remove(rig.directory, rig_file(12, KF_MARK_FILE));
+    verify(1, "are missing before it");
+}
+
+TEST(test_crash_in_compaction_or_retention_is_no_damage)
+{
+    bool crashed = true;
+
+    populate();
+
+    for (int count = 1; crashed; count++) {
+        populate_with_keys();
+        crashed = keyed_crash(compact_and_expire, count);
+        verify(0, "0 problems");
+    }
+
+    verify(0, "1 segment, 1 record; 0 problems, 0 notes");
+}
+
 static void
 expect_mended_by_a_start(void)
 {
@@ -463,6 +514,8 @@ main(void)
         RIG_TEST(test_records_are_read_even_if_the_checksum_holds),
         RIG_TEST(test_torn_tail_is_a_note_and_a_synced_one_is_damage),
         RIG_TEST(test_missing_segment_is_damage),
+        RIG_TEST(test_gaps_are_sound_only_where_compaction_has_been),
+        RIG_TEST(test_crash_in_compaction_or_retention_is_no_damage),
         RIG_TEST(test_what_a_start_rebuilds_is_named_as_such),
         RIG_TEST(test_unclean_stop_explains_a_lagging_index),
         RIG_TEST(test_partition_needs_its_topic_id),
