@@ -12,6 +12,8 @@
 #include "trim.h"
 #include "upkeep.h"
 
+#define BYTES_PER_CALL (256 << 20)
+
 /* How many of the oldest segments should go.  That may be all of them. */
 static size_t
 count_expired(const kf_log_t *log, const kf_outline_t *outline, kf_retention_t retention,
@@ -137,7 +139,7 @@ remove_before(const kf_log_t *log, const kf_log_rules_t *rules, int64_t segment)
 
 static kf_log_status_t
 retain(const kf_log_t *log, const kf_log_rules_t *rules, kf_retention_t retention,
-       kf_outline_t *outline)
+       kf_outline_t *outline, bool *more)
 {
     kf_log_status_t status = kf_log_outline(log, outline);
 
@@ -155,23 +157,32 @@ retain(const kf_log_t *log, const kf_log_rules_t *rules, kf_retention_t retentio
         return status;
     }
 
-    size_t count = count_expired(log, outline, retention, rules->now_ms);
+    size_t expired = count_expired(log, outline, retention, rules->now_ms), count = 0;
 
-    count = MIN(count, outline->count - 1);
+    expired = MIN(expired, outline->count - 1);
+
+    for (int64_t bytes = 0; count < expired && bytes < BYTES_PER_CALL; count++) {
+        bytes += outline->segments[count].size;
+    }
+
+    *more = count < expired;
 
     return count ? remove_before(log, rules, outline->segments[count].base_offset)
                  : KF_LOG_OK;
 }
 
 kf_log_status_t
-kf_log_retain(const kf_log_t *log, const kf_log_rules_t *rules, kf_retention_t retention)
+kf_log_retain(const kf_log_t *log, const kf_log_rules_t *rules, kf_retention_t retention,
+              bool *more)
 {
     kf_outline_t    outline = {0};
     kf_log_status_t status = kf_log_outline(log, &outline);
 
+    *more = false;
+
     if (status == KF_LOG_OK && count_expired(log, &outline, retention, rules->now_ms) > 0
         && (status = kf_log_take_role(log, &log->head->cleaner)) == KF_LOG_OK) {
-        status = retain(log, rules, retention, &outline);
+        status = retain(log, rules, retention, &outline, more);
         kf_log_drop_role(log, &log->head->cleaner);
     }
 

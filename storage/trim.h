@@ -24,9 +24,12 @@ typedef struct {
     int64_t bytes;
 } kf_retention_t;
 
-/* Removes the oldest segments that are beyond a limit or below the log start. */
+/*
+ * Removes the oldest segments that are beyond a limit or below the log start.  Freeing
+ * space is slow, so it stops after some 256 MiB and sets `more`.
+ */
 kf_log_status_t kf_log_retain(const kf_log_t *log, const kf_log_rules_t *rules,
-                              kf_retention_t retention);
+                              kf_retention_t retention, bool *more);
 
 typedef struct {
     int64_t           delete_retention_ms;

@@ -109,8 +109,10 @@ add_old_segment(void *context, const kf_segment_t *segment)
         }
     }
 
-    return add_old_offset(state,
-                          MIN(segment->base_offset, state->view.high_watermark.offset));
+    int64_t start = MAX(segment->base_offset, state->view.log_start_offset);
+
+    return add_old_offset(state, MIN(start, state->view.high_watermark.offset))
+           && start > state->view.log_start_offset;
 }
 
 /* Version 0 lists where segments begin, newest first, by the time of their last write. */

@@ -39,7 +39,7 @@ start_cleaning(kf_patrol_t *patrol, const kf_topic_t *topic, const kf_log_t *log
                                              config->compression_zstd_level}};
 
     /* The other patrol might find a log that is written fast always being cleaned. */
-    kf_log_retain(log, rules, retention_of(config));
+    kf_log_retain(log, rules, retention_of(config), &(bool){false});
     patrol->cleaning_topic = topic->record->id;
 
     return kf_cleaning_start(log, rules, &compaction, &patrol->cleaning);
@@ -49,6 +49,7 @@ static void
 visit_partition(kf_patrol_t *patrol, const kf_topic_t *topic)
 {
     kf_log_status_t status = KF_LOG_OK;
+    bool            more = false;
     kf_log_t        log;
     kf_log_rules_t  rules =
         kf_node_rules(patrol->node, topic->config, clock_ms(CLOCK_REALTIME));
@@ -58,7 +59,7 @@ visit_partition(kf_patrol_t *patrol, const kf_topic_t *topic)
         log.may_block = true;
         status = patrol->kind == KF_PATROL_COMPACTION
                      ? start_cleaning(patrol, topic, &log, &rules)
-                     : kf_log_retain(&log, &rules, retention_of(topic->config));
+                     : kf_log_retain(&log, &rules, retention_of(topic->config), &more);
     }
 
     patrol->waiting =
@@ -66,7 +67,7 @@ visit_partition(kf_patrol_t *patrol, const kf_topic_t *topic)
 
     if (!patrol->waiting) {
         patrol->tries = 0;
-        patrol->partition++;
+        patrol->partition += !(more && status == KF_LOG_OK);
     }
 }
 
@@ -158,6 +159,10 @@ slice_done(kf_task_t *task)
     patrol->working = false;
     patrol->ended_ms = kf_now_ms();
 
+    if (!patrol->touring && patrol->kind == KF_PATROL_RETENTION) {
+        patrol->node->options.zone->shared->retained_ms = patrol->ended_ms;
+    }
+
     if (patrol->touring && !patrol->waiting && !patrol->stopping) {
         start_slice(patrol);
     }
@@ -176,25 +181,38 @@ start_slice(kf_patrol_t *patrol)
     }
 }
 
+/* The zone has the time of the last tour, so that reloads neither hasten nor starve it.
+ */
+static bool
+retention_is_due(kf_node_t *node, const kf_broker_config_t *config)
+{
+    _Atomic int64_t *retained_ms = &node->options.zone->shared->retained_ms;
+    int64_t          interval_ms = config->log_retention_check_interval_ms;
+
+    if (*retained_ms == 0) {
+        *retained_ms =
+            kf_now_ms() - MAX(interval_ms - config->log_initial_task_delay_ms, 0);
+    }
+
+    return *retained_ms <= kf_now_ms() - interval_ms;
+}
+
 void
 kf_patrol_tend(kf_patrol_t *patrol, kf_node_t *node, kf_patrol_kind_t kind)
 {
-    if (patrol->working) {
-        return;
-    }
-
     const kf_broker_config_t *config = node->options.config;
-    int64_t                   interval_ms = kind == KF_PATROL_COMPACTION
-                                                ? config->log_cleaner_backoff_ms
-                                                : config->log_retention_check_interval_ms;
 
-    if (kind == KF_PATROL_COMPACTION && !config->log_cleaner_enable) {
+    if (patrol->working
+        || (kind == KF_PATROL_COMPACTION && !config->log_cleaner_enable)) {
         return;
     }
 
-    /* A new holder of the duty starts at once, or frequent reloads would starve it. */
+    /* A new holder of the duty takes up an interrupted compaction at once. */
     patrol->touring |=
-        patrol->node == NULL || kf_now_ms() - patrol->ended_ms >= interval_ms;
+        kind == KF_PATROL_RETENTION
+            ? retention_is_due(node, config)
+            : patrol->node == NULL
+                  || kf_now_ms() - patrol->ended_ms >= config->log_cleaner_backoff_ms;
     patrol->node = node;
     patrol->kind = kind;
     patrol->map_bytes = (size_t) MAX(config->log_cleaner_dedupe_buffer_size, 0);

@@ -47,6 +47,7 @@ typedef struct {
     _Atomic uint64_t  image_sequence; /* its low bit picks the current image; 0 is none */
     _Atomic uint64_t  producer_ids;   /* the next one in the node's block */
     _Atomic uint32_t  heads_touched;
+    _Atomic int64_t   retained_ms; /* the last retention check; monotonic */
     kf_store_shared_t store;
     kf_seat_t         seats[];
 } kf_shared_t;

@@ -539,9 +539,9 @@ TEST(test_readers_race_swaps_and_retention)
     for (int round = 0; round < 150; round++) {
         keyed_fill(5, 26);
         keyed_clean();
-        assert_int_equal(
-            kf_log_retain(keyed_log(), &rig.rules, (kf_retention_t){-1, 1500}),
-            KF_LOG_OK);
+        assert_int_equal(kf_log_retain(keyed_log(), &rig.rules,
+                                       (kf_retention_t){-1, 1500}, &(bool){false}),
+                         KF_LOG_OK);
     }
 
     race.stop = true;

@@ -11,7 +11,8 @@ static void
 retain(int64_t ms, int64_t bytes)
 {
     rig_view();
-    assert_int_equal(kf_log_retain(keyed_log(), &rig.rules, (kf_retention_t){ms, bytes}),
+    assert_int_equal(kf_log_retain(keyed_log(), &rig.rules, (kf_retention_t){ms, bytes},
+                                   &(bool){false}),
                      KF_LOG_OK);
 }
 

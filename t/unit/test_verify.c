@@ -360,7 +360,7 @@ static void
 compact_and_expire(void)
 {
     keyed_clean();
-    kf_log_retain(keyed_log(), &rig.rules, (kf_retention_t){-1, 1});
+    kf_log_retain(keyed_log(), &rig.rules, (kf_retention_t){-1, 1}, &(bool){false});
 }
 
 TEST(test_gaps_are_sound_only_where_compaction_has_been)
