@@ -198,6 +198,26 @@ kf_log_run(const kf_log_t *claimed, const kf_log_rules_t *rules, kf_log_job_t jo
     return status;
 }
 
+kf_log_status_t
+kf_log_each_producer(const kf_log_t *log,
+                     void (*visit)(void *context, const kf_producer_t *), void *context)
+{
+    kf_view_t       view;
+    kf_log_status_t status = kf_log_lock_idle(log);
+
+    if (status != KF_LOG_OK) {
+        return status;
+    }
+
+    if ((status = kf_log_view(log, &view)) == KF_LOG_OK) {
+        kf_producers_each(kf_log_producers(log), visit, context);
+    }
+
+    kf_log_unlock(log);
+
+    return status;
+}
+
 void
 kf_log_expire_producers(const kf_log_t *log, const kf_log_rules_t *rules)
 {

@@ -114,6 +114,11 @@ kf_log_status_t kf_log_run(const kf_log_t *log, const kf_log_rules_t *rules,
                            kf_log_job_t job);
 void            kf_log_abandon(const kf_log_t *log, kf_log_job_t job);
 
+/* Calls `visit` for each producer, with the head locked.  Threads only. */
+kf_log_status_t kf_log_each_producer(const kf_log_t *log,
+                                     void (*visit)(void *context, const kf_producer_t *),
+                                     void *context);
+
 /* Forgets producers that have been silent for too long.  Threads only. */
 void kf_log_expire_producers(const kf_log_t *log, const kf_log_rules_t *rules);
 

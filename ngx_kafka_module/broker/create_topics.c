@@ -11,9 +11,8 @@ list_configs(kf_call_t *call, kf_config_pair_array_t overrides,
         return false;
     }
 
-    while (kf_topic_config_describe(call->broker->node.options.config,
-                                    KF_OVERRIDES(overrides), result->configs.count,
-                                    &entry)) {
+    while (kf_topic_config_describe(call->image->config, KF_OVERRIDES(overrides),
+                                    result->configs.count, &entry)) {
         *KF_PUSH(result->configs) =
             (kf_created_config_t){.name = entry.name,
                                   .value = kf_arena_copy(&call->req->arena, entry.value),

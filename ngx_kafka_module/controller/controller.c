@@ -61,8 +61,8 @@ consider(kf_controller_t *controller, const kf_command_t *command, kf_arena_t *a
 {
     const kf_node_options_t *options = &controller->node->options;
     kf_situation_t situation = {kf_node_image(controller->node), options->config,
-                                options->zone->head_count,
-                                options->zone->max_image_bytes};
+                                options->zone->head_count, options->zone->max_image_bytes,
+                                controller->term};
     kf_decision_t *decision = &controller->decision;
     kf_encoded_t   entry;
 
@@ -200,6 +200,7 @@ take_events(kf_controller_t *controller)
         switch (event.type) {
         case KF_QUORUM_LEADING:
             controller->committed_index = (int64_t) event.index;
+            controller->term = (int64_t) event.term;
             controller->leading = true;
             break;
         case KF_QUORUM_COMMITTED:

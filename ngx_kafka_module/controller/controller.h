@@ -18,6 +18,7 @@ typedef struct {
     kf_quorum_t *quorum;
     kf_replica_t replica;
     int64_t      committed_index;
+    int64_t      term;
     int64_t      restart_ms;
     bool         broken; /* the quorum failed, and has not led since */
 

@@ -54,7 +54,8 @@ kf_decide(const kf_situation_t *situation, const kf_command_t *command, kf_arena
 {
     const kf_image_t *image = situation->image;
 
-    *decision = (kf_decision_t){.outcome.index = image->index};
+    *decision =
+        (kf_decision_t){.outcome.index = image->index, .outcome.term = situation->term};
 
     if (command->registrations.count > 0) {
         return decide_registration(image, command->registrations.items, arena, decision);
@@ -68,6 +69,14 @@ kf_decide(const kf_situation_t *situation, const kf_command_t *command, kf_arena
         return true;
     }
 
+    if (command->growths.count > 0) {
+        return kf_decide_growths(situation, command, arena, decision);
+    }
+
+    if (command->alterations.count > 0) {
+        return kf_decide_alterations(situation, command, arena, decision);
+    }
+
     KF_EACH (id, command->doomed_topics) {
         decision->change.removed_topics = command->doomed_topics;
         decision->changes |= kf_image_topic_by_id(image, *id) != NULL;
@@ -75,4 +84,12 @@ kf_decide(const kf_situation_t *situation, const kf_command_t *command, kf_arena
 
     return command->new_topics.count == 0
            || kf_decide_new_topics(situation, command, arena, decision);
+}
+
+kf_verdict_t
+kf_outcome_verdict(const kf_outcome_t *outcome, int32_t index)
+{
+    return outcome->error_code
+               ? (kf_verdict_t){outcome->error_code, .message = outcome->message}
+               : outcome->verdicts.items[index];
 }

@@ -15,11 +15,23 @@
 #define KF_PRODUCER_ID_BLOCK          1000
 #define KF_MAX_PARTITIONS_PER_COMMAND 10000 /* as in Kafka */
 
+#define KF_RESERVED_IMAGE_BYTES 4096 /* for nodes and the rest */
+#define KF_IMAGE_IS_FULL        "the topics' names and settings fill the zone; raise zone_size"
+
+/* The operations of a kf_config_edit_t. */
+enum {
+    KF_EDIT_SET,
+    KF_EDIT_DELETE,
+    KF_EDIT_APPEND,
+    KF_EDIT_SUBTRACT
+};
+
 typedef struct {
-    const kf_image_t         *image;
-    const kf_broker_config_t *config;
+    const kf_image_t         *image;  /* resolved */
+    const kf_broker_config_t *config; /* nginx's own, without the image's layers */
     size_t                    max_partitions; /* what the zone holds */
     size_t                    max_image_bytes;
+    int64_t                   term; /* of the metadata log */
 } kf_situation_t;
 
 typedef struct {
@@ -32,7 +44,14 @@ typedef struct {
 bool kf_decide(const kf_situation_t *situation, const kf_command_t *command,
                kf_arena_t *arena, kf_decision_t *decision);
 
+/* The verdict on one item, or else the error of the whole command. */
+kf_verdict_t kf_outcome_verdict(const kf_outcome_t *outcome, int32_t index);
+
 /* For decide.c. */
+bool kf_decide_growths(const kf_situation_t *situation, const kf_command_t *command,
+                       kf_arena_t *arena, kf_decision_t *decision);
+bool kf_decide_alterations(const kf_situation_t *situation, const kf_command_t *command,
+                           kf_arena_t *arena, kf_decision_t *decision);
 bool kf_decide_new_topics(const kf_situation_t *situation, const kf_command_t *command,
                           kf_arena_t *arena, kf_decision_t *decision);
 

@@ -1,5 +1,4 @@
-/* Which new topics are sound, in the order of Kafka's checks, and where their replicas
- * go. */
+/* Which new topics and partitions are sound, by Kafka's checks, and where they go. */
 
 #include "controller/decide.h"
 
@@ -9,7 +8,6 @@
 #define TOPIC_BYTES     32
 #define CONFIG_BYTES    8
 #define PARTITION_BYTES 28
-#define RESERVED_BYTES  4096 /* for nodes and the rest */
 
 typedef struct {
     const kf_situation_t *situation;
@@ -144,14 +142,17 @@ partitions_asked(const kf_broker_config_t *config, const kf_creatable_topic_t *w
                                           : wanted->num_partitions;
 }
 
-static kf_verdict_t
-place_in_turn(planner_t *p, const kf_creatable_topic_t *wanted, kf_topic_record_t *topic)
+static int32_t
+replicas_asked(const kf_broker_config_t *config, const kf_creatable_topic_t *wanted)
 {
-    const kf_broker_config_t *config = p->situation->config;
-    kf_node_record_array_t    nodes = p->situation->image->nodes;
-    int32_t                   count = partitions_asked(config, wanted);
-    int32_t factor = wanted->replication_factor == -1 ? config->default_replication_factor
-                                                      : wanted->replication_factor;
+    return wanted->replication_factor == -1 ? config->default_replication_factor
+                                            : wanted->replication_factor;
+}
+
+static kf_verdict_t
+place_in_turn(planner_t *p, int32_t count, int32_t factor, kf_topic_record_t *topic)
+{
+    kf_node_record_array_t nodes = p->situation->image->nodes;
 
     if (factor < 1) {
         return refuse(KF_INVALID_REPLICATION_FACTOR,
@@ -213,8 +214,7 @@ claim_room(planner_t *p, const kf_topic_record_t *topic)
     }
 
     if (p->image_bytes + bytes > p->situation->max_image_bytes) {
-        return refuse(KF_POLICY_VIOLATION,
-                      "the topics' names and settings fill the zone; raise zone_size");
+        return refuse(KF_POLICY_VIOLATION, KF_IMAGE_IS_FULL);
     }
 
     p->partition_count += topic->partitions.count;
@@ -233,6 +233,7 @@ accepted(const kf_topic_record_t *topic, kf_str_t warning)
 static kf_verdict_t
 plan_topic(planner_t *p, const kf_new_topic_t *new_topic, kf_topic_record_t *topic)
 {
+    const kf_broker_config_t   *config = p->situation->image->config;
     const kf_creatable_topic_t *wanted = &new_topic->wanted;
     kf_verdict_t                verdict = check_name(p, &wanted->name);
     char                        text[KF_CONFIG_MESSAGE_SIZE];
@@ -242,7 +243,7 @@ plan_topic(planner_t *p, const kf_new_topic_t *new_topic, kf_topic_record_t *top
     }
 
     kf_config_result_t checked =
-        kf_topic_config_check(p->situation->config, KF_OVERRIDES(wanted->configs), text);
+        kf_topic_config_check(config, KF_OVERRIDES(wanted->configs), text);
     kf_str_t message = checked == KF_CONFIG_ACCEPTED
                            ? KF_NULL_STR
                            : kf_arena_copy(p->arena, kf_str(text));
@@ -252,8 +253,10 @@ plan_topic(planner_t *p, const kf_new_topic_t *new_topic, kf_topic_record_t *top
     }
 
     *topic = (kf_topic_record_t){wanted->name, new_topic->id, .configs = wanted->configs};
-    verdict = wanted->assignments.count > 0 ? place_as_assigned(p, wanted, topic)
-                                            : place_in_turn(p, wanted, topic);
+    verdict = wanted->assignments.count > 0
+                  ? place_as_assigned(p, wanted, topic)
+                  : place_in_turn(p, partitions_asked(config, wanted),
+                                  replicas_asked(config, wanted), topic);
     verdict = verdict.error_code ? verdict : claim_room(p, topic);
 
     if (verdict.error_code != KF_NONE) {
@@ -271,6 +274,15 @@ keep(void *name)
     (void) name;
 }
 
+static void
+refuse_as_too_many(kf_arena_t *arena, kf_decision_t *decision)
+{
+    decision->outcome.error_code = KF_POLICY_VIOLATION;
+    decision->outcome.message =
+        kf_arena_format(arena, "one request may create %d partitions at most",
+                        KF_MAX_PARTITIONS_PER_COMMAND);
+}
+
 bool
 kf_decide_new_topics(const kf_situation_t *situation, const kf_command_t *command,
                      kf_arena_t *arena, kf_decision_t *decision)
@@ -279,7 +291,7 @@ kf_decide_new_topics(const kf_situation_t *situation, const kf_command_t *comman
     kf_topic_record_array_t *topics = &decision->change.topics;
     kf_verdict_array_t      *verdicts = &decision->outcome.verdicts;
     planner_t                p = {situation, arena, image->partition_count,
-                                  .image_bytes = image->applied_bytes + RESERVED_BYTES};
+                                  .image_bytes = image->applied_bytes + KF_RESERVED_IMAGE_BYTES};
     int64_t                  asked = 0;
 
     KF_EACH (new_topic, command->new_topics) {
@@ -287,10 +299,7 @@ kf_decide_new_topics(const kf_situation_t *situation, const kf_command_t *comman
     }
 
     if (asked > KF_MAX_PARTITIONS_PER_COMMAND) {
-        decision->outcome.error_code = KF_POLICY_VIOLATION;
-        decision->outcome.message =
-            kf_arena_format(arena, "one request may create %d partitions at most",
-                            KF_MAX_PARTITIONS_PER_COMMAND);
+        refuse_as_too_many(arena, decision);
         return true;
     }
 
@@ -317,6 +326,117 @@ kf_decide_new_topics(const kf_situation_t *situation, const kf_command_t *comman
 
     tdestroy(p.names, keep);
     decision->changes = topics->count > 0 && !command->validate_only;
+
+    return !p.no_memory;
+}
+
+static kf_verdict_t
+place_as_listed(planner_t *p, kf_replica_list_array_t lists, int32_t count,
+                int32_t factor, kf_topic_record_t *added)
+{
+    if (lists.count != count) {
+        return refuse(KF_INVALID_REPLICA_ASSIGNMENT,
+                      "give one assignment for each new partition");
+    }
+
+    kf_partition_record_t *partitions = new_partitions(p, added, count);
+
+    for (int32_t i = 0; i < count; i++) {
+        const char *problem =
+            partitions
+                ? replicas_problem(p->situation->image, lists.items[i].broker_ids, factor)
+                : "out of memory";
+
+        if (problem != NULL) {
+            return refuse(KF_INVALID_REPLICA_ASSIGNMENT, problem);
+        }
+
+        partitions[i] = partition_on(lists.items[i].broker_ids);
+    }
+
+    return (kf_verdict_t){0};
+}
+
+static kf_verdict_t
+plan_growth(planner_t *p, const kf_growth_t *growth, kf_added_partitions_array_t *changes)
+{
+    const kf_topic_t *topic = kf_image_topic_by_id(p->situation->image, growth->topic_id);
+    const kf_growing_topic_t *wanted = &growth->wanted;
+    kf_topic_record_t         added = {0};
+
+    if (topic == NULL) {
+        return refuse(KF_UNKNOWN_TOPIC_OR_PARTITION, NULL);
+    }
+
+    int32_t count = topic->record->partitions.count;
+    int32_t factor = topic->record->partitions.items->replicas.count;
+
+    if (wanted->count == count && growth->seen_count < count) {
+        return (kf_verdict_t){0};
+    }
+
+    if (wanted->count <= count) {
+        return (kf_verdict_t){
+            KF_INVALID_PARTITIONS,
+            .message = kf_arena_format(
+                p->arena, "the topic has %d partitions, and can only be given more",
+                count)};
+    }
+
+    if (kf_topic_is_internal(topic->record->name)) {
+        return refuse(KF_INVALID_REQUEST, "an internal topic cannot grow, since its keys "
+                                          "would move to other partitions");
+    }
+
+    kf_verdict_t verdict = wanted->assignments.is_null
+                               ? place_in_turn(p, wanted->count - count, factor, &added)
+                               : place_as_listed(p, wanted->assignments,
+                                                 wanted->count - count, factor, &added);
+
+    verdict = verdict.error_code ? verdict : claim_room(p, &added);
+
+    if (verdict.error_code == KF_NONE) {
+        *KF_PUSH(*changes) =
+            (kf_added_partitions_t){growth->topic_id, count, added.partitions};
+    }
+
+    return verdict;
+}
+
+bool
+kf_decide_growths(const kf_situation_t *situation, const kf_command_t *command,
+                  kf_arena_t *arena, kf_decision_t *decision)
+{
+    const kf_image_t            *image = situation->image;
+    kf_added_partitions_array_t *changes = &decision->change.added_partitions;
+    kf_verdict_array_t          *verdicts = &decision->outcome.verdicts;
+    planner_t                    p = {situation, arena, image->partition_count,
+                                      .image_bytes = image->applied_bytes + KF_RESERVED_IMAGE_BYTES};
+    int64_t                      asked = 0;
+
+    KF_EACH (growth, command->growths) {
+        asked += MAX((int64_t) growth->wanted.count - growth->seen_count, 0);
+    }
+
+    if (asked > KF_MAX_PARTITIONS_PER_COMMAND) {
+        refuse_as_too_many(arena, decision);
+        return true;
+    }
+
+    changes->items =
+        kf_arena_alloc(arena, command->growths.count, sizeof(*changes->items));
+    verdicts->items = kf_arena_alloc(arena, command->growths.count, sizeof(kf_verdict_t));
+
+    if (changes->items == NULL || verdicts->items == NULL) {
+        return false;
+    }
+
+    KF_EACH (growth, command->growths) {
+        *KF_PUSH(*verdicts) = plan_growth(&p, growth, changes);
+    }
+
+    decision->change.reader_version = KF_READER_VERSION;
+    decision->changes = changes->count > 0 && !command->validate_only;
 
     return !p.no_memory;
 }

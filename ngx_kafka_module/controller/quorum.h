@@ -74,6 +74,7 @@ typedef struct {
     kf_quorum_event_type_t type;
     uint64_t               index; /* LEADING and COMMITTED: the one given to `settled` */
     const char            *message; /* FAILED: valid until kf_quorum_free() */
+    uint64_t               term;    /* LEADING */
 } kf_quorum_event_t;
 
 /* Copies the options and returns at once.  NULL, with errno, if no thread can start. */

@@ -3,9 +3,9 @@
  * config_broker.def and config_topic.def, whose rows also give the two structs their
  * fields: the key with underscores, as in `max_message_bytes`.
  *
- * Nothing here allocates or keeps a pointer, and both structs may be copied.  Any thread
- * may call.  `message` has KF_CONFIG_MESSAGE_SIZE bytes and comes back terminated, with
- * printable ASCII only, and empty for KF_CONFIG_ACCEPTED.
+ * Nothing here allocates, and both structs may be copied.  The broker's borrows the texts
+ * that it is given.  Any thread may call.  `message` has KF_CONFIG_MESSAGE_SIZE bytes and
+ * comes back terminated, with printable ASCII only, and empty for KF_CONFIG_ACCEPTED.
  */
 
 #ifndef KF_CONFIG_H
@@ -77,6 +77,23 @@ typedef struct {
     bool min_insync_replicas_set; /* by the topic or the broker */
 } kf_topic_config_t;
 
+/* A NULL `value.data` is Kafka's null. */
+typedef struct {
+    kf_str_t name, value;
+} kf_setting_t;
+
+typedef struct {
+    const kf_setting_t *items;
+    size_t              count;
+} kf_settings_t;
+
+/* Whose settings. */
+typedef enum {
+    KF_SCOPE_TOPIC,
+    KF_SCOPE_NODE,
+    KF_SCOPE_CLUSTER /* the defaults of all nodes */
+} kf_config_scope_t;
+
 /* A topic reads its settings from kf_topic_config_resolve(), not from the log_ fields. */
 typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): the table's order */
 #define STORED(field, name, type, ...) KF_CONFIG_FIELD_##type field;
@@ -84,16 +101,19 @@ typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): the table'
     kf_topic_config_t topic_defaults;       /* what a topic without overrides gets */
     bool              cleanup_delete_first; /* the order in log.cleanup.policy */
     uint8_t           given[KF_CONFIG_MAX_BROKER_KEYS / 8]; /* a bit for each row */
-} kf_broker_config_t;
 
-/* One override of a topic.  A NULL `value.data` is Kafka's null. */
-typedef struct {
-    kf_str_t name, value;
-} kf_setting_t;
+    /* What describes it: the texts of nginx's configuration, and the layers over them. */
+    int32_t       node_id;
+    kf_str_t      texts[KF_CONFIG_MAX_BROKER_KEYS]; /* by row; null if not set */
+    kf_settings_t of_cluster;
+    kf_settings_t of_node;
+} kf_broker_config_t;
 
 /* The numbers are those of the wire. */
 typedef enum {
     KF_CONFIG_SOURCE_TOPIC = 1,
+    KF_CONFIG_SOURCE_NODE = 2,
+    KF_CONFIG_SOURCE_CLUSTER = 3,
     KF_CONFIG_SOURCE_STATIC_BROKER = 4,
     KF_CONFIG_SOURCE_DEFAULT = 5
 } kf_config_source_t;
@@ -114,6 +134,19 @@ kf_config_result_t kf_broker_config_set(kf_broker_config_t *config, kf_str_t key
 /* After the last kf_broker_config_set(): refuses settings that contradict each other. */
 kf_config_result_t kf_broker_config_check(const kf_broker_config_t *config,
                                           char                     *message);
+
+/* Whose settings they are.  `id_text` spells `node_id`. */
+void kf_broker_config_identify(kf_broker_config_t *config, int32_t node_id,
+                               kf_str_t id_text, kf_str_t path);
+
+/* Lays what clients have set over nginx's configuration.  It skips what it cannot use. */
+void kf_broker_config_overlay(kf_broker_config_t *config, kf_settings_t of_cluster,
+                              kf_settings_t of_node);
+
+/* Checks what clients want to set, as it would lie over `configured` and then `below`. */
+kf_config_result_t kf_broker_config_check_layer(const kf_broker_config_t *configured,
+                                                kf_settings_t below, kf_settings_t layer,
+                                                char *message);
 
 /*
  * Checks a topic's overrides as CreateTopics does; a refusal is INVALID_CONFIG.  Of a
@@ -138,6 +171,18 @@ bool kf_topic_config_describe(const kf_broker_config_t *broker,
                               kf_config_entry_t *entry);
 
 #define KF_TOPIC_CONFIG_KEYS 38
+
+/* The last value of that name, or null. */
+kf_str_t kf_settings_find(kf_settings_t settings, const char *name);
+
+/* The default of a setting that is a list.  Null for any other name. */
+kf_str_t kf_config_list_default(kf_config_scope_t scope, kf_str_t name);
+
+/* Takes the next item off a list.  A list that is used up is null. */
+bool kf_config_next_item(kf_str_t *list, kf_str_t *item);
+
+/* As Java reads one: decimal digits, with a sign if it likes. */
+bool kf_config_parse_integer(kf_str_t text, int64_t *value);
 
 /* Unless it was set, min.insync.replicas is 2 for a partition with three replicas. */
 static inline int32_t

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
+#include "base/each.h"
 #include "metadata/config_private.h"
 
 static const kf_config_row_t rows[] = {
@@ -13,6 +14,8 @@ static const kf_config_row_t rows[] = {
 };
 
 static_assert(KF_CONFIG_COUNT(rows) <= KF_CONFIG_MAX_BROKER_KEYS, "`given` is too small");
+
+const kf_config_rows_t kf_broker_rows = {rows, KF_CONFIG_COUNT(rows)};
 
 /* The rows with a field come first, so these are their positions. */
 enum {
@@ -68,18 +71,95 @@ find_synonym(int topic_offset, const kf_broker_config_t *config)
     return NULL;
 }
 
-const char *
+const kf_config_row_t *
 kf_broker_config_synonym(const kf_config_row_t *topic_row)
 {
     const synonym_t *synonym = find_synonym(topic_row->offset, NULL);
 
-    return synonym ? rows[synonym->broker_row].name : NULL;
+    return synonym ? &rows[synonym->broker_row] : NULL;
+}
+
+static const synonym_t *
+synonym_with(const kf_config_row_t *row)
+{
+    for (size_t i = 0; i < KF_CONFIG_COUNT(synonyms); i++) {
+        if (&rows[synonyms[i].broker_row] == row) {
+            return &synonyms[i];
+        }
+    }
+
+    return NULL;
+}
+
+size_t
+kf_broker_config_family(const kf_config_row_t *row, const kf_config_row_t **family)
+{
+    const synonym_t *own = synonym_with(row);
+    size_t           count = 0;
+
+    family[0] = row;
+
+    for (size_t i = 0; own != NULL && i < KF_CONFIG_COUNT(synonyms); i++) {
+        if (synonyms[i].topic_offset == own->topic_offset) {
+            assert(count < KF_CONFIG_MAX_FAMILY);
+            family[count++] = &rows[synonyms[i].broker_row];
+        }
+    }
+
+    return count > 0 ? count : 1;
 }
 
 bool
-kf_broker_config_gives(const kf_broker_config_t *config, const kf_config_row_t *topic_row)
+kf_broker_config_is_dynamic(const kf_config_row_t *row)
 {
-    return find_synonym(topic_row->offset, config) != NULL;
+    const synonym_t *own = synonym_with(row);
+
+    return own != NULL && find_synonym(own->topic_offset, NULL) == own;
+}
+
+kf_str_t
+kf_broker_config_text(const kf_broker_config_t *config, const kf_config_row_t *row,
+                      kf_config_source_t layer)
+{
+    kf_str_t configured = config->texts[row - rows], text;
+
+    switch (layer) {
+    case KF_CONFIG_SOURCE_NODE:
+        return kf_settings_find(config->of_node, row->name);
+    case KF_CONFIG_SOURCE_CLUSTER:
+        text = kf_settings_find(config->of_cluster, row->name);
+
+        /* As in Kafka, this one is always the whole cluster's. */
+        if (text.data == NULL && row == &rows[ROW_min_insync_replicas]) {
+            return configured.data ? configured : kf_str(row->fallback);
+        }
+
+        return text;
+    case KF_CONFIG_SOURCE_STATIC_BROKER:
+        return configured;
+    default:
+        return kf_str(row->fallback);
+    }
+}
+
+kf_config_source_t
+kf_broker_config_source(const kf_broker_config_t *config,
+                        const kf_config_row_t    *topic_row)
+{
+    const kf_config_row_t *row = kf_broker_config_synonym(topic_row),
+                          *family[KF_CONFIG_MAX_FAMILY];
+    size_t count = row ? kf_broker_config_family(row, family) : 0;
+
+    for (kf_config_source_t layer = KF_CONFIG_SOURCE_NODE;
+         layer < KF_CONFIG_SOURCE_DEFAULT; layer++) {
+        for (size_t i = 0; i < count; i++) {
+            if (kf_broker_config_text(config, family[i], layer).data != NULL) {
+                return layer;
+            }
+        }
+    }
+
+    return KF_CONFIG_SOURCE_DEFAULT;
 }
 
 static void
@@ -129,11 +209,12 @@ kf_broker_config_init(kf_broker_config_t *config)
         }
     }
 
+    config->node_id = 1;
     kf_topic_config_init(&config->topic_defaults);
 }
 
-static const kf_config_row_t *
-find_row(kf_str_t key)
+const kf_config_row_t *
+kf_broker_config_row(kf_str_t key)
 {
     for (size_t i = 0; i < KF_CONFIG_COUNT(rows); i++) {
         kf_str_t name = kf_str(rows[i].name), start = key;
@@ -163,7 +244,7 @@ refuse_unknown(kf_str_t key, char *message)
             KF_CONFIG_EXCERPT(key));
     }
 
-    const char *synonym = kf_broker_config_synonym(topic_row);
+    const kf_config_row_t *synonym = kf_broker_config_synonym(topic_row);
 
     if (synonym == NULL) {
         return kf_config_refuse(
@@ -173,14 +254,28 @@ refuse_unknown(kf_str_t key, char *message)
 
     return kf_config_refuse(message,
                             "\"%s\" is a topic setting; for the broker use \"%s\"",
-                            topic_row->name, synonym);
+                            topic_row->name, synonym->name);
+}
+
+static void
+store(kf_broker_config_t *config, const kf_config_row_t *row, kf_config_value_t value)
+{
+    size_t position = (size_t) (row - rows);
+
+    if (position == ROW_log_cleanup_policy) {
+        config->cleanup_delete_first = value.delete_first;
+    }
+
+    config->given[position / 8] |= 1U << position % 8;
+    kf_config_store(row, config, value);
+    update_topic_defaults(config);
 }
 
 kf_config_result_t
 kf_broker_config_set(kf_broker_config_t *config, kf_str_t key, kf_str_t value,
                      char *message)
 {
-    const kf_config_row_t *row = find_row(key);
+    const kf_config_row_t *row = kf_broker_config_row(key);
     kf_config_value_t      parsed = {0};
 
     if (row == NULL) {
@@ -199,13 +294,8 @@ kf_broker_config_set(kf_broker_config_t *config, kf_str_t key, kf_str_t value,
         return result;
     }
 
-    if (position == ROW_log_cleanup_policy) {
-        config->cleanup_delete_first = parsed.delete_first;
-    }
-
-    config->given[position / 8] |= 1U << position % 8;
-    kf_config_store(row, config, parsed);
-    update_topic_defaults(config);
+    config->texts[position] = value;
+    store(config, row, parsed);
 
     return result;
 }
@@ -237,4 +327,96 @@ kf_broker_config_check(const kf_broker_config_t *config, char *message)
     }
 
     return KF_CONFIG_ACCEPTED;
+}
+
+void
+kf_broker_config_identify(kf_broker_config_t *config, int32_t node_id, kf_str_t id_text,
+                          kf_str_t path)
+{
+    config->node_id = node_id;
+    config->texts[kf_broker_config_row(kf_str("node.id")) - rows] = id_text;
+    config->texts[kf_broker_config_row(kf_str("broker.id")) - rows] = id_text;
+    config->texts[kf_broker_config_row(kf_str("log.dirs")) - rows] = path;
+}
+
+static void
+store_layer(kf_broker_config_t *config, kf_settings_t layer)
+{
+    KF_EACH (setting, layer) {
+        const kf_config_row_t *row = kf_broker_config_row(setting->name);
+        kf_config_value_t      value;
+
+        if (row != NULL && kf_broker_config_is_dynamic(row) && setting->value.data != NULL
+            && kf_config_parse(row, setting->value, &value)) {
+            store(config, row, value);
+        }
+    }
+}
+
+void
+kf_broker_config_overlay(kf_broker_config_t *config, kf_settings_t of_cluster,
+                         kf_settings_t of_node)
+{
+    config->of_cluster = of_cluster;
+    config->of_node = of_node;
+    store_layer(config, of_cluster);
+    store_layer(config, of_node);
+}
+
+static kf_config_result_t
+judge_dynamic(const kf_setting_t *setting, char *message)
+{
+    const kf_config_row_t *row = kf_broker_config_row(setting->name),
+                          *family[KF_CONFIG_MAX_FAMILY];
+    kf_config_value_t value;
+
+    if (row == NULL) {
+        return refuse_unknown(setting->name, message);
+    }
+
+    if (kf_broker_config_is_dynamic(row)
+        || (kf_config_is_refused(row) && row->type != KF_CONFIG_BOOLEAN)) {
+        return kf_config_judge(row, setting->name, setting->value, &value, message);
+    }
+
+    if (kf_broker_config_family(row, family) > 1) {
+        return kf_config_refuse(message,
+                                "\"%s\" cannot change while the broker runs; use \"%s\"",
+                                row->name, family[0]->name);
+    }
+
+    return kf_config_refuse(message,
+                            "\"%s\" cannot change while the broker runs; set it in "
+                            "nginx's configuration and reload",
+                            row->name);
+}
+
+kf_config_result_t
+kf_broker_config_check_layer(const kf_broker_config_t *configured, kf_settings_t below,
+                             kf_settings_t layer, char *message)
+{
+    kf_broker_config_t config = *configured;
+    kf_config_result_t result = KF_CONFIG_ACCEPTED;
+    char               note[KF_CONFIG_MESSAGE_SIZE];
+
+    message[0] = '\0';
+
+    KF_EACH (setting, layer) {
+        kf_config_result_t verdict = judge_dynamic(setting, note);
+
+        if (verdict != KF_CONFIG_ACCEPTED) {
+            memcpy(message, note, strlen(note) + 1);
+            result = verdict;
+        }
+
+        if (verdict == KF_CONFIG_REFUSED) {
+            return verdict;
+        }
+    }
+
+    kf_broker_config_overlay(&config, below, layer);
+
+    return kf_broker_config_check(&config, note) == KF_CONFIG_REFUSED
+               ? kf_config_refuse(message, "%s", note)
+               : result;
 }

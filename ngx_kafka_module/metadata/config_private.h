@@ -21,7 +21,8 @@ typedef enum {
     KF_CONFIG_ASSIGNORS,
     KF_CONFIG_MIGRATION,
     KF_CONFIG_REPLICAS,
-    KF_CONFIG_TEXT /* not checked */
+    KF_CONFIG_LIST, /* not checked */
+    KF_CONFIG_TEXT  /* not checked */
 } kf_config_type_t;
 
 typedef enum {
@@ -40,6 +41,18 @@ typedef struct {
     int                offset; /* of the field, or KF_CONFIG_NO_FIELD */
 } kf_config_row_t;
 
+typedef struct {
+    const kf_config_row_t *items;
+    size_t                 count;
+} kf_config_rows_t;
+
+static inline bool
+kf_config_is_list(kf_config_type_t type)
+{
+    return type == KF_CONFIG_CLEANUP_POLICY || type == KF_CONFIG_ASSIGNORS
+           || type == KF_CONFIG_REPLICAS || type == KF_CONFIG_LIST;
+}
+
 /* The words that the .def files use, and the initializer that their rows become. */
 #define ANY           NAN
 #define LONG_MAX_TEXT "9223372036854775807"
@@ -55,6 +68,8 @@ typedef struct {
 } kf_config_value_t;
 
 /* config_value.c */
+
+kf_str_t kf_config_trim(kf_str_t text);
 
 /* As Kafka parses, with the range.  The text must not be null. */
 bool kf_config_parse(const kf_config_row_t *row, kf_str_t text, kf_config_value_t *value);
@@ -76,6 +91,9 @@ kf_config_result_t kf_config_judge(const kf_config_row_t *row, kf_str_t name,
                                    kf_str_t text, kf_config_value_t *value,
                                    char *message);
 
+/* Whether its effect is one of the refusals. */
+bool kf_config_is_refused(const kf_config_row_t *row);
+
 /* Writes the message and returns KF_CONFIG_REFUSED. */
 kf_config_result_t kf_config_refuse(char *message, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
@@ -85,17 +103,42 @@ kf_config_result_t kf_config_refuse(char *message, const char *format, ...)
 
 /* config_topic.c */
 
+extern const kf_config_rows_t kf_topic_rows;
+
+/* What a topic that does not set it gets. */
+kf_config_value_t kf_topic_config_default(const kf_broker_config_t *broker,
+                                          const kf_config_row_t    *row);
+
 /* The row of a topic setting, or NULL. */
 const kf_config_row_t *kf_topic_config_row(kf_str_t name);
 void                   kf_topic_config_init(kf_topic_config_t *config);
 
 /* config_broker.c */
 
-/* For the row of a topic setting: its broker setting of the highest rank, or NULL. */
-const char *kf_broker_config_synonym(const kf_config_row_t *topic_row);
+#define KF_CONFIG_MAX_FAMILY 3
+#define KF_CONFIG_LAYERS     4 /* the node's, the cluster's, nginx's and the default */
 
-/* Whether the topic setting's default comes from a broker setting that was set. */
-bool kf_broker_config_gives(const kf_broker_config_t *config,
-                            const kf_config_row_t    *topic_row);
+extern const kf_config_rows_t kf_broker_rows;
+
+/* The row of a broker setting, or NULL. */
+const kf_config_row_t *kf_broker_config_row(kf_str_t key);
+
+/* For the row of a topic setting: its broker setting of the highest rank, or NULL. */
+const kf_config_row_t *kf_broker_config_synonym(const kf_config_row_t *topic_row);
+
+/* The settings that give the same default as `row`, itself included, by rank. */
+size_t kf_broker_config_family(const kf_config_row_t  *row,
+                               const kf_config_row_t **family);
+
+/* Whether clients may set it while the broker runs. */
+bool kf_broker_config_is_dynamic(const kf_config_row_t *row);
+
+/* Its value in one layer, or null. */
+kf_str_t kf_broker_config_text(const kf_broker_config_t *config,
+                               const kf_config_row_t *row, kf_config_source_t layer);
+
+/* The highest layer that gives the topic setting its default. */
+kf_config_source_t kf_broker_config_source(const kf_broker_config_t *config,
+                                           const kf_config_row_t    *topic_row);
 
 #endif

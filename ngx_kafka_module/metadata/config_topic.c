@@ -14,6 +14,8 @@ static const kf_config_row_t rows[] = {
 
 static_assert(KF_CONFIG_COUNT(rows) == KF_TOPIC_CONFIG_KEYS, "config.h has the count");
 
+const kf_config_rows_t kf_topic_rows = {rows, KF_CONFIG_COUNT(rows)};
+
 static int
 compare_name(const void *name, const void *row)
 {
@@ -38,6 +40,25 @@ kf_topic_config_init(kf_topic_config_t *config)
             kf_config_store(row, config, value);
         }
     }
+}
+
+kf_config_value_t
+kf_topic_config_default(const kf_broker_config_t *broker, const kf_config_row_t *row)
+{
+    kf_config_value_t value = kf_config_load(row, &broker->topic_defaults);
+
+    value.delete_first = broker->cleanup_delete_first;
+
+    return value;
+}
+
+kf_str_t
+kf_config_list_default(kf_config_scope_t scope, kf_str_t name)
+{
+    const kf_config_row_t *row =
+        scope == KF_SCOPE_TOPIC ? kf_topic_config_row(name) : kf_broker_config_row(name);
+
+    return row && kf_config_is_list(row->type) ? kf_str(row->fallback) : KF_NULL_STR;
 }
 
 static bool
@@ -189,11 +210,8 @@ kf_topic_config_describe(const kf_broker_config_t *broker, const kf_setting_t *o
         return true;
     }
 
-    value = kf_config_load(row, &broker->topic_defaults);
-    value.delete_first = broker->cleanup_delete_first;
-
-    entry->source = kf_broker_config_gives(broker, row) ? KF_CONFIG_SOURCE_STATIC_BROKER
-                                                        : KF_CONFIG_SOURCE_DEFAULT;
+    value = kf_topic_config_default(broker, row);
+    entry->source = kf_broker_config_source(broker, row);
     entry->value = (kf_str_t){entry->text, kf_config_print(row, value, entry->text)};
 
     return true;

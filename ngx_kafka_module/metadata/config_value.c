@@ -48,9 +48,14 @@ trim(kf_str_t text, bool (*drop)(char))
     return text;
 }
 
-/* Takes the next item off a list.  A list that is used up is null. */
-static bool
-next_item(kf_str_t *list, kf_str_t *item)
+kf_str_t
+kf_config_trim(kf_str_t text)
+{
+    return trim(text, is_blank);
+}
+
+bool
+kf_config_next_item(kf_str_t *list, kf_str_t *item)
 {
     if (list->data == NULL) {
         return false;
@@ -77,8 +82,8 @@ count_digits(kf_str_t text, size_t from)
     return end - from;
 }
 
-static bool
-parse_integer(kf_str_t text, int64_t *value)
+bool
+kf_config_parse_integer(kf_str_t text, int64_t *value)
 {
     size_t sign = text.len > 0 && (text.data[0] == '-' || text.data[0] == '+');
 
@@ -171,7 +176,7 @@ parse_policy(kf_str_t list, kf_config_value_t *value)
         return true;
     }
 
-    while (next_item(&list, &item)) {
+    while (kf_config_next_item(&list, &item)) {
         if (kf_str_is(item, "delete")) {
             value->delete_first |= value->integer == 0;
             value->integer |= KF_CLEANUP_DELETE;
@@ -193,7 +198,7 @@ parse_assignors(kf_str_t list, int64_t *value)
 {
     kf_str_t item;
 
-    while (next_item(&list, &item)) {
+    while (kf_config_next_item(&list, &item)) {
         if (kf_str_is(item, "uniform") || kf_str_is(item, ASSIGNOR_CLASS("Uniform"))) {
             *value |= KF_ASSIGNORS_UNIFORM;
 
@@ -215,7 +220,7 @@ check_replicas(kf_str_t list)
     kf_str_t item;
     size_t   stars = 0, pairs = 0;
 
-    while (next_item(&list, &item)) {
+    while (kf_config_next_item(&list, &item)) {
         item = trim(item, is_blank);
 
         size_t colon = count_digits(item, 0);
@@ -288,11 +293,12 @@ kf_config_parse(const kf_config_row_t *row, kf_str_t text, kf_config_value_t *va
         return parse_migration(text, &value->integer);
     case KF_CONFIG_REPLICAS:
         return check_replicas(text);
+    case KF_CONFIG_LIST:
     case KF_CONFIG_TEXT:
         return true;
     default:
-        return parse_integer(text, &value->integer) && value->integer >= lowest(row)
-               && value->integer <= highest(row)
+        return kf_config_parse_integer(text, &value->integer)
+               && value->integer >= lowest(row) && value->integer <= highest(row)
                && (row->type != KF_CONFIG_GZIP_LEVEL || value->integer != 0);
     }
 }
@@ -309,6 +315,7 @@ kf_config_expectation(const kf_config_row_t *row, char *out, size_t size)
         [KF_CONFIG_ASSIGNORS] = "a list of uniform, range or both",
         [KF_CONFIG_MIGRATION] = "bidirectional, upgrade, downgrade or disabled",
         [KF_CONFIG_REPLICAS] = "a list of partition:broker pairs, or *",
+        [KF_CONFIG_LIST] = "a list",
         [KF_CONFIG_TEXT] = "text",
     };
 
@@ -372,26 +379,29 @@ kf_config_load(const kf_config_row_t *row, const void *config)
     }
 }
 
-/* A ratio: the fewest digits that read back the same, with an exponent below 0.001. */
+/* The fewest digits that read back the same, with an exponent where Java has one. */
 static int
-print_ratio(double ratio, char *out)
+print_real(double real, char *out)
 {
-    bool plain = ratio == 0 || ratio >= 0.001;
+    bool plain = real == 0 || (fabs(real) >= 1e-3 && fabs(real) < 1e7);
     int  len = 0;
 
     for (int decimals = 1; decimals <= 20; decimals++) {
         len = snprintf(out, KF_CONFIG_PRINTED_SIZE, plain ? "%.*f" : "%.*E", decimals,
-                       ratio);
+                       real);
 
-        if (strtod(out, NULL) == ratio) {
+        if (strtod(out, NULL) == real) {
             break;
         }
     }
 
-    /* C pads the exponent to two digits. */
-    if (!plain && out[len - 3] == '-' && out[len - 2] == '0') {
-        memmove(out + len - 2, out + len - 1, 2);
-        len--;
+    /* C gives the exponent a sign and two digits. */
+    if (!plain) {
+        char *exponent = strchr(out, 'E') + 1;
+
+        len = (int) (exponent - out);
+        len += snprintf(exponent, KF_CONFIG_PRINTED_SIZE - len, "%ld",
+                        strtol(exponent, NULL, 10));
     }
 
     return len;
@@ -438,8 +448,20 @@ kf_config_print(const kf_config_row_t *row, kf_config_value_t value, char *out)
     }
 
     if (row->type == KF_CONFIG_DOUBLE) {
-        return (size_t) print_ratio(value.real, out);
+        return (size_t) print_real(value.real, out);
     }
 
     return (size_t) snprintf(out, KF_CONFIG_PRINTED_SIZE, "%" PRId64, value.integer);
+}
+
+kf_str_t
+kf_settings_find(kf_settings_t settings, const char *name)
+{
+    for (size_t i = settings.count; i-- > 0;) {
+        if (kf_str_is(settings.items[i].name, name)) {
+            return settings.items[i].value;
+        }
+    }
+
+    return KF_NULL_STR;
 }

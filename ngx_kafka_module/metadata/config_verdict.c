@@ -13,6 +13,12 @@ static const struct {
 #include "metadata/config_effect.def"
 };
 
+bool
+kf_config_is_refused(const kf_config_row_t *row)
+{
+    return effects[row->effect].result == KF_CONFIG_REFUSED;
+}
+
 kf_config_result_t
 kf_config_refuse(char *message, const char *format, ...)
 {

@@ -119,6 +119,18 @@ kf_image_node(const kf_image_t *image, int32_t node_id)
     return NULL;
 }
 
+kf_config_pair_array_t
+kf_image_node_settings(const kf_image_t *image, int32_t node_id)
+{
+    KF_EACH (settings, image->node_settings) {
+        if (settings->node_id == node_id) {
+            return settings->configs;
+        }
+    }
+
+    return (kf_config_pair_array_t){0};
+}
+
 static void
 renew_leader_epochs(kf_image_t *image, int32_t node_id)
 {
@@ -229,6 +241,90 @@ add_topics(kf_image_t *image, kf_topic_record_array_t records)
                && merge(&image->by_id, added, by_id));
 }
 
+static bool
+add_partitions(kf_image_t *image, const kf_added_partitions_t *added)
+{
+    const kf_topic_t *topic = kf_image_topic_by_id(image, added->topic_id);
+
+    if (topic == NULL || topic->record->partitions.count != added->first_index) {
+        return true;
+    }
+
+    kf_partition_record_array_t all = {
+        .items = kf_arena_alloc(&image->arena,
+                                (size_t) added->first_index + added->partitions.count,
+                                sizeof(*all.items))};
+
+    if (all.items == NULL) {
+        return false;
+    }
+
+    KF_EACH (partition, topic->record->partitions) {
+        *KF_PUSH(all) = *partition;
+    }
+
+    KF_EACH (partition, added->partitions) {
+        *KF_PUSH(all) = *partition;
+    }
+
+    topic->record->partitions = all;
+    image->partition_count += added->partitions.count;
+
+    return true;
+}
+
+static bool
+set_node_settings(kf_image_t *image, const kf_node_settings_t *settings)
+{
+    kf_node_settings_array_t all = {
+        .items = kf_arena_alloc(&image->arena, image->node_settings.count + 1,
+                                sizeof(*all.items))};
+
+    if (all.items == NULL) {
+        return false;
+    }
+
+    KF_EACH (other, image->node_settings) {
+        if (other->node_id != settings->node_id) {
+            *KF_PUSH(all) = *other;
+        }
+    }
+
+    if (settings->configs.count > 0) {
+        *KF_PUSH(all) = *settings;
+    }
+
+    image->node_settings = all;
+
+    return true;
+}
+
+static bool
+alter(kf_image_t *image, const kf_change_t *change)
+{
+    KF_EACH (added, change->added_partitions) {
+        if (!add_partitions(image, added)) {
+            return false;
+        }
+    }
+
+    KF_EACH (settings, change->topic_settings) {
+        const kf_topic_t *topic = kf_image_topic_by_id(image, settings->topic_id);
+
+        if (topic != NULL) {
+            topic->record->configs = settings->configs;
+        }
+    }
+
+    KF_EACH (settings, change->node_settings) {
+        if (!set_node_settings(image, settings)) {
+            return false;
+        }
+    }
+
+    return true;
+}
+
 bool
 kf_image_apply(kf_image_t *image, int64_t index, int16_t version, const uint8_t *bytes,
                size_t len)
@@ -241,7 +337,7 @@ kf_image_apply(kf_image_t *image, int64_t index, int16_t version, const uint8_t 
                             .arena = &image->arena};
 
     if (copy.data == NULL || !kf_decode(&decoder, &kf_change_schema, &change)
-        || change.reader_version > 0) {
+        || change.reader_version > KF_READER_VERSION) {
         return false;
     }
 
@@ -264,7 +360,7 @@ kf_image_apply(kf_image_t *image, int64_t index, int16_t version, const uint8_t 
         remove_topic(image, *id);
     }
 
-    return add_topics(image, change.topics);
+    return add_topics(image, change.topics) && alter(image, &change);
 }
 
 bool
@@ -284,7 +380,9 @@ kf_image_encode(const kf_image_t *image, kf_arena_t *arena, int16_t version,
                           .topics.items = kf_arena_alloc(arena, image->topics.count,
                                                          sizeof(kf_topic_record_t)),
                           .next_producer_id = image->next_producer_id,
-                          .revision = image->revision};
+                          .revision = image->revision,
+                          .reader_version = (int16_t) (image->node_settings.count > 0),
+                          .node_settings = image->node_settings};
 
     if (change.topics.items == NULL) {
         return false;
@@ -300,6 +398,22 @@ kf_image_encode(const kf_image_t *image, kf_arena_t *arena, int16_t version,
 bool
 kf_image_resolve(kf_image_t *image, const kf_broker_config_t *broker)
 {
+    if (image->node_settings.count > 0) {
+        kf_broker_config_t *layered = kf_arena_alloc(&image->arena, 1, sizeof(*layered));
+
+        if (layered == NULL) {
+            return false;
+        }
+
+        *layered = *broker;
+        kf_broker_config_overlay(
+            layered, KF_SETTINGS(kf_image_node_settings(image, KF_ALL_NODES)),
+            KF_SETTINGS(kf_image_node_settings(image, broker->node_id)));
+        broker = layered;
+    }
+
+    image->config = broker;
+
     KF_EACH (topic, image->topics) {
         topic->config = &broker->topic_defaults;
 

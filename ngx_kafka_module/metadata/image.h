@@ -30,6 +30,9 @@ typedef struct {
     size_t                 partition_count;
     size_t                 applied_bytes;
 
+    kf_node_settings_array_t  node_settings;
+    const kf_broker_config_t *config; /* with those; after kf_image_resolve() */
+
     kf_topic_array_t by_id;
     kf_arena_t       arena;
     unsigned         references;
@@ -51,13 +54,16 @@ bool kf_change_encode(kf_arena_t *arena, const kf_change_t *change, int16_t vers
 bool kf_image_encode(const kf_image_t *image, kf_arena_t *arena, int16_t version,
                      kf_encoded_t *out);
 
-/* Works out each topic's settings.  `broker` outlives the image. */
+/* Works out the node's and each topic's settings.  `broker` outlives the image. */
 bool kf_image_resolve(kf_image_t *image, const kf_broker_config_t *broker);
 
 /* Each gives NULL if there is none. */
 const kf_topic_t       *kf_image_topic(const kf_image_t *image, kf_str_t name);
 const kf_topic_t       *kf_image_topic_by_id(const kf_image_t *image, kf_uuid_t id);
 const kf_node_record_t *kf_image_node(const kf_image_t *image, int32_t node_id);
+
+/* What clients have set for one node, or for KF_ALL_NODES. */
+kf_config_pair_array_t kf_image_node_settings(const kf_image_t *image, int32_t node_id);
 
 /* Kafka lets no two names differ only in '.' against '_'.  This finds either. */
 const kf_topic_t *kf_image_similar_topic(const kf_image_t *image, kf_str_t name);

@@ -10,6 +10,9 @@
 #define KF_IMAGE_ON_DISK 0
 #define KF_IMAGE_IN_ZONE 1000
 
+#define KF_READER_VERSION 1 /* of this release */
+#define KF_ALL_NODES      (-1)
+
 #include "protocol/schema_structs.h"
 #include "metadata/records.def"
 #include "protocol/schema_end.h"
@@ -20,5 +23,6 @@ _Static_assert(sizeof(kf_setting_t) == sizeof(kf_config_pair_t)
 
 /* The two arguments with which config.h takes a topic's overrides. */
 #define KF_OVERRIDES(pairs) (const kf_setting_t *) (pairs).items, (pairs).count
+#define KF_SETTINGS(pairs)  ((kf_settings_t){KF_OVERRIDES(pairs)})
 
 #endif

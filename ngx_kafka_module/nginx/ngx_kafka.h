@@ -3,6 +3,7 @@
  *
  *   ngx_kafka_module.c      brokers' zones and processes, through reloads and upgrades
  *   ngx_kafka_broker.c      the kafka_broker block
+ *   ngx_kafka_config_file.c a broker's server.properties
  *   ngx_kafka_listener.c    the stream module: the directives of a server
  *   ngx_kafka_connection.c  a client's connection
  *   ngx_kafka_loop.c        base/loop.h and base/report.h
@@ -23,6 +24,7 @@
 #include <ngx_thread_pool.h>
 
 #include "broker/broker.h"
+#include "metadata/config_file.h"
 
 /* A zone in the master.  Each cycle whose configuration uses it holds a reference. */
 typedef struct {
@@ -39,6 +41,10 @@ typedef struct {
     kf_broker_config_t config;
     u_char            *file; /* where the block begins */
     ngx_uint_t         line;
+
+    ngx_str_t        config_file;
+    ngx_str_t        config_text;
+    kf_config_file_t loaded; /* zeroed without a file */
 
     ngx_kafka_zone_t *zone;
     uint32_t          generation;
@@ -66,6 +72,14 @@ extern ngx_module_t ngx_kafka_module;
 extern ngx_module_t ngx_stream_kafka_module;
 
 char *ngx_kafka_broker_block(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+
+/* The directive reads the file, and the end of the block applies it. */
+char *ngx_kafka_config_file(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+char *ngx_kafka_apply_config_file(ngx_conf_t *cf, ngx_kafka_broker_conf_t *kbcf);
+
+/* Whether a listener gives all that its broker's file asks for. */
+ngx_int_t ngx_kafka_check_needs(ngx_listening_t *ls, ngx_stream_addr_conf_t *addr,
+                                ngx_stream_conf_ctx_t *ctx, ngx_log_t *log);
 
 ngx_kafka_broker_conf_t *ngx_kafka_find_broker(ngx_kafka_main_conf_t *kmcf,
                                                ngx_str_t             *name);

@@ -129,6 +129,11 @@ static ngx_command_t ngx_kafka_broker_commands[] = {
 
     {.name = ngx_string("config"), .type = NGX_CONF_TAKE2, .set = ngx_kafka_config},
 
+    {.name = ngx_string("config_file"),
+     .type = NGX_CONF_TAKE1,
+     .set = ngx_kafka_config_file,
+     .offset = offsetof(ngx_kafka_broker_conf_t, config_file)},
+
     {.name = ngx_string("include"), .type = NGX_CONF_TAKE1, .set = ngx_conf_include},
 
     ngx_null_command};
@@ -193,6 +198,11 @@ ngx_kafka_finish_broker(ngx_conf_t *cf, ngx_kafka_broker_conf_t *kbcf)
         return NGX_CONF_ERROR;
     }
 
+    if (kbcf->config_file.data != NULL
+        && ngx_kafka_apply_config_file(cf, kbcf) != NGX_CONF_OK) {
+        return NGX_CONF_ERROR;
+    }
+
     ngx_conf_init_value(kbcf->node_id, 1);
     ngx_conf_init_size_value(kbcf->zone_size, NGX_KAFKA_DEFAULT_ZONE_SIZE);
 
@@ -200,6 +210,16 @@ ngx_kafka_finish_broker(ngx_conf_t *cf, ngx_kafka_broker_conf_t *kbcf)
         && (kbcf->threads = ngx_thread_pool_add(cf, NULL)) == NULL) {
         return NGX_CONF_ERROR;
     }
+
+    ngx_str_t id = {.data = ngx_pnalloc(cf->pool, NGX_INT_T_LEN)};
+
+    if (id.data == NULL) {
+        return NGX_CONF_ERROR;
+    }
+
+    id.len = ngx_sprintf(id.data, "%i", kbcf->node_id) - id.data;
+    kf_broker_config_identify(&kbcf->config, (int32_t) kbcf->node_id, ngx_kafka_str(id),
+                              ngx_kafka_str(kbcf->path));
 
     return ngx_kafka_config_result(cf, kf_broker_config_check(&kbcf->config, message),
                                    message);

@@ -263,7 +263,7 @@ ngx_kafka_check_listener(ngx_listening_t *ls, ngx_stream_addr_conf_t *addr,
         return NGX_ERROR;
     }
 
-    return NGX_OK;
+    return ngx_kafka_check_needs(ls, addr, ctx, log);
 }
 
 ngx_int_t

@@ -1,0 +1,101 @@
+#include "broker/cluster.h"
+
+#define METADATA_TOPIC "__cluster_metadata"
+#define ASK_TIMEOUT_MS 5000
+
+/* The controller has no listener of its own: any of the node's reaches it. */
+static bool
+list_voters(kf_call_t *call, int64_t end_offset, kf_quorum_partition_t *log)
+{
+    kf_describe_quorum_response_t *out = call->req->out;
+    kf_node_endpoint_array_t       nodes = {0};
+
+    if (!kf_list_nodes(call, &nodes)
+        || !KF_RESERVE(call, out->nodes, kf_quorum_node, nodes.count)
+        || !KF_RESERVE(call, log->current_voters, kf_quorum_replica, nodes.count)) {
+        return false;
+    }
+
+    KF_EACH (node, nodes) {
+        kf_quorum_node_t *listed = KF_PUSH(out->nodes);
+
+        if (!KF_RESERVE(call, listed->listeners, kf_quorum_listener, 1)) {
+            return false;
+        }
+
+        listed->node_id = node->node_id;
+        *KF_PUSH(listed->listeners) = (kf_quorum_listener_t){
+            kf_str("CONTROLLER"), node->host, (uint16_t) node->port};
+        *KF_PUSH(log->current_voters) = (kf_quorum_replica_t){
+            node->node_id, kf_image_node(call->image, node->node_id)->directory_id,
+            end_offset, kf_wall_ms(), kf_wall_ms()};
+    }
+
+    return true;
+}
+
+static void
+answer(kf_call_t *call)
+{
+    kf_describe_quorum_response_t *out = call->req->out;
+    kf_quorum_partition_t         *log = out->topics.items->partitions.items;
+    const kf_outcome_t            *outcome = kf_call_outcome(call);
+
+    if (outcome == NULL) {
+        return;
+    }
+
+    log->error_code = outcome->error_code;
+    log->error_message = outcome->error_code ? outcome->message : kf_str("");
+
+    if (outcome->error_code == KF_NONE) {
+        /* Indexes count from 1 and offsets from 0, so the last index is the end. */
+        log->leader_id = call->broker->node.options.node_id;
+        log->leader_epoch = (int32_t) outcome->term;
+        log->high_watermark = outcome->index;
+
+        if (!list_voters(call, outcome->index, log)) {
+            return;
+        }
+    }
+
+    kf_call_reply(call);
+}
+
+void
+kf_describe_quorum(kf_call_t *call, const kf_describe_quorum_request_t *in,
+                   kf_describe_quorum_response_t *out)
+{
+    const kf_quorum_query_t *first = in->topics.items;
+
+    if (!KF_RESERVE(call, out->topics, kf_quorum_topic, in->topics.count)) {
+        return;
+    }
+
+    out->error_message = kf_str("");
+
+    KF_EACH (wanted, in->topics) {
+        kf_quorum_topic_t *topic = KF_PUSH(out->topics);
+
+        if (!KF_RESERVE(call, topic->partitions, kf_quorum_partition,
+                        wanted->partitions.count)) {
+            return;
+        }
+
+        topic->topic_name = wanted->topic_name;
+
+        KF_EACH (partition, wanted->partitions) {
+            *KF_PUSH(topic->partitions) = (kf_quorum_partition_t){
+                partition->partition_index, KF_UNKNOWN_TOPIC_OR_PARTITION,
+                .error_message = kf_str("ask for " METADATA_TOPIC "-0 alone")};
+        }
+    }
+
+    if (in->topics.count == 1 && kf_str_is(first->topic_name, METADATA_TOPIC)
+        && first->partitions.count == 1
+        && first->partitions.items->partition_index == 0) {
+        kf_call_command(call, &(kf_command_t){0}, ASK_TIMEOUT_MS, answer);
+    } else {
+        kf_call_reply(call);
+    }
+}

@@ -1,0 +1,139 @@
+/* The config_file directive, and what its file asks of the broker's listeners. */
+
+#include "ngx_kafka.h"
+
+static char *
+ngx_kafka_read_config_file(ngx_conf_t *cf, ngx_file_t *file, ngx_str_t *text)
+{
+    if (ngx_fd_info(file->fd, &file->info) == NGX_FILE_ERROR || !ngx_is_file(&file->info)
+        || ngx_file_size(&file->info) > KF_CONFIG_FILE_MAX_BYTES) {
+        return "must name a regular file of 1m at most";
+    }
+
+    text->data = ngx_pnalloc(cf->pool, ngx_file_size(&file->info) + 1);
+
+    ssize_t len = text->data
+                      ? ngx_read_file(file, text->data, ngx_file_size(&file->info), 0)
+                      : NGX_ERROR;
+
+    if (len == NGX_ERROR) {
+        return "cannot read its file";
+    }
+
+    text->len = len;
+
+    return NGX_CONF_OK;
+}
+
+char *
+ngx_kafka_config_file(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_kafka_broker_conf_t *kbcf = conf;
+    char                    *rv = ngx_conf_set_str_slot(cf, cmd, conf);
+
+    if (rv != NGX_CONF_OK) {
+        return rv;
+    }
+
+    if (ngx_conf_full_name(cf->cycle, &kbcf->config_file, 1) != NGX_OK) {
+        return NGX_CONF_ERROR;
+    }
+
+    ngx_file_t file = {.name = kbcf->config_file, .log = cf->log};
+
+    file.fd = ngx_open_file(file.name.data, NGX_FILE_RDONLY | NGX_FILE_NONBLOCK,
+                            NGX_FILE_OPEN, 0);
+
+    if (file.fd == NGX_INVALID_FILE) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, ngx_errno, ngx_open_file_n " \"%V\" failed",
+                           &file.name);
+        return NGX_CONF_ERROR;
+    }
+
+    rv = ngx_kafka_read_config_file(cf, &file, &kbcf->config_text);
+    ngx_close_file(file.fd);
+
+    return rv;
+}
+
+char *
+ngx_kafka_apply_config_file(ngx_conf_t *cf, ngx_kafka_broker_conf_t *kbcf)
+{
+    kf_config_file_t *loaded = &kbcf->loaded;
+
+    if (!kf_config_file_load(&kbcf->config, (char *) kbcf->config_text.data,
+                             kbcf->config_text.len, loaded)) {
+        ngx_log_error(NGX_LOG_EMERG, cf->log, 0, "%s in %V:%ud", loaded->message,
+                      &kbcf->config_file, loaded->line);
+        return NGX_CONF_ERROR;
+    }
+
+    if (loaded->ignored[0] != '\0') {
+        ngx_log_error(NGX_LOG_WARN, cf->log, 0,
+                      "these keys of \"%V\" have no meaning here: %s", &kbcf->config_file,
+                      loaded->ignored);
+    }
+
+    if (loaded->node_id >= 0) {
+        ngx_conf_init_value(kbcf->node_id, loaded->node_id);
+    }
+
+    return NGX_CONF_OK;
+}
+
+static bool
+ngx_kafka_listener_gives(ngx_stream_addr_conf_t *addr, ngx_stream_conf_ctx_t *ctx,
+                         kf_need_t need)
+{
+#if (NGX_STREAM_SSL)
+#if (nginx_version >= 1025005)
+    ngx_stream_ssl_srv_conf_t *ssl;
+#else
+    ngx_stream_ssl_conf_t *ssl;
+#endif
+
+    ssl = ngx_stream_get_module_srv_conf(ctx, ngx_stream_ssl_module);
+
+    /* 1 is "on"; the others let in a client without a certificate. */
+    return addr->ssl
+           && (need == KF_NEEDS_TLS
+               || (need == KF_NEEDS_CLIENT_CERTIFICATES && ssl->verify == 1));
+#else
+    (void) addr;
+    (void) ctx;
+    (void) need;
+
+    return false;
+#endif
+}
+
+ngx_int_t
+ngx_kafka_check_needs(ngx_listening_t *ls, ngx_stream_addr_conf_t *addr,
+                      ngx_stream_conf_ctx_t *ctx, ngx_log_t *log)
+{
+    static const char *const words[KF_NEED_COUNT][2] = {
+        [KF_NEEDS_TLS] = {"TLS", "add \"ssl\" to its \"listen\""},
+        [KF_NEEDS_CLIENT_CERTIFICATES] = {"client certificates",
+                                          "give it \"ssl\" and \"ssl_verify_client on\""},
+        [KF_NEEDS_SASL] = {"SASL", "SASL is not built yet, so remove it from that file"},
+        [KF_NEEDS_AUTHORIZER] =
+            {"an authorizer",
+             "authorization is not built yet, so remove it from that file"},
+    };
+    ngx_kafka_srv_conf_t *kscf =
+        ngx_stream_get_module_srv_conf(ctx, ngx_stream_kafka_module);
+
+    for (kf_need_t need = 0; need < KF_NEED_COUNT; need++) {
+        unsigned line = kscf->broker->loaded.needs[need];
+
+        if (line != 0 && !ngx_kafka_listener_gives(addr, ctx, need)) {
+            ngx_kafka_conf_error(log, kscf,
+                                 "%V:%ud asks for %s, which the listener on %V lacks; %s",
+                                 &kscf->broker->config_file, line, words[need][0],
+                                 &ls->addr_text, words[need][1]);
+            return NGX_ERROR;
+        }
+    }
+
+    return NGX_OK;
+}
