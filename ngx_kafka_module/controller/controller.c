@@ -60,11 +60,15 @@ static bool
 consider(kf_controller_t *controller, const kf_command_t *command, kf_arena_t *arena)
 {
     const kf_node_options_t *options = &controller->node->options;
-    kf_situation_t situation = {kf_node_image(controller->node), options->config,
-                                options->zone->head_count, options->zone->max_image_bytes,
-                                controller->term};
-    kf_decision_t *decision = &controller->decision;
-    kf_encoded_t   entry;
+    const kf_image_t        *image = kf_node_image(controller->node);
+    kf_situation_t           situation = {image,
+                                          image->config,
+                                          options->zone->head_count,
+                                          options->zone->max_image_bytes,
+                                          controller->term,
+                                          options->config};
+    kf_decision_t           *decision = &controller->decision;
+    kf_encoded_t             entry;
 
     /* A decision on an image that could not be refreshed might give out ids twice. */
     if (situation.image->index != controller->committed_index

@@ -27,11 +27,12 @@ enum {
 };
 
 typedef struct {
-    const kf_image_t         *image;  /* resolved */
-    const kf_broker_config_t *config; /* nginx's own, without the image's layers */
+    const kf_image_t         *image;
+    const kf_broker_config_t *config;         /* with the image's layers */
     size_t                    max_partitions; /* what the zone holds */
     size_t                    max_image_bytes;
-    int64_t                   term; /* of the metadata log */
+    int64_t                   term;       /* of the metadata log */
+    const kf_broker_config_t *configured; /* without them */
 } kf_situation_t;
 
 typedef struct {

@@ -2,8 +2,9 @@
 
 #include "controller/decide.h"
 
-#define PAIR_BYTES 8 /* at least what one takes in the zone's image, besides its texts   \
-                      */
+#define PAIR_BYTES                                                                       \
+    8 /* at least what one takes in the zone's image, besides its texts                  \
+       */
 
 /* Bytes that one command may have compared in order to append and subtract. */
 #define LIST_BUDGET ((size_t) 8 << 20)
@@ -183,7 +184,7 @@ apply_edits(editor_t *e, const kf_alteration_t *alteration, kf_config_pair_array
 static kf_verdict_t
 check(editor_t *e, const kf_alteration_t *alteration, kf_config_pair_array_t pairs)
 {
-    const kf_broker_config_t *config = e->situation->image->config;
+    const kf_broker_config_t *config = e->situation->config;
     bool                      of_topic = alteration->scope == KF_SCOPE_TOPIC;
     char                      text[KF_CONFIG_MESSAGE_SIZE];
 
@@ -196,7 +197,7 @@ check(editor_t *e, const kf_alteration_t *alteration, kf_config_pair_array_t pai
 
     kf_config_result_t result =
         of_topic ? kf_topic_config_check(config, KF_OVERRIDES(pairs), text)
-                 : kf_broker_config_check_layer(e->situation->config,
+                 : kf_broker_config_check_layer(e->situation->configured,
                                                 alteration->scope == KF_SCOPE_NODE
                                                     ? config->of_cluster
                                                     : (kf_settings_t){0},

@@ -233,7 +233,7 @@ accepted(const kf_topic_record_t *topic, kf_str_t warning)
 static kf_verdict_t
 plan_topic(planner_t *p, const kf_new_topic_t *new_topic, kf_topic_record_t *topic)
 {
-    const kf_broker_config_t   *config = p->situation->image->config;
+    const kf_broker_config_t   *config = p->situation->config;
     const kf_creatable_topic_t *wanted = &new_topic->wanted;
     kf_verdict_t                verdict = check_name(p, &wanted->name);
     char                        text[KF_CONFIG_MESSAGE_SIZE];

@@ -139,7 +139,9 @@ test_every_default_is_accepted_and_changes_no_topic(void **unused __attribute__(
             const kf_config_row_t *real = kf_topic_config_row(kf_str(row->name));
 
             assert_described(row->name, row->fallback,
-                             kf_broker_config_synonym(real) ? 4 : 5);
+                             strcmp(row->name, "min.insync.replicas") == 0 ? 3
+                             : kf_broker_config_synonym(real)              ? 4
+                                                                           : 5);
         }
     }
 }
