@@ -1,3 +1,5 @@
+#include <stdlib.h>
+
 #include <ctype.h>
 
 #include "broker/cluster.h"
@@ -43,6 +45,12 @@ check(kf_call_t *call, const kf_api_versions_request_t *in)
     return KF_NONE;
 }
 
+static int
+by_key(const void *a, const void *b)
+{
+    return ((const kf_api_range_t *) a)->api_key - ((const kf_api_range_t *) b)->api_key;
+}
+
 void
 kf_api_versions(kf_call_t *call, const kf_api_versions_request_t *in,
                 kf_api_versions_response_t *out)
@@ -59,5 +67,6 @@ kf_api_versions(kf_call_t *call, const kf_api_versions_request_t *in,
         }
     }
 
+    qsort(out->api_keys.items, out->api_keys.count, sizeof(kf_api_range_t), by_key);
     kf_call_reply(call);
 }
