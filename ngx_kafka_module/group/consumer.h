@@ -13,8 +13,12 @@
 
 #include "group/consumer_claims.h"
 
-#define KF_MAX_SUBSCRIPTION_BYTES (512 << 10) /* a member's names and classic protocols  \
-                                               */
+#define KF_MAX_SUBSCRIPTION_BYTES                                                        \
+    (512 << 10) /* a member's names and classic protocols                                \
+                 */
+
+/* The group's id times its members: each has records whose keys repeat that. */
+#define KF_MAX_MEMBER_KEY_BYTES ((size_t) 4 << 20)
 
 /* Topics in a group's subscriptions: counting equal ones once, and for every member. */
 #define KF_MAX_DISTINCT_SUBSCRIBED (1 << 20)
@@ -128,6 +132,8 @@ typedef struct {
     kf_consumer_details_t details;
     kf_string_array_t     matches; /* of its regex; admission fills it in */
 } kf_candidate_t;
+
+bool kf_consumer_keys_fit(const kf_group_t *group, size_t member_count);
 
 /* Checks every limit and changes nothing.  The group may be of any kind, or NULL. */
 kf_refusal_t kf_consumer_admit(kf_coordinator_t *c, const kf_group_t *group,

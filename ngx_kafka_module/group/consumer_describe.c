@@ -2,6 +2,9 @@
 
 #include "group/consumer.h"
 
+/* Subscriptions are borrowed, so they do not fill the scratch, but they take time. */
+#define MAX_LISTED_NAMES (1 << 22)
+
 #define CLASSIC_MEMBER  0
 #define CONSUMER_MEMBER 1
 
@@ -67,6 +70,7 @@ kf_ask_consumer_group_describe(kf_coordinator_t *c, kf_ask_t *ask)
 {
     const kf_consumer_group_describe_request_t *in = ask->in;
     kf_consumer_group_describe_response_t       out = {0};
+    size_t                                      names = 0;
 
     KF_SCRATCH(c, out.groups, kf_described_consumer_group, in->group_ids.count);
 
@@ -75,7 +79,7 @@ kf_ask_consumer_group_describe(kf_coordinator_t *c, kf_ask_t *ask)
 
         described->group_id = *id;
 
-        if (kf_scratch_is_full(c)) {
+        if (kf_scratch_is_full(c) || names > MAX_LISTED_NAMES) {
             described->error_code = KF_INVALID_REQUEST;
             described->error_message =
                 kf_str("the answer is too large; ask for fewer groups");
@@ -83,6 +87,10 @@ kf_ask_consumer_group_describe(kf_coordinator_t *c, kf_ask_t *ask)
         }
 
         described->error_code = describe_group(c, ask, described);
+
+        KF_EACH (member, described->members) {
+            names += member->subscribed_topic_names.count;
+        }
 
         if (described->error_code == KF_NONE && in->include_authorized_operations) {
             described->authorized_operations = KF_ALL_GROUP_OPERATIONS;

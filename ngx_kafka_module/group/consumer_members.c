@@ -87,13 +87,13 @@ same_classic(const kf_classic_details_t *a, const kf_classic_details_t *b)
 static bool
 keeps_subscription(const kf_candidate_t *candidate)
 {
-    const kf_consumer_details_t *new = &candidate->details;
+    const kf_consumer_details_t *next = &candidate->details;
     const kf_consumer_details_t *old =
         candidate->member ? candidate->member->details : NULL;
 
     return old != NULL
-           && same_text(old->subscribed_topic_regex, new->subscribed_topic_regex)
-           && kf_names_equal(old->subscribed_topic_names, new->subscribed_topic_names);
+           && same_text(old->subscribed_topic_regex, next->subscribed_topic_regex)
+           && kf_names_equal(old->subscribed_topic_names, next->subscribed_topic_names);
 }
 
 static bool
@@ -104,16 +104,15 @@ keeps_details(const kf_candidate_t *candidate)
     }
 
     const kf_consumer_details_t *old = candidate->member->details;
-    const kf_consumer_details_t *new = &candidate->details;
+    const kf_consumer_details_t *next = &candidate->details;
 
-    return same_text(old->instance_id, new->instance_id)
-           && same_text(old->rack_id, new->rack_id)
-           && same_text(old->client_id, new->client_id)
-           && same_text(old->client_host, new->client_host)
-           && old->rebalance_timeout_ms
-                  == new->rebalance_timeout_ms &&same_text(old->server_assignor,
-                                                           new->server_assignor)
-           && same_classic(old->classic, new->classic);
+    return same_text(old->instance_id, next->instance_id)
+           && same_text(old->rack_id, next->rack_id)
+           && same_text(old->client_id, next->client_id)
+           && same_text(old->client_host, next->client_host)
+           && old->rebalance_timeout_ms == next->rebalance_timeout_ms
+           && same_text(old->server_assignor, next->server_assignor)
+           && same_classic(old->classic, next->classic);
 }
 
 static size_t
@@ -201,6 +200,12 @@ admit_subscription(kf_coordinator_t *c, const kf_consumer_group_t *g,
     return (kf_refusal_t){0};
 }
 
+bool
+kf_consumer_keys_fit(const kf_group_t *group, size_t member_count)
+{
+    return group->entry.key.len * member_count <= KF_MAX_MEMBER_KEY_BYTES;
+}
+
 kf_refusal_t
 kf_consumer_admit(kf_coordinator_t *c, const kf_group_t *group, kf_candidate_t *candidate)
 {
@@ -220,6 +225,12 @@ kf_consumer_admit(kf_coordinator_t *c, const kf_group_t *group, kf_candidate_t *
         && g->members.count >= (size_t) c->config->group_consumer_max_size) {
         return (kf_refusal_t){KF_GROUP_MAX_SIZE_REACHED,
                               "the group has reached group.consumer.max.size"};
+    }
+
+    if (member == NULL && g != NULL
+        && !kf_consumer_keys_fit(group, g->members.count + 1)) {
+        return (kf_refusal_t){KF_GROUP_MAX_SIZE_REACHED,
+                              "the group's id is too long for so many members"};
     }
 
     if (subscription_bytes(&candidate->details) > KF_MAX_SUBSCRIPTION_BYTES) {

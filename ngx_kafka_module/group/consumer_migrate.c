@@ -72,10 +72,10 @@ convert_member(kf_coordinator_t *c, const kf_classic_t *classic,
 }
 
 static kf_refusal_t
-check_upgrade(const kf_coordinator_t *c, const kf_classic_t *classic,
-              kf_str_t instance_id)
+check_upgrade(const kf_coordinator_t *c, const kf_group_t *group, kf_str_t instance_id)
 {
-    size_t max_size = c->config->group_consumer_max_size;
+    const kf_classic_t *classic = group->classic;
+    size_t              max_size = c->config->group_consumer_max_size;
 
     if (!(c->config->group_consumer_migration_policy & KF_MIGRATION_UPGRADE)) {
         return (kf_refusal_t){
@@ -93,6 +93,11 @@ check_upgrade(const kf_coordinator_t *c, const kf_classic_t *classic,
         return (kf_refusal_t){
             KF_GROUP_ID_NOT_FOUND,
             "this classic group is larger than group.consumer.max.size"};
+    }
+
+    if (!kf_consumer_keys_fit(group, classic->members.count + 1)) {
+        return (kf_refusal_t){KF_GROUP_ID_NOT_FOUND,
+                              "this classic group's id is too long for so many members"};
     }
 
     if (classic->members.count == max_size
@@ -128,7 +133,7 @@ kf_refusal_t
 kf_consumer_upgrade(kf_coordinator_t *c, kf_group_t *group, kf_str_t joining_instance_id)
 {
     const kf_classic_t *classic = group->classic;
-    kf_refusal_t        refusal = check_upgrade(c, classic, joining_instance_id);
+    kf_refusal_t        refusal = check_upgrade(c, group, joining_instance_id);
 
     if (refusal.error != KF_NONE) {
         return refusal;
