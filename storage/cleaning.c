@@ -8,13 +8,12 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "cleaning_plan.h"
 #include "files.h"
 #include "folder.h"
 #include "scan.h"
 #include "sieve.h"
 #include "swap.h"
-#include "trim.h"
-#include "upkeep.h"
 
 #define MAX_RUN_BYTES    (1 << 30) /* of input, which takes space until the swap */
 #define FAILED_PAUSE_MS  60000
@@ -59,53 +58,6 @@ static int64_t
 base_of(const kf_cleaning_t *c, size_t index)
 {
     return c->outline.segments[index].base_offset;
-}
-
-static int64_t
-first_dirty_offset(const kf_outline_t *outline)
-{
-    return MAX(outline->bounds.cleaned_offset, outline->view.log_start_offset);
-}
-
-static bool
-overdue(int64_t timestamp, const kf_log_rules_t *rules, const kf_compaction_t *compaction)
-{
-    return timestamp >= 0 && rules->now_ms - timestamp > compaction->max_lag_ms;
-}
-
-/* The first segment that a pass must leave alone, or 0 if none is due. */
-static size_t
-plan(const kf_log_t *log, const kf_log_rules_t *rules, const kf_compaction_t *compaction,
-     const kf_outline_t *outline)
-{
-    int64_t dirty_offset = first_dirty_offset(outline), bytes = 0, dirty_bytes = 0;
-    bool    urgent = dirty_offset < outline->bounds.sparse_offset; /* work was left */
-    size_t  end;
-
-    for (end = 0; end + 1 < outline->count; end++) {
-        const kf_segment_t *segment = &outline->segments[end];
-
-        if (segment[1].base_offset > outline->view.high_watermark.offset) {
-            break;
-        }
-
-        if (segment->end_offset > dirty_offset) {
-            if (compaction->min_lag_ms > 0
-                && kf_log_segment_time(log, segment)
-                       > rules->now_ms - compaction->min_lag_ms) {
-                break;
-            }
-
-            dirty_bytes += segment->size;
-            urgent |= overdue(segment->first_timestamp, rules, compaction);
-        }
-
-        bytes += segment->size;
-    }
-
-    urgent |= (double) dirty_bytes > compaction->min_dirty_ratio * (double) bytes;
-
-    return dirty_bytes > 0 && urgent ? end : 0;
 }
 
 static void
@@ -475,13 +427,14 @@ set_up(kf_cleaning_t *c, const kf_compaction_t *compaction)
     kf_log_status_t status = kf_log_outline(&c->log, &c->outline);
 
     if (status != KF_LOG_OK
-        || (c->end = plan(&c->log, &c->rules, compaction, &c->outline)) == 0) {
+        || (c->end = kf_cleaning_plan(&c->log, &c->rules, compaction, &c->outline))
+               == 0) {
         return status;
     }
 
     c->sieve = (kf_sieve_t){
         .map = kf_keymap_new(compaction->map_bytes),
-        .mapped_offset = first_dirty_offset(&c->outline),
+        .mapped_offset = kf_first_dirty_offset(&c->outline),
         .now_ms = now_ms,
         .horizon_ms = now_ms + MIN(compaction->delete_retention_ms, INT64_MAX - now_ms),
         .levels = compaction->levels};
@@ -495,36 +448,12 @@ set_up(kf_cleaning_t *c, const kf_compaction_t *compaction)
     return error ? kf_log_fail(&c->log, "compact", error) : note_producers(c);
 }
 
-/* Also seals an active segment whose records have waited for too long. */
-static kf_log_status_t
-check_due(const kf_log_t *log, const kf_log_rules_t *rules,
-          const kf_compaction_t *compaction, bool *due)
-{
-    kf_outline_t        outline = {0};
-    const kf_segment_t *active = &outline.view.active;
-    kf_log_status_t     status = kf_log_outline(log, &outline);
-
-    if (status == KF_LOG_OK && active->size > 0
-        && overdue(active->first_timestamp >= 0 ? active->first_timestamp
-                                                : outline.active_since_ms,
-                   rules, compaction)
-        && (status = kf_log_roll(log, rules, active->base_offset)) == KF_LOG_OK) {
-        status = kf_log_outline(log, &outline);
-    }
-
-    *due = status == KF_LOG_OK && rules->now_ms >= log->head->clean_after_ms
-           && plan(log, rules, compaction, &outline) > 0;
-    free(outline.segments);
-
-    return status;
-}
-
 kf_log_status_t
 kf_cleaning_start(const kf_log_t *log, const kf_log_rules_t *rules,
                   const kf_compaction_t *compaction, kf_cleaning_t **cleaning)
 {
     bool            due;
-    kf_log_status_t status = check_due(log, rules, compaction, &due);
+    kf_log_status_t status = kf_cleaning_due(log, rules, compaction, &due);
 
     *cleaning = NULL;
 

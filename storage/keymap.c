@@ -92,6 +92,7 @@ digest_key(kf_keymap_t *map, kf_blob_t key, entry_t *entry)
 static uint32_t *
 bucket_of(const kf_keymap_t *map, const entry_t *entry)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): there is a bucket at least */
     return &map->buckets[entry->digest[0] % map->bucket_count];
 }
 

@@ -329,3 +329,15 @@ def test_kills_and_reloads_lose_no_last_value(start_nginx, rounds):
     wait_for(lambda: 400 <= len(table.read()) < 400 + 1000, "the log to shrink")
     stop_and_verify(nginx)
     assert not nginx.log_lines(r"partition \S+: .*(damaged|no segment|cannot|rebuilding)")
+
+
+def test_appends_that_wait_for_a_sync_go_on_during_swaps(start_nginx):
+    nginx = start_nginx({"log.flush.interval.messages": 1})
+    table = Table(nginx)
+
+    def shrunk():
+        return len(table.acknowledged) - len(table.read()) > 2000
+
+    with repeating(table.write):
+        wait_for(shrunk, "compaction under load")
+    stop_and_verify(nginx)

@@ -109,7 +109,8 @@ FIRST_TIME = 1_600_000_000_000
 def written(nginx):
     """A stopped broker's topic: a batch for each of `VALUES`, a second apart, in four segments."""
     with nginx.connect() as conn:
-        topic = api.create_topic(conn, configs={"internal.segment.bytes": 30_000})
+        configs = {"internal.segment.bytes": 30_000, "retention.ms": -1}
+        topic = api.create_topic(conn, configs=configs)
         for number, value in enumerate(VALUES):
             record = records.Record(value, timestamp=FIRST_TIME + 1000 * number)
             api.append(conn, topic, records.batch([record]))
