@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from confluent_kafka import Consumer
-from contenders import CONTENDERS, Plan, cpu_seconds
+from contenders import Plan, cpu_seconds, kafka, ours
 from figures import Figure
 from footprint import write_first_record
 
@@ -78,16 +78,14 @@ def measure(plan: Plan) -> list[Figure]:
         idle = Figure(f"{GROUPS} idle groups, {protocol} protocol, % of a core", limit=5)
         figures += [wait, idle]
 
-        for make in CONTENDERS:
+        for make in (lambda: ours(connections=4 * GROUPS)), kafka:
             with make() as broker:
                 topic = write_first_record(broker)
                 groups.wait_for_coordinator(broker)
                 waits = [first_record_ms(broker, topic, protocol) for _ in range(rounds)]
-                percents = idle_percents(broker, topic, protocol, rounds)
-                for milliseconds, percent in list(zip(waits, percents, strict=True))[
-                    -plan.rounds :
-                ]:
-                    wait.add(broker, milliseconds)
-                    idle.add(broker, percent)
+                for sample in waits[plan.warm_rounds :]:
+                    wait.add(broker, sample)
+                for sample in idle_percents(broker, topic, protocol, rounds)[plan.warm_rounds :]:
+                    idle.add(broker, sample)
 
     return figures

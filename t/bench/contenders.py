@@ -51,8 +51,8 @@ KAFKA_SETTINGS = {
 }
 
 
-def ours() -> Broker:
-    return Nginx(workers=2, log_level="warn", events="worker_connections 4096;")
+def ours(connections: int = 1024) -> Broker:
+    return Nginx(workers=2, log_level="warn", events=f"worker_connections {connections};")
 
 
 def kafka() -> Broker:

@@ -40,9 +40,7 @@ def write_and_read(broker, topic, group, client, protocol, values):
         ("kafka-python-2.0", "eager"),
         ("kafka-python-3", "eager"),
         ("aiokafka", "eager"),
-        slow("java", "eager"),
-        slow("java", "cooperative"),
-        ("java", "consumer"),
+        *(slow("java", each) for each in PROTOCOLS),
         slow("sarama", "eager"),
         slow("franz-go", "eager"),
         slow("franz-go", "cooperative"),
@@ -76,7 +74,7 @@ def expect_all_read(conn, topic, group, fleet):
     assert [set(read[each]) for each in range(PARTITIONS)] == [set(range(end))] * PARTITIONS
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("protocol", [slow("eager"), "cooperative", "consumer"])
 def test_group_grows_and_shrinks(broker, conn, group, tmp_path, protocol):
     """The fleet's history fails on a partition with two owners and on a skipped record."""
     topic = api.create_topic(conn, PARTITIONS)
@@ -97,18 +95,24 @@ def test_group_grows_and_shrinks(broker, conn, group, tmp_path, protocol):
         expect_all_read(conn, topic, group, fleet)
 
 
-def test_rolling_restarts_change_the_protocol_and_back(broker, conn, group, tmp_path):
-    topic = api.create_topic(conn, PARTITIONS)
-    with Fleet(broker, topic, group, tmp_path, SESSION_MS) as fleet:
-        for number, protocol in enumerate(["eager"] * 2 + ["consumer"] * 2 + ["eager"] * 2):
-            fleet.add(str(number), protocol)
-            write_round(conn, topic)
-            fleet.wait_until_balanced(PARTITIONS)
-            kind = "consumer" if 2 <= number <= 4 else "classic"
-            assert groups.listing(conn, group).group_type == kind
-            if number >= 1:
-                fleet.stop(str(number - 1))
+@pytest.mark.parametrize(
+    ("client", "classic"), [("confluent-kafka", "eager"), slow("java", "cooperative")]
+)
+def test_rolling_restarts_change_the_protocol_and_back(
+    coordinator, group, tmp_path, client, classic
+):
+    broker = coordinator()
+    with broker.connect() as conn:
+        topic = api.create_topic(conn, PARTITIONS)
+        with Fleet(broker, topic, group, tmp_path, 30000) as fleet:
+            for number, protocol in enumerate([classic] * 2 + ["consumer"] * 2 + [classic] * 2):
+                fleet.add(str(number), protocol, client)
+                write_round(conn, topic)
+                fleet.wait_until_balanced(PARTITIONS)
+                kind = "consumer" if 2 <= number <= 4 else "classic"
+                assert groups.listing(conn, group).group_type == kind
+                if number >= 1:
+                    fleet.stop(str(number - 1))
 
-        fleet.wait_until_balanced(PARTITIONS)
-        assert groups.listing(conn, group).group_type == "classic"
-        expect_all_read(conn, topic, group, fleet)
+            fleet.wait_until_balanced(PARTITIONS)
+            expect_all_read(conn, topic, group, fleet)

@@ -110,6 +110,28 @@ def test_group_larger_than_a_batch_is_loaded(broker, member):
 
 
 @pytest.mark.nginx_only
+def test_offsets_of_a_deleted_topic_stay_gone_after_a_crash(broker, conn, group, topic):
+    commit(conn, group, topic, 5)
+    api.delete_topic(conn, topic)
+    api.create_topic(conn, name=topic.name)
+    broker.restart(clean=False)
+    with reconnected(broker) as again:
+        wait_for(lambda: committed(again, group) == {}, "the offset to go")
+
+
+@pytest.mark.nginx_only
+def test_deleted_offsets_topic_is_made_anew(broker, conn, group, topic):
+    commit(conn, group, topic, 5)
+    api.delete_topic(conn, groups.OFFSETS)
+    groups.wait_for_coordinator(broker)
+    assert committed(conn, group) == {}
+    assert commit(conn, group, topic, 6) == Error.NONE
+    broker.restart()
+    with reconnected(broker) as again:
+        assert committed(again, group) == {(topic.name, 0): 6}
+
+
+@pytest.mark.nginx_only
 def test_reload_answers_a_waiting_join(broker, conn, group, member):
     a, b = member(), member()
     stabilize(a)
@@ -167,14 +189,17 @@ def test_acknowledged_commit_is_never_lost(broker, group, topic, upset):
 
 
 @pytest.mark.nginx_only
-def test_real_consumers_notice_no_rebalance(broker, conn, tmp_path):
+@pytest.mark.parametrize(
+    "client", ["confluent-kafka", pytest.param("java", marks=pytest.mark.slow)]
+)
+def test_real_consumers_notice_no_rebalance(broker, conn, tmp_path, client):
     topic = api.create_topic(conn, 2)
     with contextlib.ExitStack() as stack:
         fleets = {
             p: stack.enter_context(Fleet(broker, topic, p, tmp_path, 30000)) for p in PROTOCOLS
         }
         for (protocol, fleet), name in itertools.product(fleets.items(), "ab"):
-            fleet.add(name, protocol)
+            fleet.add(name, protocol, client)
         for fleet in fleets.values():
             fleet.wait_until_balanced(2)
         rebalances = [fleet.history().rebalances for fleet in fleets.values()]

@@ -281,9 +281,9 @@ def test_commit_may_bring_its_own_retention(coordinator, group, version):
 
 @pytest.mark.dropped
 def test_retention_counts_from_the_timestamp_of_a_version_1_commit(coordinator, group):
-    with coordinator(groups.STRICT).connect() as conn:
+    with coordinator({"offsets.retention.check.interval.ms": 200}).connect() as conn:
         topic = api.create_topic(conn, 2)
-        old = commit_topic(topic, {0: 1}, commit_timestamp=now_ms() - 61_000)
+        old = commit_topic(topic, {0: 1}, commit_timestamp=now_ms() - 8 * 86_400_000)
         conn.call("OffsetCommit", 1, group_id=group, topics=[old, commit_topic(topic, {1: 2})])
         wait_for(lambda: committed(conn, group) == {(topic.name, 1): 2}, "one offset to expire")
 

@@ -89,9 +89,12 @@ class Fleet:
             self.kill(name)
         self.report.close()
 
-    def add(self, name: str, protocol: str) -> None:
-        arguments = [*self.target, protocol, str(self.session_ms), name]
-        command = [sys.executable, str(FOLDER / "member.py"), *arguments]
+    def add(self, name: str, protocol: str, client: str = "confluent-kafka") -> None:
+        program = {
+            "confluent-kafka": [sys.executable, str(FOLDER / "member.py")],
+            "java": java(REPO / "t/java/Member.java"),
+        }[client]
+        command = [*program, *self.target, protocol, str(self.session_ms), name]
         self.members[name] = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=self.report)
 
     def stop(self, name: str) -> None:
