@@ -22,6 +22,10 @@ public record Member(String name) implements ConsumerRebalanceListener {
         settings.put("group.id", args[2]);
         settings.put("auto.offset.reset", "earliest");
         settings.put("auto.commit.interval.ms", 100);
+
+        // A client that bootstraps again forgets its topics, and a classic leader then rejoins.
+        settings.put("metadata.recovery.strategy", "none");
+
         if (args[3].equals("consumer")) {
             settings.put("group.protocol", "consumer");
         } else {
