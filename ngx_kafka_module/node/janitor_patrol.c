@@ -200,7 +200,7 @@ retention_is_due(kf_node_t *node, const kf_broker_config_t *config)
 void
 kf_patrol_tend(kf_patrol_t *patrol, kf_node_t *node, kf_patrol_kind_t kind)
 {
-    const kf_broker_config_t *config = node->options.config;
+    const kf_broker_config_t *config = kf_node_image(node)->config;
 
     if (patrol->working
         || (kind == KF_PATROL_COMPACTION && !config->log_cleaner_enable)) {
