@@ -2,7 +2,9 @@
 
 The wait runs from making a confluent-kafka consumer, in a new group on a running broker, to its
 first record: connecting, finding the coordinator, joining, looking up offsets and fetching. Kafka
-runs with `group.initial.rebalance.delay.ms` at 0, our default, and not at its own 3 seconds.
+runs with `group.initial.rebalance.delay.ms` at 0, our default, and not at its own 3 seconds. Of
+the wait, librdkafka's own timers take 100 ms before it looks up the first offset, and often 50 ms
+before its second connection.
 
 An idle group is one raw member, on a connection of its own, that only heartbeats, at the default
 interval of its protocol. The heartbeats are spread evenly over the interval.
