@@ -421,10 +421,10 @@ kf_cleaning_step(kf_cleaning_t *c, size_t budget, bool *done)
 
 /* Looks at the log again, since it may have changed before the role was taken. */
 static kf_log_status_t
-set_up(kf_cleaning_t *c, const kf_compaction_t *compaction)
+set_up(kf_cleaning_t *c, const kf_log_t *log, const kf_compaction_t *compaction)
 {
     int64_t         now_ms = c->rules.now_ms;
-    kf_log_status_t status = kf_log_outline(&c->log, &c->outline);
+    kf_log_status_t status = kf_log_outline(log, &c->outline);
 
     if (status != KF_LOG_OK
         || (c->end = kf_cleaning_plan(&c->log, &c->rules, compaction, &c->outline))
@@ -470,7 +470,7 @@ kf_cleaning_start(const kf_log_t *log, const kf_log_rules_t *rules,
 
     *c = (kf_cleaning_t){*log, *rules, .folder = -1, .scan.fd = -1};
 
-    if ((status = set_up(c, compaction)) == KF_LOG_OK && c->end > 0) {
+    if ((status = set_up(c, log, compaction)) == KF_LOG_OK && c->end > 0) {
         *cleaning = c;
     } else {
         kf_cleaning_free(c);
