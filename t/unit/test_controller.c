@@ -39,7 +39,9 @@ run(kf_command_t command)
 {
     kf_decision_t decision;
 
+    assert_true(kf_image_resolve(image, &config));
     situation.image = image;
+    situation.config = image->config;
     assert_true(kf_decide(&situation, &command, &arena, &decision));
 
     if (decision.changes) {
@@ -91,7 +93,7 @@ set_up(void **state)
     kf_broker_config_init(&config);
     image = kf_image_new();
     situation = (kf_situation_t){
-        .config = &config, .max_partitions = 100, .max_image_bytes = 1 << 20};
+        .configured = &config, .max_partitions = 100, .max_image_bytes = 1 << 20};
 
     return start_node(1, 1, 0);
 }
@@ -219,6 +221,115 @@ test_random_changes_and_snapshots_agree_with_a_model(void **state)
     }
 }
 
+static kf_error_t
+grow(unsigned number, int32_t seen_count, int32_t count)
+{
+    kf_growth_t growth = {
+        id(number), seen_count, {.count = count, .assignments.is_null = true}};
+    kf_outcome_t outcome = run((kf_command_t){.growths = {.items = &growth, .count = 1}});
+
+    return kf_outcome_verdict(&outcome, 0).error_code;
+}
+
+/* Alters topic 1, node 1 or the cluster. */
+static kf_error_t
+edit(kf_config_scope_t scope, const char *name, int8_t operation, const char *value)
+{
+    kf_config_edit_t one = {kf_str(name), operation, kf_str(value)};
+    kf_alteration_t  alteration = {(int8_t) scope, id(1), 1,
+                                   .edits = {.items = &one, .count = 1}};
+
+    return run((kf_command_t){.alterations = {.items = &alteration, .count = 1}})
+        .verdicts.items->error_code;
+}
+
+static const kf_topic_config_t *
+config_after_snapshot(void)
+{
+    assert_true(kf_image_encode(image, &arena, KF_IMAGE_ON_DISK, &last_entry));
+    kf_image_drop(image);
+    image = kf_image_new();
+    apply_last_entry();
+    assert_true(kf_image_resolve(image, &config));
+
+    return kf_image_topic_by_id(image, id(1))->config;
+}
+
+static void
+test_growth_happens_once_and_to_one_topic(void **state __attribute__((unused)))
+{
+    create("a", 1, 2);
+    assert_int_equal(grow(1, 2, 5), KF_NONE);
+
+    kf_encoded_t growth = last_entry;
+
+    assert_int_equal(grow(1, 2, 5), KF_NONE);
+    assert_int_equal(grow(1, 5, 5), KF_INVALID_PARTITIONS);
+    assert_int_equal(grow(1, 5, 101), KF_POLICY_VIOLATION);
+    apply_last_entry();
+    assert_int_equal(image->partition_count, 5);
+
+    drop(1);
+    create("a", 2, 2);
+    assert_int_equal(grow(1, 2, 5), KF_UNKNOWN_TOPIC_OR_PARTITION);
+    last_entry = growth;
+    apply_last_entry();
+    assert_int_equal(image->partition_count, 2);
+}
+
+static void
+test_layers_reach_topics_through_snapshots(void **state __attribute__((unused)))
+{
+    create("a", 1, 1);
+    assert_int_equal(edit(KF_SCOPE_NODE, "log.roll.ms", KF_EDIT_SET, "2"), KF_NONE);
+    assert_int_equal(edit(KF_SCOPE_CLUSTER, "log.roll.ms", KF_EDIT_SET, "3"), KF_NONE);
+    assert_int_equal(config_after_snapshot()->segment_ms, 2);
+    edit(KF_SCOPE_TOPIC, "segment.ms", KF_EDIT_SET, "1");
+    assert_int_equal(config_after_snapshot()->segment_ms, 1);
+    edit(KF_SCOPE_TOPIC, "segment.ms", KF_EDIT_DELETE, NULL);
+    edit(KF_SCOPE_NODE, "log.roll.ms", KF_EDIT_DELETE, NULL);
+    assert_int_equal(config_after_snapshot()->segment_ms, 3);
+    edit(KF_SCOPE_CLUSTER, "log.roll.ms", KF_EDIT_DELETE, NULL);
+    assert_int_equal(config_after_snapshot()->segment_ms, 604800000);
+}
+
+static void
+test_edit_that_is_asked_again_changes_nothing(void **state __attribute__((unused)))
+{
+    create("a", 1, 1);
+    edit(KF_SCOPE_TOPIC, "cleanup.policy", KF_EDIT_APPEND, "compact");
+
+    int64_t index = image->index;
+
+    assert_int_equal(edit(KF_SCOPE_TOPIC, "cleanup.policy", KF_EDIT_APPEND, " compact"),
+                     KF_NONE);
+    assert_int_equal(image->index, index);
+    edit(KF_SCOPE_TOPIC, "cleanup.policy", KF_EDIT_SUBTRACT, "delete");
+    assert_int_equal(config_after_snapshot()->cleanup_policy, KF_CLEANUP_COMPACT);
+    assert_int_equal(edit(KF_SCOPE_TOPIC, "flush.ms", 9, "1"), KF_INVALID_REQUEST);
+}
+
+static void
+test_settings_are_bounded_by_the_zone_and_a_budget(void **state __attribute__((unused)))
+{
+    static const char key[] = "leader.replication.throttled.replicas";
+    static char       list[20000];
+
+    for (size_t i = 0; i < sizeof(list) - 1; i++) {
+        list[i] = "0:1,"[i % 4];
+    }
+
+    create("a", 1, 1);
+    assert_int_equal(edit(KF_SCOPE_TOPIC, key, KF_EDIT_SET, list), KF_NONE);
+    assert_int_equal(edit(KF_SCOPE_TOPIC, key, KF_EDIT_SUBTRACT, list),
+                     KF_POLICY_VIOLATION);
+
+    situation.max_image_bytes = image->applied_bytes;
+    assert_int_equal(edit(KF_SCOPE_TOPIC, "flush.ms", KF_EDIT_SET, "1"),
+                     KF_POLICY_VIOLATION);
+    assert_int_equal(edit(KF_SCOPE_TOPIC, key, KF_EDIT_DELETE, NULL), KF_NONE);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int
@@ -230,6 +341,10 @@ main(void)
         TEST(test_producer_id_blocks_never_overlap),
         TEST(test_what_is_accepted_fits_the_zone),
         TEST(test_random_changes_and_snapshots_agree_with_a_model),
+        TEST(test_growth_happens_once_and_to_one_topic),
+        TEST(test_layers_reach_topics_through_snapshots),
+        TEST(test_edit_that_is_asked_again_changes_nothing),
+        TEST(test_settings_are_bounded_by_the_zone_and_a_budget),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
