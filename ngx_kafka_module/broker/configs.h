@@ -16,8 +16,7 @@ enum {
     KF_RESOURCE_GROUP = 32
 };
 
-/* Sets `scope` for a legal topic name, this broker or the cluster, and refuses the rest.
- */
+/* Sets `scope` for a legal topic name, this broker or the cluster; refuses the rest. */
 kf_verdict_t kf_resource_scope(const kf_call_t *call, int8_t type, kf_str_t name,
                                kf_config_scope_t *scope);
 

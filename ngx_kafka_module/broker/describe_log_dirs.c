@@ -123,8 +123,7 @@ measure_disk(kf_call_t *call)
     }
 }
 
-/* For each topic of the image, which partitions are wanted, or NULL.  NULL ends the call.
- */
+/* For each topic of the image, its wanted partitions or NULL.  NULL ends the call. */
 static bool **
 mark_wanted(kf_call_t *call, kf_log_dir_query_array_t queries)
 {

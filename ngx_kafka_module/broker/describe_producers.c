@@ -80,9 +80,12 @@ describe(kf_call_t *call, kf_str_t name, kf_partition_producers_t *result)
         *state = (state_t){.call = call, .status = KF_LOG_BUSY};
         result->error_message = kf_str(problem);
         result->error_code =
-            problem ? KF_INVALID_TOPIC_EXCEPTION
-                    : kf_find_partition(call, kf_image_topic(call->image, name),
-                                        result->partition_index, &state->partition);
+            kf_find_partition(call, kf_image_topic(call->image, name),
+                              result->partition_index, &state->partition);
+
+        if (problem != NULL) {
+            result->error_code = KF_INVALID_TOPIC_EXCEPTION;
+        }
 
         if (result->error_code != KF_NONE) {
             return true;

@@ -16,7 +16,7 @@
 #define KF_MAX_PARTITIONS_PER_COMMAND 10000 /* as in Kafka */
 
 #define KF_RESERVED_IMAGE_BYTES 4096 /* for nodes and the rest */
-#define KF_IMAGE_IS_FULL        "the topics' names and settings fill the zone; raise zone_size"
+#define KF_IMAGE_IS_FULL        "names and settings fill the zone; raise zone_size"
 
 /* The operations of a kf_config_edit_t. */
 enum {

@@ -255,8 +255,7 @@ need_as_listeners(loader_t *l, property_t listeners)
     return true;
 }
 
-/* Its listeners say what a file asks for.  Without any, a setting that hints at it does.
- */
+/* Its listeners say what a file asks for.  Without any, other settings hint at it. */
 static bool
 take_needs(loader_t *l)
 {

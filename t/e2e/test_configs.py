@@ -173,7 +173,7 @@ def test_one_bad_edit_refuses_its_whole_resource(conn, topic, bad, error):
 
 def test_resource_named_twice_is_refused(conn, topic):
     wanted = [resource(TOPIC, topic.name, configs=[])] * 2
-    results = conn.call("AlterConfigs", 2, resources=wanted).responses
+    results = conn.call("IncrementalAlterConfigs", 1, resources=wanted).responses
     assert [each.error_code for each in results] == [Error.INVALID_REQUEST] * 2
 
 

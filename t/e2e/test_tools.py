@@ -13,6 +13,8 @@ import pytest
 from rig.kafka import Kafka
 from rig.nginx import Nginx
 
+pytestmark = pytest.mark.slow
+
 MASKS = [
     (r"(TopicId: |Cluster ID: |ClusterId: +)\S+", r"\1ID"),
     (r'"(totalBytes|usableBytes)":\d+', r'"\1":N'),
@@ -128,12 +130,22 @@ def test_records_are_written_measured_read_and_deleted(same, change, tmp_path):
     assert same(f"{read} --max-messages 1") == "Offset:2\tc\t3\n"
 
 
-def test_producer_perf_test(same, change):
+def test_perf_tests(same, change):
     change("topics --create --topic load")
     assert "load" in same("topics --list")
     command = "producer-perf-test --topic load --num-records 2000 --record-size 100 --throughput -1"
     assert change(command, tidy=lambda out: out.splitlines()[-1]) == "2000 records sent"
     assert same("get-offsets --topic load") == "load:0:2000\n"
+
+    def totals(out):
+        """The heading, the megabytes and the records; the other columns are timings."""
+        heading, figures = out.splitlines()
+        return heading, figures.split(", ")[2:5:2]
+
+    consumed = change("consumer-perf-test --topic load --num-records 2000", tidy=totals)
+    assert consumed[1] == ["0.1907", "2000"]
+    same("topics --describe --topic __consumer_offsets")
+    same("configs --describe --entity-type groups --entity-name any")
 
 
 def test_cluster_and_quorum(same):

@@ -19,7 +19,7 @@ static char               text[8192];
 static const char *
 parsed(const char *input, size_t len)
 {
-    char         *copy = malloc(len);
+    char         *copy = malloc(MAX(len, 1));
     FILE         *out = fmemopen(text, sizeof(text), "w");
     kf_property_t found;
 
