@@ -10,7 +10,7 @@
 
 #define KF_MAX_REGEX_LEN        4096
 #define KF_MAX_REGEX_NAME_STEPS 100000  /* against one name */
-#define KF_MAX_REGEX_STEPS      4000000 /* against all topics */
+#define KF_MAX_REGEX_STEPS      2000000 /* against all topics */
 
 /*
  * Lists the topics whose whole name matches, sorted and in scratch, and gives NULL.  Or
