@@ -140,8 +140,7 @@ topics_changed(kf_coordinator_t *c, kf_group_t *group)
     catch_up(c, group);
 }
 
-/* Whether it is what is left of a join, a leave or a replacement that a crash cut short.
- */
+/* What is left of a join, a leave or a replacement that a crash cut short. */
 static bool
 is_remnant(const kf_consumer_t *member)
 {

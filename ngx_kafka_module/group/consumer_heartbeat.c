@@ -1,5 +1,4 @@
-/* ConsumerGroupHeartbeat: the one request by which such a member joins, stays and goes.
- */
+/* ConsumerGroupHeartbeat: the one request by which a member joins, stays and goes. */
 
 #include "group/consumer.h"
 
@@ -66,8 +65,7 @@ request_problem(const request_t *in, int16_t version)
     return in->member_epoch == KF_JOIN_EPOCH ? join_problem(in) : NULL;
 }
 
-/* It keeps its partitions for a session.  Its successor may commit them with any epoch.
- */
+/* It keeps its partitions for a session; a successor commits them with any epoch. */
 static void
 step_away(kf_coordinator_t *c, kf_group_t *group, kf_consumer_t *member)
 {

@@ -111,11 +111,12 @@ read_records(kf_decoder_t *d, bool nullable, kf_payload_t *records)
 }
 
 static bool
-read_optional(kf_decoder_t *d, const kf_schema_t *schema, void **value)
+read_optional(kf_decoder_t *d, const kf_field_t *field, void **value)
 {
-    const uint8_t *marker = take(d, 1);
+    const kf_schema_t *schema = field->schema;
+    const uint8_t     *marker = take(d, 1);
 
-    if (marker == NULL || (int8_t) *marker < 0) {
+    if (marker == NULL || (int8_t) *marker < (field->is_tagged ? 1 : 0)) {
         return marker != NULL;
     }
 
@@ -130,7 +131,7 @@ read_value(kf_decoder_t *d, const kf_field_t *field, bool nullable, void *value)
 {
     switch (field->kind) {
     case KF_KIND_struct:
-        return field->is_pointer ? read_optional(d, field->schema, value)
+        return field->is_pointer ? read_optional(d, field, value)
                                  : kf_decode(d, field->schema, value);
     case KF_KIND_string:
         return read_text(d, sizeof(int16_t), nullable, value);

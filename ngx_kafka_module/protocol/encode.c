@@ -93,7 +93,7 @@ write_value(encoder_t *e, const kf_field_t *field, bool nullable, const void *va
     case KF_KIND_struct:
         if (field->is_pointer) {
             value = *(void *const *) value;
-            put_integer(e, value ? 1 : -1, 1);
+            put_integer(e, value ? 1 : field->is_tagged ? 0 : -1, 1);
         }
 
         if (value != NULL) {
@@ -157,8 +157,9 @@ holds_default(const kf_field_t *field, const void *parent)
         return array_of(member).count == 0;
     }
 
+    /* Kafka reads an absent tag as an empty struct, so a null one is sent, as a 0. */
     if (field->is_pointer) {
-        return *(void *const *) member == NULL;
+        return false;
     }
 
     switch (field->kind) {

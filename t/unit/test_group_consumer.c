@@ -273,26 +273,32 @@ test_older_epoch_commits_only_what_was_held_since(void **state)
 static void
 test_malformed_heartbeats_are_refused(void **state)
 {
-    beat_t bad[] = {join(kf_str("")),
-                    join(A),
-                    join(A),
-                    join(A),
-                    join(A),
-                    join(A),
-                    as_static(join(A), ""),
-                    coord_idle_beat(A, -2),
-                    coord_idle_beat(A, -3)};
-
     (void) state;
-    bad[1].group_id = kf_str(" ");
-    bad[2].rebalance_timeout_ms = -1;
-    bad[3].topic_partitions = parts_to_ids(LOW);
-    bad[4].subscribed_topic_names = (kf_string_array_t){.is_null = true};
-    bad[5].rack_id = kf_str("");
+    expect_error(join(kf_str("")), KF_INVALID_REQUEST);
+    expect_error(as_static(join(A), ""), KF_INVALID_REQUEST);
+    expect_error(coord_idle_beat(A, -2), KF_INVALID_REQUEST);
+    expect_error(coord_idle_beat(A, -3), KF_INVALID_REQUEST);
 
-    for (size_t i = 0; i < KF_COUNT(bad); i++) {
-        expect_error(bad[i], KF_INVALID_REQUEST);
-    }
+    beat_t in = join(A);
+
+    in.group_id = kf_str(" ");
+    expect_error(in, KF_INVALID_REQUEST);
+
+    in = join(A);
+    in.rebalance_timeout_ms = -1;
+    expect_error(in, KF_INVALID_REQUEST);
+
+    in = join(A);
+    in.topic_partitions = parts_to_ids(LOW);
+    expect_error(in, KF_INVALID_REQUEST);
+
+    in = join(A);
+    in.subscribed_topic_names = (kf_string_array_t){.is_null = true};
+    expect_error(in, KF_INVALID_REQUEST);
+
+    in = join(A);
+    in.rack_id = kf_str("");
+    expect_error(in, KF_INVALID_REQUEST);
 
     expect_error(coord_idle_beat(A, 1), KF_GROUP_ID_NOT_FOUND);
     assert_int_equal(coord_describe()->error_code, KF_GROUP_ID_NOT_FOUND);
@@ -359,6 +365,28 @@ test_long_group_id_limits_the_members(void **state)
     expect_error(in, KF_GROUP_MAX_SIZE_REACHED);
 }
 
+/* Without that tag, Kafka reads the member as a classic one. */
+static void
+test_member_record_ends_with_a_null_tag_for_classic_details(void **state)
+{
+    static const char tags[] = {1, 0, 1, 0}; /* count, tag, size, null */
+    int               found = 0;
+
+    (void) state;
+    expect(join(A), 2, ALL);
+
+    for (const coord_record_t *record = coord.log; record < coord.log + coord.log_len;
+         record++) {
+        if (record->key.data[1] == 5) {
+            assert_memory_equal(record->value.data + record->value.len - sizeof(tags),
+                                tags, sizeof(tags));
+            found++;
+        }
+    }
+
+    assert_int_equal(found, 1);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
 
 int
@@ -380,6 +408,7 @@ main(void)
         TEST(test_full_group_or_coordinator_keeps_serving_its_members),
         TEST(test_oversized_subscription_is_refused),
         TEST(test_long_group_id_limits_the_members),
+        TEST(test_member_record_ends_with_a_null_tag_for_classic_details),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

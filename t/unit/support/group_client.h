@@ -15,19 +15,19 @@ typedef enum {
 } client_kind_t;
 
 typedef struct {
-    bool          is_running;
-    client_kind_t kind;
     kf_str_t      instance_id;
+    const char   *assignor;
+    client_kind_t kind;
     unsigned      topics;
     bool          uses_regex;
-    const char   *assignor;
+    bool          is_running;
 
+    bool     must_resend; /* everything, or its JoinGroup */
+    int32_t  epoch;       /* or generation */
     kf_str_t member_id;
-    int32_t  epoch; /* or generation */
     parts_t  owned; /* what it reads */
     parts_t  assigned;
     parts_t  reported;
-    bool     must_resend; /* everything, or its JoinGroup */
 
     coord_call_t                   *call;     /* a JoinGroup or a SyncGroup */
     const kf_join_group_response_t *joined;   /* it has yet to sync */
