@@ -74,7 +74,7 @@ def expect_all_read(conn, topic, group, fleet):
     assert [set(read[each]) for each in range(PARTITIONS)] == [set(range(end))] * PARTITIONS
 
 
-@pytest.mark.parametrize("protocol", [slow("eager"), "cooperative", "consumer"])
+@pytest.mark.parametrize("protocol", [slow("eager"), slow("cooperative"), "consumer"])
 def test_group_grows_and_shrinks(broker, conn, group, tmp_path, protocol):
     """The fleet's history fails on a partition with two owners and on a skipped record."""
     topic = api.create_topic(conn, PARTITIONS)

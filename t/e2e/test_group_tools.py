@@ -131,10 +131,9 @@ def test_offsets_are_deleted(consumer_groups, conn, group, topic):
     assert committed(conn, group) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
-@pytest.mark.parametrize(
-    "subscribe", ["--topic", pytest.param("--include", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("subscribe", ["--topic", "--include"])
 def test_console_consumer_resumes(tools, broker, group, topic, protocol, subscribe):
     options = [subscribe, topic.name, "--group", group, "--from-beginning", "--max-messages", 5]
     options += ["--command-property", f"group.protocol={protocol}"]

@@ -11,6 +11,9 @@ from rig.expect import expect
 from rig.groups import commit, commit_topic, committed, fetch_offsets, stabilize
 from rig.host import now_ms, wait_for
 
+# Each check also removes empty groups, with any member ids that they have just given out.
+EXPIRING = {"offsets.retention.minutes": 1, "offsets.retention.check.interval.ms": 200}
+
 
 @pytest.fixture(scope="session")
 def broker(coordinator):
@@ -271,7 +274,7 @@ def test_offsets_of_a_subscribed_topic_cannot_be_deleted(conn, group, member, to
 
 @versions("OffsetCommit", first=2, last=4)
 def test_commit_may_bring_its_own_retention(coordinator, group, version):
-    with coordinator(groups.STRICT).connect() as conn:
+    with coordinator(EXPIRING).connect() as conn:
         topic, kept = api.create_topic(conn), groups.unique_group()
         assert commit(conn, kept, topic, 1, version) == Error.NONE
         assert commit(conn, group, topic, 1, version, retention_time_ms=1) == Error.NONE
@@ -281,9 +284,9 @@ def test_commit_may_bring_its_own_retention(coordinator, group, version):
 
 @pytest.mark.dropped
 def test_retention_counts_from_the_timestamp_of_a_version_1_commit(coordinator, group):
-    with coordinator({"offsets.retention.check.interval.ms": 200}).connect() as conn:
+    with coordinator(EXPIRING).connect() as conn:
         topic = api.create_topic(conn, 2)
-        old = commit_topic(topic, {0: 1}, commit_timestamp=now_ms() - 8 * 86_400_000)
+        old = commit_topic(topic, {0: 1}, commit_timestamp=now_ms() - 61_000)
         conn.call("OffsetCommit", 1, group_id=group, topics=[old, commit_topic(topic, {1: 2})])
         wait_for(lambda: committed(conn, group) == {(topic.name, 1): 2}, "one offset to expire")
 
@@ -291,11 +294,11 @@ def test_retention_counts_from_the_timestamp_of_a_version_1_commit(coordinator, 
 @pytest.mark.slow
 def test_offsets_expire_unless_their_topic_is_subscribed(coordinator, group, member):
     """The shortest retention is a minute."""
-    strict = coordinator(groups.STRICT)
-    with strict.connect() as conn:
+    expiring = coordinator(EXPIRING)
+    with expiring.connect() as conn:
         topic, other = api.create_topic(conn), api.create_topic(conn)
         began = time.monotonic()
-        classic, emptied = (consumer_of(member, topic, on=strict) for _ in "ab")
+        classic, emptied = (consumer_of(member, topic, on=expiring, instance=i) for i in "ab")
         emptied.group, simple = groups.unique_group(), groups.unique_group()
         modern = groups.Consumer(conn, groups.unique_group(), topic)
         stabilize(classic)

@@ -44,8 +44,6 @@ STRICT = {
     "group.consumer.assignors": "range",
     "group.consumer.migration.policy": "disabled",
     "offset.metadata.max.bytes": 10,
-    "offsets.retention.minutes": 1,
-    "offsets.retention.check.interval.ms": 200,
 }
 
 
