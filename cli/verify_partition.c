@@ -89,8 +89,15 @@ read_swap(kf_verify_log_t *log)
 static bool
 is_leaving(const kf_verify_log_t *log, int64_t base)
 {
-    return base < log->bounds.first_segment
-           || (base >= log->swap.first && base < log->swap.end);
+    bool superseded = false;
+
+    for (size_t i = 0; i < log->survey.count; i++) {
+        int64_t later = log->survey.segments[i].mark.base_offset;
+
+        superseded |= later > base && later <= log->bounds.first_segment;
+    }
+
+    return superseded || (base >= log->swap.first && base < log->swap.end);
 }
 
 static void

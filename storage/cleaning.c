@@ -214,32 +214,6 @@ announce(kf_cleaning_t *c)
     return status == KF_LOG_LOCKED ? KF_LOG_BUSY : status;
 }
 
-/*
- * A load that is under way may rename a draft for a swap that it saw, so none may be.  A
- * swap that an earlier cleaner committed and left needs a load.
- */
-static kf_log_status_t
-check_no_swap(kf_cleaning_t *c)
-{
-    kf_swap_t       swap;
-    kf_view_t       view;
-    bool            left = kf_swap_read(c->folder, &swap) != ENOENT;
-    kf_log_status_t status = kf_log_lock_ready(&c->log, &view);
-
-    if (status != KF_LOG_OK) {
-        return status;
-    }
-
-    if (left) {
-        view.state = KF_HEAD_UNLOADED;
-        kf_log_publish(&c->log, &view);
-    }
-
-    kf_log_unlock(&c->log);
-
-    return left ? KF_LOG_UNPREPARED : KF_LOG_OK;
-}
-
 static int
 open_run(kf_cleaning_t *c)
 {
@@ -366,7 +340,7 @@ advance(kf_cleaning_t *c)
     case ANNOUNCE:
         return announce(c);
     case OPEN_RUN:
-        status = check_no_swap(c);
+        status = kf_swap_check_none(&c->log, c->folder);
         return status == KF_LOG_OK ? fail(c, open_run(c)) : status;
     case COPY:
         return fail(c, copy_batch(c));

@@ -357,6 +357,23 @@ recover_segments(recovery_t *r)
     return error;
 }
 
+/* Only those wholly below the bound: compaction may have merged segments across it. */
+static int
+remove_leftovers(int folder, int64_t first_segment)
+{
+    int64_t *bases, end = 0;
+    size_t   count;
+    int      error = kf_segment_list(folder, &bases, &count);
+
+    for (size_t i = 0; i < count && bases[i] <= first_segment; i++) {
+        end = bases[i];
+    }
+
+    free(bases);
+
+    return error ? error : kf_segment_remove_range(folder, 0, end);
+}
+
 /* Reads the bounds, and finishes what retention or compaction left half done. */
 static int
 tidy_folder(const recovery_t *r)
@@ -376,7 +393,7 @@ tidy_folder(const recovery_t *r)
     error = error ? error : kf_swap_recover(r->folder);
 
     if (error == 0 && head->bounds.first_segment > 0) {
-        error = kf_segment_remove_range(r->folder, 0, head->bounds.first_segment);
+        error = remove_leftovers(r->folder, head->bounds.first_segment);
     }
 
     /* Nobody becomes the cleaner during a load. */

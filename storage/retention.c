@@ -9,6 +9,7 @@
 
 #include "files.h"
 #include "folder.h"
+#include "swap.h"
 #include "trim.h"
 #include "upkeep.h"
 
@@ -115,7 +116,13 @@ remove_before(const kf_log_t *log, const kf_log_rules_t *rules, int64_t segment)
         return kf_log_fail(log, "remove old segments", error);
     }
 
-    kf_log_status_t status = kf_log_release_before(log, rules, segment);
+    kf_log_status_t status = kf_swap_check_none(log, folder);
+
+    /* A draft that a killed cleaner left may be what fills the disk. */
+    if (status == KF_LOG_OK) {
+        kf_draft_discard(folder);
+        status = kf_log_release_before(log, rules, segment);
+    }
 
     if (status == KF_LOG_OK) {
         status = kf_log_raise_bounds(log, folder,

@@ -297,3 +297,25 @@ kf_swap_install(const kf_log_t *log, int folder, kf_swap_t swap,
 
     return error ? kf_log_fail(log, "swap in a compacted segment", error) : status;
 }
+
+kf_log_status_t
+kf_swap_check_none(const kf_log_t *log, int folder)
+{
+    kf_swap_t       swap;
+    kf_view_t       view;
+    bool            left = kf_swap_read(folder, &swap) != ENOENT;
+    kf_log_status_t status = kf_log_lock_ready(log, &view);
+
+    if (status != KF_LOG_OK) {
+        return status;
+    }
+
+    if (left) {
+        view.state = KF_HEAD_UNLOADED;
+        kf_log_publish(log, &view);
+    }
+
+    kf_log_unlock(log);
+
+    return left ? KF_LOG_UNPREPARED : KF_LOG_OK;
+}

@@ -57,6 +57,12 @@ int kf_swap_read(int folder, kf_swap_t *swap);
 kf_log_status_t kf_swap_install(const kf_log_t *log, int folder, kf_swap_t swap,
                                 const kf_segment_t *segment, uint32_t *generation);
 
+/*
+ * A load that is under way may rename a draft for a swap that it saw, so none may be.  A
+ * swap that an earlier cleaner committed and left needs a load.
+ */
+kf_log_status_t kf_swap_check_none(const kf_log_t *log, int folder);
+
 /* For a load: finishes a swap if one is committed. */
 int kf_swap_recover(int folder);
 

@@ -552,6 +552,66 @@ TEST(test_readers_race_swaps_and_retention)
     keyed_expect_last_values();
 }
 
+/* An expired segment, two that are not, and the active one. */
+static void
+write_old_and_new(void)
+{
+    keyed_start_over();
+    keyed_append("ab", PLAIN);
+    keyed_roll();
+    rig.rules.now_ms += 10000;
+    keyed_append("ccd", PLAIN);
+    keyed_roll();
+    keyed_append("ef", PLAIN);
+    keyed_roll();
+    keyed_append("g", PLAIN);
+}
+
+static void
+expire_old(void)
+{
+    kf_log_retain(keyed_log(), &rig.rules, (kf_retention_t){5000, -1}, &(bool){false});
+}
+
+static void
+expect_the_new_records(void)
+{
+    keyed_clean();
+    rig_restart();
+    assert_in_range(rig_view().log_start_offset, 0, 2);
+    keyed_read();
+    assert_true(keyed.record_count >= 5);
+}
+
+TEST(test_retention_after_an_unfinished_swap_loses_nothing)
+{
+    kf_cleaning_t *cleaning;
+    bool           done = false;
+
+    write_old_and_new();
+    kf_cleaning_start(keyed_log(), &rig.rules, &keyed.compaction, &cleaning);
+
+    while (!disk_has(rig.directory, RIG_FOLDER "/swap")) {
+        assert_int_equal(kf_cleaning_step(cleaning, 1 << 20, &done), KF_LOG_OK);
+    }
+
+    kf_cleaning_free(cleaning);
+    expire_old();
+    expect_the_new_records();
+}
+
+TEST(test_compaction_after_an_unfinished_retention_loses_nothing)
+{
+    int operation = 1;
+
+    for (write_old_and_new(); keyed_crash(expire_old, operation); write_old_and_new()) {
+        expect_the_new_records();
+        operation++;
+    }
+
+    assert_true(operation > 10);
+}
+
 int
 main(void)
 {
@@ -570,6 +630,8 @@ main(void)
         KEYED_TEST(test_swap_survives_a_crash_at_every_operation),
         KEYED_TEST(test_swap_survives_a_failure_of_every_operation),
         KEYED_TEST(test_load_during_a_pass_ends_it_without_loss),
+        KEYED_TEST(test_retention_after_an_unfinished_swap_loses_nothing),
+        KEYED_TEST(test_compaction_after_an_unfinished_retention_loses_nothing),
         KEYED_TEST(test_fetch_in_progress_keeps_its_bytes),
         KEYED_TEST(test_readers_race_swaps_and_retention),
     };
