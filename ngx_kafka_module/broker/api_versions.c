@@ -1,4 +1,3 @@
-#include <stdlib.h>
 
 #include <ctype.h>
 
@@ -45,12 +44,6 @@ check(kf_call_t *call, const kf_api_versions_request_t *in)
     return KF_NONE;
 }
 
-static int
-by_key(const void *a, const void *b)
-{
-    return ((const kf_api_range_t *) a)->api_key - ((const kf_api_range_t *) b)->api_key;
-}
-
 void
 kf_api_versions(kf_call_t *call, const kf_api_versions_request_t *in,
                 kf_api_versions_response_t *out)
@@ -67,6 +60,5 @@ kf_api_versions(kf_call_t *call, const kf_api_versions_request_t *in,
         }
     }
 
-    qsort(out->api_keys.items, out->api_keys.count, sizeof(kf_api_range_t), by_key);
     kf_call_reply(call);
 }
