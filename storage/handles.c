@@ -93,7 +93,8 @@ kf_handles_free(kf_handles_t *handles)
 static bool
 current(const kf_handle_t *handle)
 {
-    kf_log_t log = {handle->store, handle->key.head, handle->key.incarnation, false};
+    kf_log_t log = {handle->store, handle->key.head,
+                    .incarnation = handle->key.incarnation};
 
     return kf_log_unchanged(&log, &(kf_view_t){.generation = handle->key.generation});
 }

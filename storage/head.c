@@ -92,7 +92,7 @@ kf_log_lock(const kf_log_t *log)
         return KF_LOG_LOCKED;
     }
 
-    if (!kf_log_live(log)) {
+    if (!kf_log_live(log) || (log->duty != NULL && *log->duty != log->duty_generation)) {
         kf_log_unlock(log);
         return KF_LOG_GONE;
     }

@@ -145,6 +145,10 @@ typedef struct {
     kf_head_t  *head;
     uint32_t    incarnation;
     bool        may_block; /* false on the event loop, which alone uses store->handles */
+
+    /* For a duty's holder: the log is gone to it once the duty has had another. */
+    const _Atomic uint32_t *duty;
+    uint32_t                duty_generation;
 } kf_log_t;
 
 /*

@@ -6,12 +6,6 @@
 
 #define MAX_REBALANCE_WAIT_MS 3600000 /* a client may vanish without a word */
 
-static bool
-waits_for_members(const kf_request_t *req)
-{
-    return req->api->key == KF_API_JoinGroup || req->api->key == KF_API_SyncGroup;
-}
-
 /* The client finds the coordinator anew, and joins again. */
 static void
 give_up(kf_call_t *call)
@@ -51,12 +45,12 @@ await_answer(kf_call_t *call)
         if (req->out != NULL) {
             kf_call_reply(call);
         } else {
-            kf_call_fail(
-                call, "its answer would be too large; ask about fewer groups at a time");
+            kf_call_fail(call,
+                         "the group coordinator has no room for it, or for its answer");
         }
 
     } else if (kf_now_ms() >= call->deadline_ms
-               || (req->hurry && waits_for_members(req))) {
+               || (req->hurry && kf_ask_may_park(req->api))) {
         give_up(call);
 
     } else {
@@ -73,7 +67,7 @@ kf_group_request(kf_call_t *call)
 
     snprintf(host, sizeof(host), "/%s", req->session->peer);
 
-    if (waits_for_members(req)) {
+    if (kf_ask_may_park(req->api)) {
         call->deadline_ms = kf_now_ms() + MAX_REBALANCE_WAIT_MS;
     }
 

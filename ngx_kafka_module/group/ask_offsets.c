@@ -315,6 +315,25 @@ check_deleter(kf_coordinator_t *c, kf_ask_t *ask, kf_group_t **group)
                : KF_NON_EMPTY_GROUP;
 }
 
+/* The question visits every member, so a topic that is named again is not asked again. */
+static bool
+is_in_use(kf_coordinator_t *c, const kf_group_t *group, kf_str_t topic, kf_map_t *asked)
+{
+    struct {
+        kf_entry_t entry;
+        bool       in_use;
+    } *known = kf_map_find(asked, topic);
+
+    if (known == NULL) {
+        known = kf_scratch(c, 1, sizeof(*known));
+        known->entry.key = topic;
+        known->in_use = group->ops->subscribes(c, group, topic);
+        kf_map_add(asked, &known->entry);
+    }
+
+    return known->in_use;
+}
+
 void
 kf_ask_offset_delete(kf_coordinator_t *c, kf_ask_t *ask)
 {
@@ -322,13 +341,15 @@ kf_ask_offset_delete(kf_coordinator_t *c, kf_ask_t *ask)
     kf_group_t                       *group = NULL;
     kf_offset_delete_response_t       out = {.error_code = check_deleter(c, ask, &group)};
 
+    kf_map_t asked = {0};
+
     KF_SCRATCH(c, out.topics, kf_committed_topic, in->topics.count);
 
     for (int32_t t = 0; out.error_code == KF_NONE && group && t < in->topics.count; t++) {
         const kf_offset_delete_topic_t *wanted = &in->topics.items[t];
         const kf_topic_record_t *topic = find_topic(c, wanted->name, (kf_uuid_t){{0}});
         kf_committed_topic_t    *results = KF_PUSH(out.topics);
-        bool in_use = topic != NULL && group->ops->subscribes(c, group, topic->name);
+        bool in_use = topic != NULL && is_in_use(c, group, topic->name, &asked);
 
         results->name = wanted->name;
         KF_SCRATCH(c, results->partitions, kf_partition_result, wanted->partitions.count);

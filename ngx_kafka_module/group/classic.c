@@ -14,6 +14,16 @@ find_current(const kf_classic_t *classic, kf_str_t id, kf_str_t instance_id,
 {
     kf_error_t error = kf_member_find(classic, id, instance_id, member);
 
+    /* It got its id in a generation that a load has lost, so it is no zombie. */
+    if (error == KF_FENCED_INSTANCE_ID && classic != NULL
+        && generation > classic->generation) {
+        return KF_UNKNOWN_MEMBER_ID;
+    }
+
+    if (*member != NULL) {
+        (*member)->unconfirmed = false;
+    }
+
     if (*member != NULL && generation != classic->generation) {
         *member = NULL;
         return KF_ILLEGAL_GENERATION;
@@ -202,16 +212,10 @@ protocol_type(const kf_group_t *group)
     return group->classic ? group->classic->protocol_type : KF_NULL_STR;
 }
 
-/* Where that cannot be told, every topic counts. */
+/* False where that cannot be told. */
 static bool
-subscribes(kf_coordinator_t *c, const kf_group_t *group, kf_str_t topic)
+gather_subscriptions(kf_coordinator_t *c, kf_classic_t *classic)
 {
-    const kf_classic_t *classic = group->classic;
-
-    if (classic == NULL) {
-        return false;
-    }
-
     KF_MAP_EACH (kf_classic_member_t, member, &classic->members) {
         const kf_subscription_t *subscription =
             kf_str_is(classic->protocol_type, KF_CONSUMER_PROTOCOL_TYPE)
@@ -221,17 +225,38 @@ subscribes(kf_coordinator_t *c, const kf_group_t *group, kf_str_t topic)
                 : NULL;
 
         if (subscription == NULL) {
-            return true;
+            return false;
         }
 
         KF_EACH (name, subscription->topics) {
-            if (kf_str_compare(*name, topic) == 0) {
-                return true;
+            if (kf_map_find(&classic->subscribed, *name) == NULL) {
+                kf_entry_t *entry = kf_scratch(c, 1, sizeof(*entry));
+
+                entry->key = *name;
+                kf_map_add(&classic->subscribed, entry);
             }
         }
     }
 
-    return false;
+    return true;
+}
+
+static bool
+subscribes(kf_coordinator_t *c, const kf_group_t *group, kf_str_t topic)
+{
+    kf_classic_t *classic = group->classic;
+
+    if (classic == NULL) {
+        return false;
+    }
+
+    if (classic->subscribed_event != c->events) {
+        classic->subscribed_event = c->events;
+        classic->subscribed = (kf_map_t){0};
+        classic->subscribed_to_all = !gather_subscriptions(c, classic);
+    }
+
+    return classic->subscribed_to_all || kf_map_find(&classic->subscribed, topic) != NULL;
 }
 
 static int64_t

@@ -40,6 +40,7 @@ struct kf_classic_member {
     int64_t   seniority; /* lower for those that joined earlier */
     bool      is_new;    /* it has been in no generation yet */
     bool      owes_sync;
+    bool unconfirmed; /* loaded, and not heard from: its id may have changed unrecorded */
 };
 
 struct kf_classic {
@@ -54,6 +55,9 @@ struct kf_classic {
     kf_map_t           invited;    /* ids that were given out and have not joined */
     kf_map_t           supporters; /* for each protocol's name, how many have it */
     size_t             joining_count;
+    kf_map_t           subscribed; /* in scratch, during `subscribed_event` */
+    int64_t            subscribed_event;
+    bool               subscribed_to_all;
     int64_t            joins;
     int64_t phase_ends_ms; /* the wait for joins or syncs; 0 if there is none */
     int64_t delay_ends_ms; /* group.initial.rebalance.delay.ms; likewise */

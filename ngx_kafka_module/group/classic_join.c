@@ -233,6 +233,7 @@ park(kf_coordinator_t *c, kf_classic_t *classic, kf_classic_member_t *member,
     }
 
     member->joining = ask;
+    member->unconfirmed = false;
     member->session_timeout_ms = in->session_timeout_ms;
     member->rebalance_timeout_ms =
         ask->version == 0 ? in->session_timeout_ms : MAX(in->rebalance_timeout_ms, 0);
@@ -368,7 +369,18 @@ join_again(kf_coordinator_t *c, kf_group_t *group, kf_ask_t *ask)
         admit(c, group, ask, in->member_id);
 
     } else if (member == NULL) {
-        refuse(c, ask, error, in->member_id);
+        const kf_instance_t *instance =
+            error == KF_FENCED_INSTANCE_ID
+                ? kf_map_find(&classic->instances, in->group_instance_id)
+                : NULL;
+
+        /* Fencing is fatal to a client, and this may be the very one that the log missed.
+         */
+        refuse(c, ask,
+               (kf_error_t) (instance && instance->member->unconfirmed
+                                 ? KF_UNKNOWN_MEMBER_ID
+                                 : error),
+               in->member_id);
 
     } else if (unchanged
                && (classic->state == KF_CLASSIC_COMPLETING

@@ -10,6 +10,7 @@ kf_classic_new(kf_coordinator_t *c, kf_group_t *group)
 {
     group->classic = kf_state_alloc(c, 1, sizeof(kf_classic_t));
     group->classic->state_since_ms = c->wall_ms;
+    group->classic->subscribed_event = -1;
 
     return group->classic;
 }
@@ -308,6 +309,7 @@ apply(kf_coordinator_t *c, const void *key, const void *value_struct)
         kf_join_protocol_t protocol = {
             value->protocol.data ? value->protocol : kf_str(""), saved->subscription};
 
+        member->unconfirmed = true;
         member->client_id = kf_state_copy(c, saved->client_id);
         member->client_host = kf_state_copy(c, saved->client_host);
         member->session_timeout_ms = saved->session_timeout;

@@ -46,13 +46,14 @@ close_group(kf_coordinator_t *c, kf_group_t *group)
 
 /* Finds an entry, or for a record that is no tombstone adds it. */
 static void *
-open_entry(kf_coordinator_t *c, kf_map_t *map, kf_str_t key, const void *value,
-           size_t size)
+open_entry(kf_coordinator_t *c, const kf_group_t *group, kf_map_t *map, kf_str_t key,
+           const void *value, size_t size)
 {
     kf_entry_t *entry = kf_map_find(map, key);
 
     if (entry == NULL && value != NULL) {
         entry = kf_state_alloc(c, 1, size);
+        kf_state_charge(c, entry, group->entry.key.len + key.len);
         entry->key = kf_state_copy(c, key);
         kf_map_add(map, entry);
     }
@@ -119,7 +120,8 @@ apply_to_member(kf_coordinator_t *c, const kf_consumer_key_t *key, const void *v
     }
 
     kf_consumer_group_t *g = group->consumer;
-    kf_consumer_t *member = open_entry(c, &g->members, key->name, value, sizeof(*member));
+    kf_consumer_t       *member =
+        open_entry(c, group, &g->members, key->name, value, sizeof(*member));
 
     if (member == NULL) {
         return;
@@ -275,7 +277,8 @@ apply_regex(kf_coordinator_t *c, const void *key, const void *value)
     }
 
     kf_consumer_group_t *g = group->consumer;
-    kf_regex_t *regex = open_entry(c, &g->regexes, in->name, value, sizeof(*regex));
+    kf_regex_t          *regex =
+        open_entry(c, group, &g->regexes, in->name, value, sizeof(*regex));
 
     if (value != NULL) {
         kf_regex_value_t *matches = kf_state_clone(c, &kf_regex_value_schema, value);
@@ -393,6 +396,11 @@ kf_consumer_erase(kf_coordinator_t *c, kf_group_t *group)
 
     KF_MAP_EACH (kf_consumer_t, member, &g->members) {
         kf_commit_removal(c, group, member);
+    }
+
+    /* A log that has lost its start may have had nothing else of the group. */
+    if (group->consumer == NULL) {
+        return;
     }
 
     KF_MAP_EACH (kf_regex_t, regex, &g->regexes) {

@@ -45,6 +45,7 @@ kf_coordinator_rest(kf_coordinator_t *c)
 {
     c->steps = 0;
     STAILQ_INIT(&c->writes);
+    c->events++;
     kf_arena_free(&c->scratch);
 }
 
@@ -132,6 +133,18 @@ kf_coordinator_ask(kf_coordinator_t *c, kf_ask_t *ask)
     }
 
     ask->partition = KF_NO_PARTITION;
+
+    /*
+     * The answer that was lost may have held an assignment, and a second would not. After
+     * this error the client sends all that it knows, and is told all.
+     */
+    if (ask->repeated && ask->api->key == KF_API_ConsumerGroupHeartbeat
+        && ((const kf_consumer_group_heartbeat_request_t *) ask->in)->member_epoch > 0) {
+        kf_answer(
+            c, ask,
+            &(kf_consumer_group_heartbeat_response_t){.error_code = KF_NOT_COORDINATOR});
+        return true;
+    }
 
     switch (ask->api->key) {
 #define GROUP_API(key, kafka_name, name, ...)                                            \

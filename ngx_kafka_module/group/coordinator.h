@@ -26,7 +26,7 @@
 #define KF_SEVERAL_PARTITIONS (-1)
 #define KF_NO_PARTITION       (-2)
 
-/* A request.  The host sets the first six fields, and keeps it until it is answered. */
+/* A request.  The host sets the first seven fields, and keeps it until it is answered. */
 typedef struct kf_ask {
     const kf_api_t *api;
     int16_t         version;
@@ -34,6 +34,7 @@ typedef struct kf_ask {
     kf_str_t        client_host; /* as Kafka prints it: "/127.0.0.1" */
     const void     *in;
     kf_arena_t     *arena;
+    bool repeated; /* it may have taken effect already, unknown to its client */
 
     int32_t  partition; /* whose writes the answer waits for */
     kf_str_t answer;    /* the encoded response; null if it was too large */
@@ -67,12 +68,20 @@ typedef struct {
     kf_error_t *statuses; /* of each partition: what its groups' requests get */
     kf_map_t    groups;
     int64_t     next_cleanup_ms;
+    int64_t     events; /* so far; what is cached in scratch is good for one */
     size_t      bytes;
     size_t      steps; /* of work in this event, counted where some can be put off */
     kf_arena_t  scratch;
     jmp_buf     out_of_memory;
     LIST_HEAD(, kf_block) blocks;
 } kf_coordinator_t;
+
+/* Whether its answer may wait for other members. */
+static inline bool
+kf_ask_may_park(const kf_api_t *api)
+{
+    return api->key == KF_API_JoinGroup || api->key == KF_API_SyncGroup;
+}
 
 /* Kafka's choice of partition: Java's hash of the id. */
 int32_t kf_group_partition(kf_str_t group_id, int32_t partition_count);

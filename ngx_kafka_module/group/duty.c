@@ -12,16 +12,23 @@
 #define RETRY_MS       1000
 #define FULL_REPORT_MS 60000
 
+#define MAX_ROUND_BYTES ((size_t) 32 << 20) /* past it, requests wait for the disk */
+#define MAX_VISIT_BYTES                                                                  \
+    ((size_t) 128 << 20) /* past it, only small ones that cannot park come in */
+#define SMALL_VISIT_BYTES ((size_t) 16 << 10)
+
 typedef struct kf_visit {
     kf_ask_t     ask;
     kf_letter_t *letter; /* its arena holds the visit */
     int64_t      round;  /* of writes, that its answer waits for */
+    size_t       bytes;
     TAILQ_ENTRY(kf_visit) link;
 } visit_t;
 
 static void
-send_answer(visit_t *visit)
+send_answer(kf_group_duty_t *duty, visit_t *visit)
 {
+    duty->visit_bytes -= visit->bytes;
     kf_letter_answer(visit->letter, &kf_return_envelope_schema,
                      &(kf_return_envelope_t){visit->ask.answer});
 }
@@ -49,7 +56,7 @@ round_for(const kf_group_duty_t *duty, int32_t partition)
         return 0;
     }
 
-    if (shard ? kf_shard_has_open(shard) : duty->unwritten) {
+    if (shard ? kf_shard_has_open(shard) : duty->unwritten > 0) {
         return duty->round + 1;
     }
 
@@ -68,7 +75,7 @@ settle(kf_group_duty_t *duty, bool succeeded)
         succeeded = succeeded
                     && kf_shard_add(&duty->shards.items[write->partition], write,
                                     machine->wall_ms);
-        duty->unwritten = true;
+        duty->unwritten += write->key.len + write->value.len;
     }
 
     if (!succeeded) {
@@ -85,7 +92,7 @@ settle(kf_group_duty_t *duty, bool succeeded)
         TAILQ_REMOVE(&duty->parked, visit, link);
 
         if ((visit->round = round_for(duty, ask->partition)) == 0) {
-            send_answer(visit);
+            send_answer(duty, visit);
         } else {
             TAILQ_INSERT_TAIL(&duty->held, visit, link);
         }
@@ -125,7 +132,7 @@ discard_machine(kf_group_duty_t *duty)
     kf_coordinator_free(duty->machine);
     duty->shards = (kf_shard_array_t){0};
     duty->machine = NULL;
-    duty->unwritten = false;
+    duty->unwritten = 0;
 }
 
 static void
@@ -186,9 +193,9 @@ aim(kf_group_duty_t *duty, const kf_shard_t *shard, kf_blocking_log_t *log)
     log->rules = kf_node_rules(duty->node, topic->config, kf_wall_ms());
     log->cancelled = &duty->cancelled;
 
-    return kf_node_log(duty->node,
-                       &topic->record->partitions.items[shard - duty->shards.items],
-                       &log->log);
+    return kf_node_duty_log(duty->node, KF_DUTY_COORDINATOR,
+                            &topic->record->partitions.items[shard - duty->shards.items],
+                            &log->log);
 }
 
 /* Its state ran ahead of a log that cannot follow.  Waiting requests get an error
@@ -251,7 +258,7 @@ round_written(kf_task_t *writer)
 
         if (visit->round <= duty->round) {
             TAILQ_REMOVE(&duty->held, visit, link);
-            send_answer(visit);
+            send_answer(duty, visit);
         }
     }
 
@@ -262,7 +269,7 @@ round_written(kf_task_t *writer)
 static void
 start_round(kf_group_duty_t *duty)
 {
-    if (duty->writing || !duty->unwritten || duty->stale) {
+    if (duty->writing || duty->unwritten == 0 || duty->stale) {
         return;
     }
 
@@ -275,7 +282,7 @@ start_round(kf_group_duty_t *duty)
     }
 
     duty->round++;
-    duty->unwritten = false;
+    duty->unwritten = 0;
     duty->writer.run = write_round;
     duty->writer.done = round_written;
     duty->writing = kf_task_submit(duty->node->options.threads, &duty->writer);
@@ -368,8 +375,11 @@ work(kf_timer_t *timer)
     }
 
     while (!duty->stale && kf_now_ms() >= duty->hold_until_ms
+           && duty->unwritten < MAX_ROUND_BYTES
            && (visit = take_first(&duty->early)) != NULL) {
         TAILQ_INSERT_TAIL(&duty->parked, visit, link);
+        visit->ask.repeated = visit->letter->repeated;
+        visit->letter->repeated = true;
         settle(duty, kf_coordinator_ask(duty->machine, &visit->ask));
     }
 
@@ -400,6 +410,15 @@ deliver(kf_desk_t *desk, kf_letter_t *letter)
         api, envelope->api_version,  envelope->client_id, envelope->client_host,
         in,  .arena = &letter->arena};
     visit->letter = letter;
+    visit->bytes = letter->arena.used;
+    duty->visit_bytes += visit->bytes;
+
+    if (duty->visit_bytes > MAX_VISIT_BYTES
+        && (visit->bytes > SMALL_VISIT_BYTES || kf_ask_may_park(api))) {
+        send_answer(duty, visit);
+        return;
+    }
+
     TAILQ_INSERT_TAIL(&duty->early, visit, link);
     kf_timer_post(&duty->timer);
 }
@@ -434,7 +453,7 @@ kf_group_duty_retire(kf_group_duty_t *duty)
     duty->retiring = true;
     duty->cancelled = true;
 
-    if (duty->unwritten && catch_up(duty)) {
+    if (duty->unwritten > 0 && catch_up(duty)) {
         start_round(duty);
     }
 

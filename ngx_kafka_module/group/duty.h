@@ -35,14 +35,15 @@ typedef struct {
     int64_t           full_reported_ms;
     kf_shard_array_t  shards;
 
-    kf_visit_queue_t early;  /* not yet put to the machine */
-    kf_visit_queue_t parked; /* in the machine */
-    kf_visit_queue_t held;   /* answered, and waiting for a round of writes */
+    kf_visit_queue_t early;       /* not yet put to the machine */
+    kf_visit_queue_t parked;      /* in the machine */
+    kf_visit_queue_t held;        /* answered, and waiting for a round of writes */
+    size_t           visit_bytes; /* of all three */
 
     kf_task_t    writer;
     bool         writing;
-    bool         unwritten;
-    int64_t      round; /* the last that has begun */
+    size_t       unwritten; /* bytes */
+    int64_t      round;     /* the last that has begun */
     kf_task_t    loader;
     kf_shard_t  *loading;
     _Atomic bool cancelled;

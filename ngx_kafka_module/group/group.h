@@ -92,6 +92,9 @@ void    *kf_state_alloc(kf_coordinator_t *c, size_t count, size_t size); /* zero
 void     kf_state_free(kf_coordinator_t *c, const void *memory);         /* may be NULL */
 kf_str_t kf_state_copy(kf_coordinator_t *c, kf_str_t text); /* null stays null */
 
+/* Also counts what its tombstones will repeat, so that no deletion outgrows the limit. */
+void kf_state_charge(kf_coordinator_t *c, void *memory, size_t bytes);
+
 void kf_state_free_all(kf_coordinator_t *c);
 
 /* Replaces an owned text by a copy of `text`, which may be the same one. */

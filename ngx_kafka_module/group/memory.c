@@ -49,6 +49,13 @@ kf_state_free(kf_coordinator_t *c, const void *memory)
 }
 
 void
+kf_state_charge(kf_coordinator_t *c, void *memory, size_t bytes)
+{
+    KF_OWNER(memory, kf_block_t, bytes)->size += bytes;
+    c->bytes += bytes;
+}
+
+void
 kf_state_free_all(kf_coordinator_t *c)
 {
     for (kf_block_t *block = LIST_FIRST(&c->blocks), *next; block != NULL; block = next) {

@@ -63,6 +63,7 @@ apply(kf_coordinator_t *c, const void *key_struct, const void *value_struct)
     }
 
     offset = kf_state_alloc(c, 1, sizeof(*offset) + value->metadata.len);
+    kf_state_charge(c, offset, key->group.len + key->topic.len);
     kf_put32(offset->key, key->partition);
     offset->entry.key = (kf_str_t){(char *) offset->key, sizeof(offset->key)};
     offset->partition = key->partition;
@@ -141,15 +142,25 @@ kf_offsets_expire(kf_coordinator_t *c, kf_group_t *group)
     }
 }
 
-/* No commit comes between a change of the image and this, so one offset speaks for all.
- */
+/* No commit comes between a change of the image and this, so one id speaks for all. */
+static kf_uuid_t
+topic_id_of(const kf_offset_topic_t *topic)
+{
+    KF_MAP_EACH (kf_offset_t, offset, &topic->offsets) {
+        if (!kf_uuid_is_zero(offset->value.topic_id)) {
+            return offset->value.topic_id;
+        }
+    }
+
+    return (kf_uuid_t){{0}};
+}
+
 void
 kf_offsets_follow_topics(kf_coordinator_t *c, kf_group_t *group)
 {
     KF_MAP_EACH (kf_offset_topic_t, topic, &group->topics) {
         const kf_topic_t *current = kf_image_topic(c->image, topic->entry.key);
-        kf_uuid_t         id =
-            ((const kf_offset_t *) kf_map_first(&topic->offsets))->value.topic_id;
+        kf_uuid_t         id = topic_id_of(topic);
 
         if (current == NULL
             || !(kf_uuid_is_zero(id) || kf_uuid_equal(id, current->record->id))) {

@@ -112,8 +112,7 @@ make_round(kf_task_t *task)
                 return;
             }
 
-            if (kf_node_log(node, partition, &log)) {
-                log.may_block = true;
+            if (kf_node_duty_log(node, KF_DUTY_JANITOR, partition, &log)) {
                 rules.now_ms = wall_ms();
                 tend_log(janitor, &log, &rules);
             }

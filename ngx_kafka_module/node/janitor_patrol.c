@@ -54,9 +54,8 @@ visit_partition(kf_patrol_t *patrol, const kf_topic_t *topic)
     kf_log_rules_t  rules =
         kf_node_rules(patrol->node, topic->config, clock_ms(CLOCK_REALTIME));
 
-    if (kf_node_log(patrol->node, &topic->record->partitions.items[patrol->partition],
-                    &log)) {
-        log.may_block = true;
+    if (kf_node_duty_log(patrol->node, KF_DUTY_JANITOR,
+                         &topic->record->partitions.items[patrol->partition], &log)) {
         status = patrol->kind == KF_PATROL_COMPACTION
                      ? start_cleaning(patrol, topic, &log, &rules)
                      : kf_log_retain(&log, &rules, retention_of(topic->config), &more);

@@ -1,4 +1,5 @@
-/* A frame on a link is its length, a ticket of eight bytes, and an encoded struct. */
+/* A frame on a link is its length, a ticket of eight bytes, and an encoded struct.  The
+ * ticket is negative when a question is put again. */
 
 #include "node/mailbox.h"
 
@@ -127,6 +128,16 @@ pass_through_door(int door, int fd)
 }
 
 static void
+put_question(kf_question_t *question)
+{
+    kf_link_t *link = &question->mailbox->link;
+
+    send_frame(link, question->sent ? -question->ticket : question->ticket,
+               &question->encoded);
+    question->sent |= link->socket.host != NULL;
+}
+
+static void
 connect_mailbox(kf_timer_t *retry)
 {
     kf_mailbox_t  *mailbox = KF_OWNER(retry, kf_mailbox_t, retry);
@@ -151,7 +162,7 @@ connect_mailbox(kf_timer_t *retry)
     }
 
     TAILQ_FOREACH (question, &mailbox->questions, link) {
-        send_frame(&mailbox->link, question->ticket, &question->encoded);
+        put_question(question);
     }
 }
 
@@ -205,9 +216,10 @@ kf_mailbox_ask(kf_mailbox_t *mailbox, kf_question_t *question, const kf_schema_t
 
     question->answer = NULL;
     question->mailbox = mailbox;
+    question->sent = false;
     question->ticket = ++mailbox->last_ticket;
     TAILQ_INSERT_TAIL(&mailbox->questions, question, link);
-    send_frame(&mailbox->link, question->ticket, &question->encoded);
+    put_question(question);
     connect_mailbox(&mailbox->retry);
 
     return true;
@@ -277,7 +289,10 @@ receive_question(kf_link_t *link, int64_t ticket, kf_str_t body)
         return;
     }
 
-    *letter = (kf_letter_t){.arena = arena, .visitor = visitor, .ticket = ticket};
+    *letter = (kf_letter_t){.arena = arena,
+                            .visitor = visitor,
+                            .ticket = llabs(ticket),
+                            .repeated = ticket < 0};
     letter->question = decode_copy(&letter->arena, visitor->desk->question_schema, body);
     visitor->letters++;
 

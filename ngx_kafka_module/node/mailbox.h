@@ -39,6 +39,7 @@ struct kf_question {
 
     void         *answer; /* in the arena; NULL if that had no room for it */
     int64_t       ticket; /* 0 unless it is outstanding */
+    bool          sent;
     kf_mailbox_t *mailbox;
     kf_encoded_t  encoded;
     TAILQ_ENTRY(kf_question) link;
@@ -69,6 +70,7 @@ typedef struct kf_letter {
     void         *question;
     kf_visitor_t *visitor;
     int64_t       ticket;
+    bool          repeated;       /* an earlier holder may have acted on it */
     STAILQ_ENTRY(kf_letter) link; /* the holder's own */
 } kf_letter_t;
 

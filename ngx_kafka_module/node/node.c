@@ -29,7 +29,13 @@ lock_byte(const kf_node_t *node, int command, short *type, off_t byte)
 bool
 kf_node_take_duty(kf_node_t *node, kf_duty_t duty)
 {
-    return lock_byte(node, F_SETLK, &(short){F_WRLCK}, duty) == 0;
+    bool taken = lock_byte(node, F_SETLK, &(short){F_WRLCK}, duty) == 0;
+
+    if (taken) {
+        node->duties[duty] = ++node->options.zone->shared->duties[duty];
+    }
+
+    return taken;
 }
 
 void
@@ -288,6 +294,19 @@ kf_node_log(kf_node_t *node, const kf_partition_record_t *partition, kf_log_t *l
                       .incarnation = partition->incarnation};
 
     return true;
+}
+
+bool
+kf_node_duty_log(kf_node_t *node, kf_duty_t duty, const kf_partition_record_t *partition,
+                 kf_log_t *log)
+{
+    bool found = kf_node_log(node, partition, log);
+
+    log->may_block = true;
+    log->duty = &node->options.zone->shared->duties[duty];
+    log->duty_generation = node->duties[duty];
+
+    return found;
 }
 
 kf_log_rules_t

@@ -46,6 +46,7 @@ typedef struct {
 
     bool        joined;
     uint32_t    seat;
+    uint32_t    duties[KF_DUTY_COUNT]; /* the generation in which it took each */
     pthread_t   loop_thread;
     kf_socket_t waker;
     kf_image_t *image;
@@ -90,6 +91,10 @@ void kf_node_unwatch(kf_watch_t *watch);
 
 /* False if the zone had no head to spare for the partition.  Any thread. */
 bool kf_node_log(kf_node_t *node, const kf_partition_record_t *partition, kf_log_t *log);
+
+/* The same for a thread of a duty that this worker holds. */
+bool kf_node_duty_log(kf_node_t *node, kf_duty_t duty,
+                      const kf_partition_record_t *partition, kf_log_t *log);
 
 /* Any thread. */
 kf_log_rules_t kf_node_rules(const kf_node_t *node, const kf_topic_config_t *config,

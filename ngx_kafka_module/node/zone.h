@@ -41,6 +41,7 @@ typedef struct {
 
 typedef struct {
     _Atomic uint32_t  generation; /* of the configuration; a reload raises it */
+    _Atomic uint32_t  duties[KF_DUTY_COUNT]; /* how many holders each has had */
     _Atomic uint32_t  stops;
     _Atomic uint32_t  reported_problem; /* a checksum of the controller's last */
     kf_uuid_t         run_id;

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import threading
 
+import psutil
 import pytest
 
 from rig import api, groups, records
@@ -278,3 +279,64 @@ def test_compacted_offsets_topic_gives_the_same_state(own_broker, group):
     with reconnected(broker, a) as conn:
         assert committed(conn, group) == {(topic.name, 0): 0, (topic.name, 1): 799}
         assert a.acknowledge().member_epoch == who["generation_id_or_member_epoch"]
+
+
+def send_join(conn, group, member_id="", instance_id=None, metadata=b""):
+    conn.send(
+        "JoinGroup",
+        5 if instance_id else 3,
+        group_id=group,
+        session_timeout_ms=60000,
+        rebalance_timeout_ms=60000,
+        member_id=member_id,
+        group_instance_id=instance_id,
+        protocol_type="any",
+        protocols=[{"name": "p", "metadata": b""}, {"name": "p", "metadata": metadata}],
+    )
+
+
+def sync_error(conn, group, joined, instance_id):
+    who = {"member_id": joined.member_id, "group_instance_id": instance_id}
+    return conn.call(
+        "SyncGroup", 3, group_id=group, generation_id=joined.generation_id, **who
+    ).error_code
+
+
+def test_a_reload_in_a_rebalance_does_not_fence_a_restarted_static_member(nginx):
+    groups.wait_for_coordinator(nginx)
+    with nginx.connect() as first, nginx.connect() as second:
+        send_join(first, "g", instance_id="a")
+        assert sync_error(first, "g", first.receive(), "a") == Error.NONE
+        send_join(second, "g", instance_id="b")
+        wait_for(lambda: len(groups.describe(first, "g").members) == 2, "the rebalance")
+        send_join(first, "g", instance_id="a")
+        restarted = first.receive()
+
+    old_workers = nginx.reload()
+    wait_for(lambda: not any(map(psutil.pid_exists, old_workers)), "the old workers to exit")
+    with nginx.connect() as conn:
+        assert sync_error(conn, "g", restarted, "a") == Error.UNKNOWN_MEMBER_ID
+        send_join(conn, "g", restarted.member_id, "a")
+        assert conn.receive().error_code == Error.UNKNOWN_MEMBER_ID
+        send_join(conn, "g", instance_id="a")
+        assert conn.receive().error_code == Error.NONE
+
+
+def test_requests_that_wait_in_a_rebalance_share_a_limit(nginx):
+    groups.wait_for_coordinator(nginx)
+    with nginx.connect() as conn:
+        send_join(conn, "g")
+        assert conn.receive().error_code == Error.NONE
+
+        for waiting in range(1, 14):
+            with nginx.connect() as other:
+                send_join(other, "g", metadata=bytes(10 << 20))
+                if waiting == 13:
+                    assert other.is_closed()
+                else:
+                    wait_for(
+                        lambda n=waiting: len(groups.describe(conn, "g").members) > n, "a join"
+                    )
+
+        assert len(groups.describe(conn, "g").members) == 13
+    assert nginx.log_lines("no room")

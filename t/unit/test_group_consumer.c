@@ -172,6 +172,20 @@ test_topic_dropped_while_revoking_is_revoked_too(void **state)
 }
 
 static void
+test_heartbeat_that_is_put_again_makes_the_client_resend_everything(void **state)
+{
+    (void) state;
+    begin_handover();
+    expect(coord_full_beat(A, 2, T0, LOW), 3, LOW);
+    expect(coord_idle_beat(B, 3), 3, HIGH); /* and this answer is lost in a handover */
+
+    coord.repeating = true;
+    assert_int_equal(coord_beat(coord_idle_beat(B, 3))->error_code, KF_NOT_COORDINATOR);
+    coord.repeating = false;
+    expect(coord_full_beat(B, 3, T0, 0), 3, HIGH);
+}
+
+static void
 test_static_member_comes_back_to_its_partitions(void **state)
 {
     (void) state;
@@ -398,6 +412,7 @@ main(void)
         TEST(test_member_that_does_not_revoke_in_time_is_removed),
         TEST(test_silent_member_is_removed_after_its_session),
         TEST(test_topic_dropped_while_revoking_is_revoked_too),
+        TEST(test_heartbeat_that_is_put_again_makes_the_client_resend_everything),
         TEST(test_static_member_comes_back_to_its_partitions),
         TEST(test_static_member_cannot_take_another_members_id),
         TEST(test_range_orders_static_members_by_instance_id),

@@ -227,7 +227,8 @@ coord_send(kf_api_key_t key, int16_t version, const void *in)
                            .client_host = kf_str("/127.0.0.1"),
                            .in = kf_decode_new(&coord.arena, format, api->request,
                                                (kf_str_t){(char *) wire.bytes, wire.len}),
-                           .arena = &coord.arena};
+                           .arena = &coord.arena,
+                           .repeated = coord.repeating};
 
     assert_non_null(call->ask.in);
     take_effects(kf_coordinator_ask(ready(coord.c), &call->ask));

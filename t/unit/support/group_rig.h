@@ -35,6 +35,7 @@ typedef struct {
     kf_arena_t         arena;
     uint64_t           seed;
     int64_t            now_ms;
+    bool               repeating; /* asks are marked as put again */
     coord_record_t    *log;
     size_t             log_len;
     size_t             log_room;
