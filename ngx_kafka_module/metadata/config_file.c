@@ -213,7 +213,9 @@ need_certificates(loader_t *l, kf_str_t listener)
     property_t own = look_up(l, kf_str(key));
     property_t auth = own.line ? own : look_up(l, kf_str("ssl.client.auth"));
 
-    if (is_same_name(auth.value, kf_str("required"))) {
+    /* What we cannot read, such as a provider's variable, may well mean "required". */
+    if (auth.line != 0 && !is_same_name(auth.value, kf_str("none"))
+        && !is_same_name(auth.value, kf_str("requested"))) {
         need(l, KF_NEEDS_CLIENT_CERTIFICATES, auth.line);
     }
 }

@@ -98,7 +98,12 @@ check_together(const kf_broker_config_t *broker, const kf_setting_t *overrides,
 
     kf_topic_config_resolve(broker, overrides, count, &config);
 
-    if (config.min_compaction_lag_ms > config.max_compaction_lag_ms) {
+    /* Layers of the broker's settings may clash, which must not stop every new topic. */
+    bool own =
+        config.min_compaction_lag_ms != broker->topic_defaults.min_compaction_lag_ms
+        || config.max_compaction_lag_ms != broker->topic_defaults.max_compaction_lag_ms;
+
+    if (own && config.min_compaction_lag_ms > config.max_compaction_lag_ms) {
         return kf_config_refuse(message,
                                 "\"min.compaction.lag.ms\" (%" PRId64 ") is above "
                                 "\"max.compaction.lag.ms\" (%" PRId64 "); change either",

@@ -66,6 +66,7 @@ typedef struct {
 
     ngx_kafka_broker_conf_t *broker;
     kf_listener_t            listener;
+    bool                     checked; /* it is the default server of some address */
 } ngx_kafka_srv_conf_t;
 
 extern ngx_module_t ngx_kafka_module;

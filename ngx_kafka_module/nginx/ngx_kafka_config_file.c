@@ -78,6 +78,12 @@ ngx_kafka_apply_config_file(ngx_conf_t *cf, ngx_kafka_broker_conf_t *kbcf)
         ngx_conf_init_value(kbcf->node_id, loaded->node_id);
     }
 
+    if (loaded->node_id >= 0 && loaded->node_id != kbcf->node_id) {
+        ngx_log_error(NGX_LOG_WARN, cf->log, 0,
+                      "\"node_id %i\" wins over the id %D in \"%V\"", kbcf->node_id,
+                      loaded->node_id, &kbcf->config_file);
+    }
+
     return NGX_CONF_OK;
 }
 

@@ -263,7 +263,36 @@ ngx_kafka_check_listener(ngx_listening_t *ls, ngx_stream_addr_conf_t *addr,
         return NGX_ERROR;
     }
 
+    kscf->checked = true;
+
     return ngx_kafka_check_needs(ls, addr, ctx, log);
+}
+
+/* Since 1.25.5 a server may be reached by name alone, where the checks above miss it. */
+static ngx_int_t
+ngx_kafka_check_named_servers(ngx_cycle_t *cycle)
+{
+    ngx_stream_core_main_conf_t *cmcf =
+        ngx_stream_cycle_get_module_main_conf(cycle, ngx_stream_core_module);
+    ngx_stream_core_srv_conf_t **servers = cmcf->servers.elts;
+
+    for (ngx_uint_t i = 0; i < cmcf->servers.nelts; i++) {
+        ngx_kafka_srv_conf_t *kscf =
+            ngx_stream_get_module_srv_conf(servers[i]->ctx, ngx_stream_kafka_module);
+
+        for (int need = 0; kscf->broker && !kscf->checked && need < KF_NEED_COUNT;
+             need++) {
+            if (kscf->broker->loaded.needs[need] != 0) {
+                ngx_kafka_conf_error(cycle->log, kscf,
+                                     "%V asks for security, so this server must be the "
+                                     "default one of its address",
+                                     &kscf->broker->config_file);
+                return NGX_ERROR;
+            }
+        }
+    }
+
+    return NGX_OK;
 }
 
 ngx_int_t
@@ -291,7 +320,7 @@ ngx_kafka_check_listeners(ngx_cycle_t *cycle)
         }
     }
 
-    return NGX_OK;
+    return ngx_kafka_check_named_servers(cycle);
 }
 
 static ngx_stream_module_t ngx_stream_kafka_module_ctx = {

@@ -227,6 +227,8 @@ test_contradictions_are_refused(void **unused __attribute__((unused)))
 
     set("log.cleaner.min.compaction.lag.ms", "11");
     assert_int_equal(kf_broker_config_check(&broker, message), KF_CONFIG_REFUSED);
+    assert_int_equal(kf_topic_config_check(&broker, NULL, 0, message),
+                     KF_CONFIG_ACCEPTED);
 
     reset(NULL);
     set("log.retention.minutes", "0");

@@ -178,6 +178,8 @@ test_listeners_say_what_the_file_asks_for(void **unused __attribute__((unused)))
         {"listeners=SSL://"
          ":1\nlistener.name.ssl.ssl.client.auth=required\nssl.client.auth=none",
          {1, 2}},
+        {"listeners=SSL://:1\nssl.client.auth=${env:AUTH}", {1, 2}},
+        {"listeners=SSL://:1\nssl.client.auth=requested", {1}},
         {"ssl.keystore.location=k\nsasl.enabled.mechanisms=PLAIN\nauthorizer.class.name="
          "A",
          {1, 0, 2, 3}},
