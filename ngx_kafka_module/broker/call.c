@@ -61,17 +61,16 @@ begin(kf_call_t *call)
     enqueue(call, NULL);
     call->deadline_ms = kf_now_ms() + LOG_WAIT_MS;
 
-    switch ((kf_api_key_t) req->api->key) {
-#define GROUP_API(key, kafka_name, ...)                                                  \
-    case KF_API_##kafka_name:                                                            \
-        kf_group_request(call);                                                          \
-        break;
+    switch (req->api->key) {
+#define GROUP_API(...)
 #define API(key, kafka_name, name, ...)                                                  \
     case KF_API_##kafka_name:                                                            \
         kf_##name(call, req->in, req->out);                                              \
         break;
 #include "protocol/apis.def"
 #undef API
+    default:
+        kf_group_request(call);
     }
 }
 

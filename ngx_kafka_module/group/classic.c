@@ -14,9 +14,12 @@ find_current(const kf_classic_t *classic, kf_str_t id, kf_str_t instance_id,
 {
     kf_error_t error = kf_member_find(classic, id, instance_id, member);
 
+    if (classic == NULL) {
+        return error;
+    }
+
     /* It got its id in a generation that a load has lost, so it is no zombie. */
-    if (error == KF_FENCED_INSTANCE_ID && classic != NULL
-        && generation > classic->generation) {
+    if (error == KF_FENCED_INSTANCE_ID && generation > classic->generation) {
         return KF_UNKNOWN_MEMBER_ID;
     }
 
