@@ -6,11 +6,11 @@
 
 #include <dirent.h>
 #include <inttypes.h>
-#include <isa-l/crc.h>
 #include <lz4frame.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "controller/quorum_layout.h"
 #include "storage/bytes.h"
 #include "storage/compress.h"
 #include "verify.h"
@@ -20,12 +20,9 @@
 #define COMMITTED_FILE       "committed"
 #define COMMITTED_SIZE       12
 #define TERM_FILE_SIZE       32
-#define FORMAT               1
 #define WORD_SIZE            8
-#define PREAMBLE_SIZE        16 /* two checksums and a count of entries */
-#define ENTRY_HEADER_SIZE    16
 #define SNAPSHOT_HEADER_SIZE 12
-#define LZ4_FRAME_MAGIC      0x184d2204
+#define LZ4_FRAME_MAGIC      "\x04\x22\x4d\x18"
 #define INFLATE_STEP         65536
 
 typedef struct {
@@ -45,65 +42,11 @@ typedef struct {
     size_t      len;
 } check_t;
 
-static uint64_t
-little_endian(const uint8_t *bytes, size_t size)
-{
-    uint64_t value = 0;
-
-    memcpy(&value, bytes, size);
-
-    return le64toh(value);
-}
-
-static bool
-matches(const uint8_t *checksum, const uint8_t *bytes, size_t len)
-{
-    return little_endian(checksum, 4) == (uint32_t) ~crc32_ieee(UINT32_MAX, bytes, len);
-}
-
-/* Gives the size of the sound batches at the start of a segment, and counts entries. */
-static size_t
-measure(const check_t *check, uint64_t *entries)
-{
-    size_t end = WORD_SIZE;
-
-    *entries = 0;
-
-    if (check->len < WORD_SIZE || little_endian(check->bytes, WORD_SIZE) != FORMAT) {
-        return 0;
-    }
-
-    while (check->len - end >= PREAMBLE_SIZE) {
-        const uint8_t *batch = check->bytes + end, *data = batch + PREAMBLE_SIZE;
-        size_t         room = check->len - end - PREAMBLE_SIZE;
-        uint64_t       count = little_endian(batch + WORD_SIZE, WORD_SIZE), data_len = 0;
-
-        if (count == 0 || count > room / ENTRY_HEADER_SIZE) {
-            break;
-        }
-
-        for (uint64_t i = 0; i < count; i++, room -= ENTRY_HEADER_SIZE) {
-            data += ENTRY_HEADER_SIZE;
-            data_len += little_endian(data - 4, 4);
-        }
-
-        if (data_len > room || !matches(batch + 4, data, data_len)
-            || !matches(batch, batch + WORD_SIZE, data - batch - WORD_SIZE)) {
-            break;
-        }
-
-        *entries += count;
-        end = data + data_len - check->bytes;
-    }
-
-    return end;
-}
-
 static void
 check_closed_segment(check_t *check, uint64_t first, uint64_t last)
 {
     uint64_t entries;
-    size_t   end = measure(check, &entries);
+    size_t   end = kf_quorum_measure(check->bytes, check->len, &entries);
 
     if (end != check->len || first + entries != last + 1) {
         kf_verify_report(check->verify, KF_VERIFY_DAMAGE, check->name,
@@ -123,7 +66,7 @@ static void
 check_open_segment(check_t *check)
 {
     uint64_t entries;
-    size_t   end = measure(check, &entries), rest = end;
+    size_t   end = kf_quorum_measure(check->bytes, check->len, &entries), rest = end;
 
     if (check->torn && entries > 0) {
         kf_verify_report(check->verify, KF_VERIFY_DAMAGE, check->name,
@@ -183,7 +126,7 @@ inflate_snapshot(check_t *check)
 static void
 check_snapshot(check_t *check, uint64_t index)
 {
-    bool packed = check->len >= 4 && little_endian(check->bytes, 4) == LZ4_FRAME_MAGIC;
+    bool packed = check->len >= 4 && memcmp(check->bytes, LZ4_FRAME_MAGIC, 4) == 0;
     int  error = packed ? inflate_snapshot(check) : 0;
 
     size_t len = check->len - SNAPSHOT_HEADER_SIZE;
@@ -219,31 +162,6 @@ check_committed(check_t *check)
     }
 }
 
-/* Whether the name is `prefix` and then `count` numbers, joined by dashes. */
-static bool
-is_named(const check_t *check, const char *prefix, uint64_t *numbers, size_t count)
-{
-    if (strncmp(check->name, prefix, strlen(prefix)) != 0) {
-        return false;
-    }
-
-    const char *at = check->name + strlen(prefix);
-
-    for (size_t i = 0; i < count; i++) {
-        char *end;
-
-        numbers[i] = strtoull(at, &end, 10);
-
-        if (end == at || *end != (i + 1 < count ? '-' : '\0')) {
-            return false;
-        }
-
-        at = end + 1;
-    }
-
-    return true;
-}
-
 static bool
 load(check_t *check)
 {
@@ -275,17 +193,17 @@ check_file(check_t *check)
 {
     uint64_t numbers[3];
 
-    if (is_named(check, "", numbers, 2) && load(check)) {
+    if (kf_quorum_parse_name(check->name, "", numbers, 2) && load(check)) {
         check_closed_segment(check, numbers[0], numbers[1]);
 
-    } else if (is_named(check, "open-", numbers, 1) && load(check)) {
+    } else if (kf_quorum_parse_name(check->name, "open-", numbers, 1) && load(check)) {
         check_open_segment(check);
 
-    } else if (is_named(check, "snapshot-", numbers, 3) && has_meta(check)
-               && load(check)) {
+    } else if (kf_quorum_parse_name(check->name, "snapshot-", numbers, 3)
+               && has_meta(check) && load(check)) {
         check_snapshot(check, numbers[1]);
 
-    } else if (is_named(check, "metadata", numbers, 1) && load(check)) {
+    } else if (kf_quorum_parse_name(check->name, "metadata", numbers, 1) && load(check)) {
         check->has_term |= check->len == TERM_FILE_SIZE;
 
     } else if (strcmp(check->name, COMMITTED_FILE) == 0 && load(check)) {

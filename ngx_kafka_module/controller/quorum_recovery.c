@@ -15,13 +15,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <isa-l/crc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "controller/quorum_layout.h"
 #include "controller/quorum_private.h"
 #include "storage/batch.h"
 #include "storage/bytes.h"
@@ -29,17 +29,7 @@
 #define MARK_FILE "committed"
 #define MARK_SIZE 12 /* int64 index, int32 CRC-32C */
 
-/*
- * A segment, in little-endian: an 8-byte format, then batches.  A batch is a checksum of
- * its header, a checksum of its data, the header and the data.  The header is an 8-byte
- * count and 16 bytes for each entry, the last 4 of them its length.
- */
-#define SEGMENT_FORMAT    1
-#define FORMAT_SIZE       8
-#define CHECKSUMS_SIZE    8
-#define COUNT_SIZE        8
-#define ENTRY_HEADER_SIZE 16
-#define TERM_FILE_SIZE    32
+#define TERM_FILE_SIZE 32
 
 /* libraft keeps two in reserve, besides those that it writes to or is closing. */
 #define MAX_OPEN_SEGMENTS 64
@@ -76,68 +66,10 @@ cannot(kf_quorum_t *quorum, const char *verb, const char *name)
                           name);
 }
 
-static uint64_t
-little_endian(const uint8_t *bytes, size_t size)
-{
-    uint64_t value = 0;
-
-    memcpy(&value, bytes, size);
-
-    return le64toh(value);
-}
-
-/* libraft's CRC-32 is the IEEE polynomial, unreflected and without the inversions. */
-static bool
-matches(const uint8_t *checksum, const uint8_t *bytes, size_t len)
-{
-    return little_endian(checksum, 4) == (uint32_t) ~crc32_ieee(UINT32_MAX, bytes, len);
-}
-
-/* The size of the sound batch at `batch`, or 0.  Adds its entries to `*entries`. */
-static size_t
-measure_batch(const uint8_t *batch, size_t room, uint64_t *entries)
-{
-    if (room < CHECKSUMS_SIZE + COUNT_SIZE) {
-        return 0;
-    }
-
-    const uint8_t *header = batch + CHECKSUMS_SIZE;
-    uint64_t       count = little_endian(header, COUNT_SIZE);
-    uint64_t       data_size = 0;
-
-    room -= CHECKSUMS_SIZE;
-
-    if (count == 0 || count > (room - COUNT_SIZE) / ENTRY_HEADER_SIZE) {
-        return 0;
-    }
-
-    size_t header_size = COUNT_SIZE + count * ENTRY_HEADER_SIZE;
-
-    for (size_t i = 1; i <= count; i++) {
-        data_size += little_endian(header + COUNT_SIZE + i * ENTRY_HEADER_SIZE - 4, 4);
-    }
-
-    if (!matches(batch, header, header_size) || data_size > room - header_size
-        || !matches(batch + 4, header + header_size, data_size)) {
-        return 0;
-    }
-
-    *entries += count;
-
-    return CHECKSUMS_SIZE + header_size + data_size;
-}
-
 static void
 measure_segment(const uint8_t *bytes, size_t size, open_segment_t *segment)
 {
-    size_t end = 0;
-
-    if (size >= FORMAT_SIZE && little_endian(bytes, FORMAT_SIZE) == SEGMENT_FORMAT) {
-        for (size_t step = FORMAT_SIZE; step > 0;) {
-            end += step;
-            step = measure_batch(bytes + end, size - end, &segment->entries);
-        }
-    }
+    size_t end = kf_quorum_measure(bytes, size, &segment->entries);
 
     segment->sound_size = segment->entries > 0 ? end : 0;
 
@@ -178,31 +110,6 @@ read_segment(kf_quorum_t *quorum, const char *name, open_segment_t *segment)
     return whole;
 }
 
-/* Whether `name` is `prefix` and then `count` numbers, joined by dashes. */
-static bool
-parse_name(const char *name, const char *prefix, uint64_t *numbers, size_t count)
-{
-    if (strncmp(name, prefix, strlen(prefix)) != 0) {
-        return false;
-    }
-
-    name += strlen(prefix);
-
-    for (size_t i = 0; i < count; i++) {
-        char *end;
-
-        numbers[i] = strtoull(name, &end, 10);
-
-        if (end == name || *end != (i + 1 < count ? '-' : '\0')) {
-            return false;
-        }
-
-        name = end + 1;
-    }
-
-    return true;
-}
-
 static uint64_t
 higher(uint64_t a, uint64_t b)
 {
@@ -216,17 +123,17 @@ survey_file(kf_quorum_t *quorum, const char *name, void *data)
     uint64_t    numbers[3];
     struct stat status;
 
-    if (parse_name(name, "", numbers, 2)) {
+    if (kf_quorum_parse_name(name, "", numbers, 2)) {
         survey->closed_index = higher(survey->closed_index, numbers[1]);
 
-    } else if (parse_name(name, "snapshot-", numbers, 3)) {
+    } else if (kf_quorum_parse_name(name, "snapshot-", numbers, 3)) {
         survey->snapshot_index = higher(survey->snapshot_index, numbers[1]);
 
-    } else if (parse_name(name, "metadata", numbers, 1)) {
+    } else if (kf_quorum_parse_name(name, "metadata", numbers, 1)) {
         survey->has_term |= fstatat(quorum->folder_fd, name, &status, 0) == 0
                             && status.st_size == TERM_FILE_SIZE;
 
-    } else if (parse_name(name, "open-", numbers, 1)) {
+    } else if (kf_quorum_parse_name(name, "open-", numbers, 1)) {
         if (survey->open_count == MAX_OPEN_SEGMENTS) {
             return kf_quorum_damaged(quorum, "it has too many open segments");
         }
