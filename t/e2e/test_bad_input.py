@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from rig import api, records, schema
+from rig import api, groups, records, schema
 from rig.binary import uvarint
 from rig.compression import CODECS, compress
 from rig.errors import Error
@@ -162,9 +162,15 @@ def test_a_client_id_cannot_forge_log_lines(nginx):
     assert len(nginx.log_lines("forged")) == 1
 
 
-def valid_requests(topic):
-    """Fields that suit every version of each API."""
+def valid_requests(topic, version=0):
+    """Fields that suit that version of each API."""
     listed = [{"partition_index": 0, "timestamp": 1}]
+    named = {"topic_id": topic.id} if version >= 10 else {"name": topic.name}
+    indexed = [named | {"partition_indexes": [0]}]
+    offsets = [named | {"partitions": [{"committed_offset": 1, "committed_metadata": "m"}]}]
+    resource = {"resource_type": 2, "resource_name": topic.name}
+    altered = {"resources": [resource | {"configs": [{"name": "flush.ms", "value": "900"}]}]}
+    member = {"group_id": "classic", "member_id": "", "protocol_type": "consumer"}
     return {
         "Produce": api.produce_request(topic, records.batch([b"one", b"two"])),
         "Fetch": {"topics": [api.fetch_topic(topic, {0: 0, 1: 0})], "session_epoch": 0},
@@ -177,6 +183,46 @@ def valid_requests(topic):
         "InitProducerId": {"transactional_id": None},
         "OffsetForLeaderEpoch": {"topics": [{"topic": topic.name, "partitions": [{}]}]},
         "DescribeCluster": {},
+        "JoinGroup": member
+        | {
+            "session_timeout_ms": 6000,
+            "rebalance_timeout_ms": 0,
+            "protocols": [{"name": "range", "metadata": groups.subscription(topic)}],
+        },
+        "SyncGroup": member | {"protocol_name": "range", "assignments": [{"member_id": "m"}]},
+        "Heartbeat": {"group_id": "classic", "member_id": "m"},
+        "LeaveGroup": {"group_id": "classic", "member_id": "m", "members": [{"member_id": "m"}]},
+        "OffsetCommit": {"group_id": "plain", "topics": offsets},
+        "OffsetFetch": {
+            "group_id": "plain",
+            "topics": indexed,
+            "groups": [{"group_id": "plain", "topics": indexed}],
+        },
+        "OffsetDelete": {"group_id": "plain", "topics": [{"name": topic.name, "partitions": [{}]}]},
+        "ListGroups": {"states_filter": ["Empty"], "types_filter": ["classic"]},
+        "DescribeGroups": {"groups": ["classic", "plain"]},
+        "DeleteGroups": {"groups_names": ["classic", "other"]},
+        "ConsumerGroupHeartbeat": {
+            "group_id": "new",
+            "member_id": "m",
+            "rebalance_timeout_ms": 1000,
+            "subscribed_topic_names": [topic.name],
+            "subscribed_topic_regex": "(t|m)[a-z]*.+",
+            "topic_partitions": [],
+        },
+        "ConsumerGroupDescribe": {"group_ids": ["new", "classic"]},
+        "DeleteRecords": {"topics": [{"name": topic.name, "partitions": [{}]}], "timeout_ms": 99},
+        "CreatePartitions": {"topics": [{"name": topic.name, "count": 2}], "timeout_ms": 99},
+        "DescribeTopicPartitions": {"topics": [{"name": topic.name}]},
+        "DescribeConfigs": {"resources": [resource | {"configuration_keys": ["flush.ms"]}]},
+        "AlterConfigs": altered,
+        "IncrementalAlterConfigs": altered,
+        "ListConfigResources": {"resource_types": [2, 4]},
+        "DescribeLogDirs": {"topics": [{"topic": topic.name, "partitions": [0]}]},
+        "DescribeProducers": {"topics": indexed},
+        "DescribeQuorum": {"topics": [{"topic_name": "__cluster_metadata", "partitions": [{}]}]},
+        "ListPartitionReassignments": {"topics": indexed},
+        "DescribeAcls": {"resource_type_filter": 1, "operation": 1, "permission_type": 1},
     }
 
 
@@ -202,7 +248,9 @@ def mutate(source, data):
 
 def test_mutated_requests_crash_no_worker(nginx):
     source = random.Random(1)
-    requests = valid_requests(write_topic(nginx, b"record"))
+    groups.wait_for_coordinator(nginx)
+    topic = write_topic(nginx, b"record")
+    requests = valid_requests(topic)
     names = {schema.api_key(name): name for name in requests}
     with nginx.connect() as conn:
         advertised = conn.call("ApiVersions", 0).api_keys
@@ -213,7 +261,7 @@ def test_mutated_requests_crash_no_worker(nginx):
         name = names[each.api_key]
         for version in range(each.min_version, each.max_version + 1):
             head = request_header(name, version)
-            body = schema.encode(f"{name}Request", version, requests[name])
+            body = schema.encode(f"{name}Request", version, valid_requests(topic, version)[name])
             for turn in range(40):
                 payload = head + mutate(source, body) if turn % 8 else mutate(source, head + body)
                 with nginx.connect() as conn:
