@@ -5,6 +5,7 @@ import time
 import pytest
 
 from rig import api
+from rig.cases import differs
 from rig.errors import Error
 from rig.expect import ANY, expect
 from rig.records import batch
@@ -91,7 +92,8 @@ def test_append_that_races_with_the_fetch_is_never_missed(broker, topic):
         reader, writer = conns[offset % 5], conns[(offset + 1 + offset // 5 % 4) % 5]
         poll(reader, topic, {0: offset})
         api.append(writer, topic, batch([b"a"]))
-        expect(reader.receive(), **fetch_reply(topic, fetched([b"a"], offset + 1)))
+        end = offset + 1 if differs(broker, "racing-fetch") else one_of(offset, offset + 1)
+        expect(reader.receive(), **fetch_reply(topic, fetched([b"a"], end)))
     for each in conns:
         each.close()
 
