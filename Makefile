@@ -11,15 +11,17 @@ JOBS      := $(shell nproc)
 MAKEFLAGS += --no-print-directory $(if $(filter 0,$(MAKELEVEL)),-j$(JOBS))
 
 WARNINGS := -Wall -Wextra -Werror
-C_FLAGS  := -std=c11 -D_GNU_SOURCE $(WARNINGS) -I. -Ingx_kafka_module
-LIBS     := -lcrypto -lz -lzstd -llz4 -lsnappy -lxxhash -lisal -luuid -lpcre2-8 -pthread
+C_FLAGS  := -std=c11 -D_GNU_SOURCE $(WARNINGS) -I. -Ingx_kafka_module -Iplugins
+LIBS     := -lcrypto -lz -lzstd -llz4 -lsnappy -lxxhash -lisal -luuid -lpcre2-8 -lcrypt -lm -pthread
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all \
             -fno-omit-frame-pointer
 
 GLUE    := $(wildcard ngx_kafka_module/nginx/*.c)
 STORAGE := $(wildcard storage/*.c)
-ENGINE  := $(filter-out $(GLUE),$(wildcard ngx_kafka_module/*/*.c)) $(STORAGE)
-HEADERS := $(shell find ngx_kafka_module storage -name '*.h' -o -name '*.def')
+BUILTIN := $(wildcard plugins/acl/*.c plugins/password/*.c)
+ENGINE  := $(filter-out $(GLUE),$(wildcard ngx_kafka_module/*/*.c)) $(STORAGE) $(BUILTIN)
+LOADED  := $(filter-out $(BUILTIN),$(wildcard plugins/*/*.c))
+HEADERS := $(shell find ngx_kafka_module storage plugins -name '*.h' -o -name '*.def')
 CLI     := $(wildcard cli/*.c)
 SUPPORT := $(wildcard t/unit/support/*.c)
 UNITS   := $(wildcard t/unit/test_*.c)
@@ -27,6 +29,11 @@ PROBES  := $(wildcard t/e2e/*.c)
 SCRIPTS := config .ci/run $(wildcard scripts/*.sh)
 
 objects = $(1:%.c=$(BUILD)/obj/%.o)
+
+PLUGINS   := $(sort $(patsubst plugins/%/,$(BUILD)/plugins/kafka_%.so,$(dir $(LOADED))))
+http_LIBS := -lcurl -ljansson -lcrypto
+jwt_LIBS  := -lcjose -lcurl -ljansson -lcrypto
+pam_LIBS  := -lpam
 
 MODULE := $(BUILD)/ngx_stream_kafka_module.so
 NGINX  := $(BUILD)/nginx
@@ -36,7 +43,7 @@ PYTEST := KAFKA_BUILD=$(abspath $(BUILD)) $(VENV)/pytest
 .PHONY: all deps test-deps run unit e2e test test-all sanitize lint bench clean FORCE
 .PRECIOUS: $(BUILD)/obj/%.o
 
-all: $(MODULE) $(BUILD)/ngx-kafka
+all: $(MODULE) $(PLUGINS) $(BUILD)/ngx-kafka
 
 # Rewritten only when the flags or the set of files change.
 $(BUILD)/recipe: FORCE
@@ -61,6 +68,13 @@ $(NGINX_SRC)/src/core/nginx.h:
 $(MODULE): $(NGINX)/objs/Makefile $(GLUE) $(ENGINE) $(HEADERS)
 	MAKEFLAGS= $(MAKE) -s -j$(JOBS) -C $(NGINX) -f objs/Makefile modules
 	cp $(NGINX)/objs/$(@F) $@.new && mv $@.new $@
+
+# A plugin sees no header of the project but kafka_plugin.h.
+.SECONDEXPANSION:
+$(BUILD)/plugins/kafka_%.so: $$(wildcard plugins/%/*) plugins/kafka_plugin.h
+	@mkdir -p $(@D)
+	$(CC) -std=c11 -D_GNU_SOURCE $(WARNINGS) -Iplugins $(CFLAGS) $(LDFLAGS) -shared -fPIC \
+	    -fvisibility=hidden -o $@.new $(filter %.c,$^) $($*_LIBS) -pthread && mv $@.new $@
 
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
@@ -117,7 +131,8 @@ bench: test-deps
 	@$(MAKE) all
 	KAFKA_BUILD=$(abspath $(BUILD)) $(VENV)/python t/bench/bench.py
 
-C_FILES    := $(GLUE) $(ENGINE) $(CLI) $(SUPPORT) $(UNITS) $(PROBES)
+C_FILES    := $(GLUE) $(ENGINE) $(CLI) $(SUPPORT) $(UNITS) $(PROBES) $(LOADED) \
+              $(wildcard t/e2e/plugins/*.c)
 NGINX_INCS := $(addprefix -isystem $(NGINX)/,objs src/core src/event src/event/modules \
               src/os/unix src/stream)
 
@@ -131,7 +146,7 @@ $(BUILD)/tidy/%.ok: %.c $(HEADERS) .clang-tidy $(NGINX)/objs/Makefile
 lint:
 	@scripts/deps.sh build test lint
 	@scripts/test-deps.sh
-	clang-format --dry-run --Werror $(C_FILES) $$(find ngx_kafka_module storage cli t -name '*.h')
+	clang-format --dry-run --Werror $(C_FILES) $$(find ngx_kafka_module storage plugins cli t -name '*.h')
 	@$(MAKE) -k $(C_FILES:%.c=$(BUILD)/tidy/%.ok)
 	$(VENV)/ruff check .
 	$(VENV)/ruff format --check .
@@ -139,4 +154,4 @@ lint:
 	shellcheck $(SCRIPTS)
 
 clean:
-	rm -rf $(addprefix $(BUILD)/,obj t tidy nginx sanitize recipe libengine.a ngx-kafka) $(MODULE)
+	rm -rf $(addprefix $(BUILD)/,obj t tidy nginx plugins sanitize recipe libengine.a ngx-kafka) $(MODULE)

@@ -161,7 +161,8 @@ read_value(kf_decoder_t *d, const kf_field_t *field, bool nullable, void *value)
         *(int32_t *) value = kf_get32(bytes);
         break;
     case KF_KIND_int64:
-        *(int64_t *) value = kf_get64(bytes);
+    case KF_KIND_float64:
+        memcpy(value, &(int64_t){kf_get64(bytes)}, sizeof(int64_t));
         break;
     default:
         memcpy(value, bytes, field->size);

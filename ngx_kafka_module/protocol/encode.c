@@ -72,9 +72,12 @@ write_records(encoder_t *e, const kf_payload_t *records, bool nullable)
 static int64_t
 integer_of(const kf_field_t *field, const void *value)
 {
+    int64_t bits; /* of a float64 too */
+
     switch (field->size) {
     case sizeof(int64_t):
-        return *(const int64_t *) value;
+        memcpy(&bits, value, sizeof(bits));
+        return bits;
     case sizeof(int32_t):
         return *(const int32_t *) value;
     case sizeof(int16_t):

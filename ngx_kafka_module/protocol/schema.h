@@ -33,6 +33,7 @@ typedef int16_t      kf_wire_int16_t;
 typedef uint16_t     kf_wire_uint16_t;
 typedef int32_t      kf_wire_int32_t;
 typedef int64_t      kf_wire_int64_t;
+typedef double       kf_wire_float64_t;
 typedef kf_uuid_t    kf_wire_uuid_t;
 typedef kf_str_t     kf_wire_string_t;
 typedef kf_str_t     kf_wire_bytes_t;
@@ -60,6 +61,7 @@ typedef enum {
     KF_KIND_uint16,
     KF_KIND_int32,
     KF_KIND_int64,
+    KF_KIND_float64,
     KF_KIND_uuid,
     KF_KIND_string,
     KF_KIND_bytes,

@@ -11,7 +11,7 @@ static const char *const kinds[] = {
     [KF_KIND_int64] = "int64",   [KF_KIND_uuid] = "uuid",
     [KF_KIND_string] = "string", [KF_KIND_records] = "records",
     [KF_KIND_struct] = "struct", [KF_KIND_bytes] = "bytes",
-    [KF_KIND_uint16] = "uint16",
+    [KF_KIND_uint16] = "uint16", [KF_KIND_float64] = "float64",
 };
 
 static void

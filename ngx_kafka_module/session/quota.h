@@ -1,0 +1,35 @@
+/*
+ * Client quotas, as in Kafka: bytes produced, bytes fetched and request time, by user and
+ * client id.  All workers count in the same meters.  All of it is on the event loop.
+ */
+
+#ifndef KF_QUOTA_H
+#define KF_QUOTA_H
+
+#include "session/catalog.h"
+#include "session/request.h"
+
+typedef struct kf_meters kf_meters_t;
+
+/* A listener's. */
+typedef struct {
+    kf_meters_t     *meters;
+    kf_quota_array_t configured; /* sorted; a stored quota of the same entity wins */
+} kf_quota_rules_t;
+
+/* A session's.  Zeroed, it is ready. */
+typedef struct {
+    int64_t throttled_until_ms; /* no request starts before then; monotonic */
+} kf_usage_t;
+
+/* Around work for a session.  They nest, and cost nothing without a request quota. */
+void kf_quota_clock_start(kf_session_t *session);
+void kf_quota_clock_stop(kf_session_t *session);
+
+/*
+ * Counts a request that has ended.  If that throttles the session, it sets the response's
+ * throttle time too.  `req->out` is about to be encoded, unless there is no reply.
+ */
+void kf_quota_settle(kf_request_t *req);
+
+#endif

@@ -1,0 +1,26 @@
+/* What answers a session's requests, once they have passed its login and its guard. */
+
+#ifndef KF_SERVICE_H
+#define KF_SERVICE_H
+
+#include "session/catalog.h"
+#include "session/request.h"
+
+typedef struct kf_service kf_service_t;
+
+struct kf_service {
+    const char   *name;
+    kf_threads_t *threads;
+    size_t        sessions; /* open ones */
+
+    /* False while it cannot serve.  What the three below gave is void after this call. */
+    bool (*refresh)(kf_service_t *service);
+
+    const kf_catalog_t *(*catalog)(kf_service_t *service);
+    kf_str_t (*topic_name)(kf_service_t *service, kf_uuid_t id); /* null if unknown */
+    bool (*would_create)(kf_service_t *service, kf_str_t topic); /* for a Metadata */
+
+    void (*dispatch)(kf_service_t *service, kf_request_t *req);
+};
+
+#endif
