@@ -61,6 +61,7 @@ typedef enum {
 #define KF_CONFIG_FIELD_CLEANUP_POLICY int32_t
 #define KF_CONFIG_FIELD_ASSIGNORS      int32_t
 #define KF_CONFIG_FIELD_MIGRATION      int32_t
+#define KF_CONFIG_FIELD_TEXT           kf_str_t
 
 /*
  * A topic's effective settings.  Three need a word:

@@ -62,9 +62,10 @@ kf_config_is_list(kf_config_type_t type)
 #define KF_CONFIG_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 typedef struct {
-    int64_t integer; /* every type that has a field, but for DOUBLE */
-    double  real;
-    bool    delete_first; /* the order of a cleanup policy */
+    int64_t  integer; /* every type that has a field, but for DOUBLE and TEXT */
+    double   real;
+    kf_str_t text;
+    bool     delete_first; /* the order of a cleanup policy */
 } kf_config_value_t;
 
 /* config_value.c */

@@ -295,6 +295,7 @@ kf_config_parse(const kf_config_row_t *row, kf_str_t text, kf_config_value_t *va
         return check_replicas(text);
     case KF_CONFIG_LIST:
     case KF_CONFIG_TEXT:
+        value->text = text;
         return true;
     default:
         return kf_config_parse_integer(text, &value->integer)
@@ -353,6 +354,9 @@ kf_config_store(const kf_config_row_t *row, void *config, kf_config_value_t valu
     case KF_CONFIG_DOUBLE:
         *(double *) field = value.real;
         break;
+    case KF_CONFIG_TEXT:
+        *(kf_str_t *) field = value.text;
+        break;
     default:
         *(int32_t *) field = (int32_t) value.integer;
     }
@@ -374,6 +378,8 @@ kf_config_load(const kf_config_row_t *row, const void *config)
         return (kf_config_value_t){.integer = *(const int64_t *) field};
     case KF_CONFIG_DOUBLE:
         return (kf_config_value_t){.real = *(const double *) field};
+    case KF_CONFIG_TEXT:
+        return (kf_config_value_t){.text = *(const kf_str_t *) field};
     default:
         return (kf_config_value_t){.integer = *(const int32_t *) field};
     }

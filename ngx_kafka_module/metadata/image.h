@@ -33,6 +33,8 @@ typedef struct {
     kf_node_settings_array_t  node_settings;
     const kf_broker_config_t *config; /* with those; after kf_image_resolve() */
 
+    kf_catalog_t catalog;
+
     kf_topic_array_t by_id;
     kf_arena_t       arena;
     unsigned         references;

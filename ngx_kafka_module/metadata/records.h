@@ -5,6 +5,7 @@
 
 #include "metadata/config.h"
 #include "protocol/apis.h"
+#include "session/catalog.h"
 
 /* Codec versions: the copy in the zone also says where each partition's head is. */
 #define KF_IMAGE_ON_DISK 0
