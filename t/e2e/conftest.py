@@ -17,6 +17,7 @@ from rig.broker import Broker, Settings  # noqa: E402
 from rig.host import KAFKA_3  # noqa: E402
 from rig.kafka import Kafka  # noqa: E402
 from rig.nginx import Nginx  # noqa: E402
+from rig.secured import Secured, SecuredKafka, SecuredNginx  # noqa: E402
 from rig.tools import Tools  # noqa: E402
 from rig.wire import Connection  # noqa: E402
 
@@ -24,6 +25,12 @@ KINDS: dict[str, Callable[[Settings | None], Broker]] = {
     "nginx": Nginx,
     "kafka": Kafka,
     "kafka3": lambda settings: Kafka(settings, version=KAFKA_3),
+}
+
+SECURED_KINDS: dict[str, Callable[[Settings | None], Secured]] = {
+    "nginx": SecuredNginx,
+    "kafka": SecuredKafka,
+    "kafka3": lambda settings: SecuredKafka(settings, version=KAFKA_3),
 }
 
 SHARED = pytest.StashKey[dict[str, Broker]]()
@@ -67,18 +74,17 @@ def broker_kind(request: pytest.FixtureRequest) -> str:
 
 
 @pytest.fixture(scope="session")
-def shared_broker(
-    broker_kind: str, pytestconfig: pytest.Config
-) -> Iterator[Callable[[Settings], Broker]]:
+def shared_broker(broker_kind: str, pytestconfig: pytest.Config) -> Iterator[Callable[..., Broker]]:
     """Returns the one broker with the given settings. Tests share it, so they must not stop it."""
     running = pytestconfig.stash[SHARED]
 
     with ExitStack() as stack:
 
-        def get(settings: Settings) -> Broker:
-            key = repr(sorted(settings.items()))
+        def get(settings: Settings, secured: bool = False) -> Broker:
+            key = repr((secured, sorted(settings.items())))
             if key not in running:
-                running[key] = stack.enter_context(KINDS[broker_kind](settings))
+                kinds = SECURED_KINDS if secured else KINDS
+                running[key] = stack.enter_context(kinds[broker_kind](settings))
             return running[key]
 
         yield get
@@ -99,6 +105,26 @@ def broker(shared_broker: Callable[[Settings], Broker]) -> Broker:
     return shared_broker({})
 
 
+@pytest.fixture(scope="session")
+def secured(shared_broker: Callable[..., Secured]) -> Secured:
+    """The shared broker with logins and ACLs."""
+    return shared_broker({}, secured=True)
+
+
+@pytest.fixture
+def admin(secured: Secured) -> Iterator[Connection]:
+    """The super user's connection to `secured`."""
+    with secured.connect() as connection:
+        yield connection
+
+
+@pytest.fixture
+def own_secured(broker_kind: str) -> Iterator[Callable[..., Secured]]:
+    """As `own_broker`, with logins and ACLs."""
+    with ExitStack() as stack:
+        yield lambda settings=None: stack.enter_context(SECURED_KINDS[broker_kind](settings))
+
+
 @pytest.fixture
 def own_broker(broker_kind: str) -> Iterator[Callable[..., Broker]]:
     """Starts a broker, with optional settings, that the test may restart or kill."""
@@ -108,11 +134,14 @@ def own_broker(broker_kind: str) -> Iterator[Callable[..., Broker]]:
 
 @pytest.fixture
 def make_nginx() -> Iterator[Callable[..., Nginx]]:
-    """Makes an `Nginx` from the given arguments, not yet started, and closes it after the test."""
+    """Makes an `Nginx` from the given arguments, not yet started, and closes it after the test.
+
+    With `secured=True` it is a `SecuredNginx`.
+    """
     with ExitStack() as stack:
 
-        def make(*arguments: Any, **options: Any) -> Nginx:
-            made = Nginx(*arguments, **options)
+        def make(*arguments: Any, secured: bool = False, **options: Any) -> Nginx:
+            made = (SecuredNginx if secured else Nginx)(*arguments, **options)
             stack.callback(made.close)
             return made
 

@@ -9,4 +9,6 @@ replies     the usual shapes of replies         host           paths, ports, wai
 clients     kcat, the Python clients and Java
 groups      raw members of groups, and offsets
 consumers   real clients as members of groups
+secured     brokers with logins and ACLs        sasl           a raw SASL client
+access      ACLs, users and quotas, by API      authority      client certificates
 """

@@ -31,9 +31,9 @@ class Broker(ABC):
         self.prefix = temp_folder(kind)
         self.data = self.prefix / "data"
         self.output = self.prefix / "output.log"
-        self.port = free_port()
-        self.tls_port = free_port()
-        self._ports = self.port, self.tls_port
+        self._ports: list[int] = []
+        self.port = self.claim_port()
+        self.tls_port = self.claim_port()
         self.certificate, self.key = make_certificate(self.prefix)
         self.process: subprocess.Popen[bytes] | None = None
 
@@ -99,12 +99,24 @@ class Broker(ABC):
                     members.append(psutil.Process(pid))
         return list(filter(is_alive, members))
 
+    def claim_port(self) -> int:
+        """A free port, which is the broker's until it is closed."""
+        self._ports.append(free_port())
+        return self._ports[-1]
+
     def address(self, tls: bool = False) -> str:
         return f"{self.host}:{self.tls_port if tls else self.port}"
 
     def connect(
         self, tls: bool = False, server_name: str | None = None, timeout: float = 30
     ) -> Connection:
+        """A connection that is ready for any request."""
+        return self.dial(tls, server_name, timeout)
+
+    def dial(
+        self, tls: bool = False, server_name: str | None = None, timeout: float = 30
+    ) -> Connection:
+        """A connection on which nothing has been sent."""
         if not tls:
             return Connection(self.host, self.port, timeout=timeout)
         context = ssl.create_default_context(cafile=self.certificate)

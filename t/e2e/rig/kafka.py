@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Sequence
 
 from .broker import Broker, Settings
-from .host import KAFKA_3, KAFKA_4, REPO, free_port, kafka_jars
+from .host import KAFKA_3, KAFKA_4, REPO, kafka_jars
 
 # These favour a short life over peak speed; a benchmark passes its own.
 QUICK_JVM = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
@@ -36,15 +36,19 @@ class Kafka(Broker):
         super().__init__("kafka3" if version == KAFKA_3 else "kafka", settings)
         self.version = version
         self.jvm_options = jvm_options
-        self.controller_port = free_port()
+        self.controller_port = self.claim_port()
         self.config_file = self.prefix / "server.properties"
         self.keystore = self.prefix / "keystore.pem"
         self.keystore.write_text(self.key.read_text() + self.certificate.read_text())
 
-    def write_config(self) -> None:
-        listeners = f"PLAINTEXT://{self.address()},SSL://{self.address(tls=True)}"
+    def listeners(self) -> dict[str, int]:
+        return {"PLAINTEXT": self.port, "SSL": self.tls_port}
+
+    def properties(self) -> dict[str, object]:
+        """The configuration, before `settings`."""
+        listeners = ",".join(f"{k}://{self.host}:{port}" for k, port in self.listeners().items())
         controller = f"{self.host}:{self.controller_port}"
-        properties = {
+        return {
             "process.roles": "broker,controller",
             "node.id": self.node_id,
             "controller.quorum.voters": f"{self.node_id}@{controller}",
@@ -61,15 +65,25 @@ class Kafka(Broker):
             "offsets.topic.replication.factor": 1,
             "transaction.state.log.replication.factor": 1,
             "transaction.state.log.min.isr": 1,
-            **self.settings,
         }
+
+    def format_options(self) -> list[str]:
+        return []
+
+    def write_config(self) -> None:
+        properties = self.properties() | self.settings
         self.config_file.write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
 
     def format(self) -> None:
         """Prepares the data directory; `start` does so if it is missing."""
         self.write_config()
         cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        options = [f"--cluster-id={cluster_id}", "--config", self.config_file]
+        options = [
+            f"--cluster-id={cluster_id}",
+            "--config",
+            self.config_file,
+            *self.format_options(),
+        ]
         command = java("kafka.tools.StorageTool", "format", *options, version=self.version)
         result = subprocess.run(command, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr

@@ -91,7 +91,6 @@ events {{ {self.events} }}
 
     def stream_block(self) -> str:
         settings = "".join(f'config {key} "{value}"; ' for key, value in self.settings.items())
-        reuseport = "reuseport" if self.reuseport else ""
         return f"""\
 stream {{
     {self.stream}
@@ -100,16 +99,26 @@ stream {{
         {settings}
         {self.broker}
     }}
+{self.servers()}
+}}
+"""
+
+    def servers(self) -> str:
+        return self.server_block([f"{self.port}", f"{self.tls_port} ssl"])
+
+    def server_block(self, ports: list[str], directives: str = "") -> str:
+        """A server of `main`. Each of `ports` may go on with parameters of `listen`."""
+        reuseport = "reuseport" if self.reuseport else ""
+        listens = "\n        ".join(f"listen {self.host}:{each} {reuseport};" for each in ports)
+        return f"""\
     server {{
-        listen {self.host}:{self.port} {reuseport};
-        listen {self.host}:{self.tls_port} ssl {reuseport};
+        {listens}
         ssl_certificate {self.certificate};
         ssl_certificate_key {self.key};
         kafka main;
         {self.server}
-    }}
-}}
-"""
+        {directives}
+    }}"""
 
     def write_config(self) -> None:
         text = self.config(self) if callable(self.config) else self.config

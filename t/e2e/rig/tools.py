@@ -8,9 +8,11 @@ from typing import Self
 from .broker import Broker
 from .host import REPO
 from .kafka import java
+from .secured import Secured
 
 # By the names of their scripts, less "kafka-" and ".sh".
 CLASSES = {
+    "acls": "AclCommand",
     "cluster": "ClusterTool",
     "configs": "ConfigCommand",
     "console-consumer": "consumer.ConsoleConsumer",
@@ -52,12 +54,17 @@ class Tools:
         self.process.communicate()
 
     def attempt(self, broker: Broker, tool: str, *arguments: object, text: str = "") -> Printed:
-        """Runs a tool against the broker, with `text` as its input, whether it succeeds or not."""
+        """Runs a tool against the broker, with `text` as its input, whether it succeeds or not.
+
+        On a secured broker it runs as the super user, unless given a `--command-config`.
+        """
         assert self.process.stdin
         assert self.process.stdout
 
         # The cluster tool takes the address after its subcommand, and the others before.
         address = ["--bootstrap-server", broker.address()]
+        if isinstance(broker, Secured) and "--command-config" not in arguments:
+            address += ["--command-config", str(broker.client_properties())]
         options = [*arguments, *address] if tool == "cluster" else [*address, *arguments]
         words = [f"org.apache.kafka.tools.{CLASSES[tool]}", text, *map(str, options)]
         self.process.stdin.write(" ".join(f"x{w.encode().hex()}" for w in words).encode() + b"\n")

@@ -103,6 +103,9 @@ class Connection:
     def send_raw(self, data: bytes) -> None:
         self.socket.sendall(data)
 
+    def send_frame(self, payload: bytes) -> None:
+        self.send_raw(frame(payload))
+
     def receive_frame(self) -> bytes:
         """Reads one frame and returns it without its length."""
         self._fill(4)
