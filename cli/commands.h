@@ -9,6 +9,7 @@ enum {
     KF_EXIT_TROUBLE /* wrong usage, or the work could not be done */
 };
 
+int kf_passwd_command(char **arguments);
 int kf_verify_command(char **arguments);
 
 #endif

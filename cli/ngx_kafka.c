@@ -10,12 +10,17 @@ typedef struct {
     const char *name;
     const char *synopsis;
     int         argument_count;
+    const char *flag; /* which may come before them */
     int (*run)(char **arguments);
     const char *help;
 } command_t;
 
 static const command_t commands[] = {
-    {"verify", "PATH", 1, kf_verify_command,
+    {"passwd", "[-D] FILE USER", 2, "-D", kf_passwd_command,
+     "    Adds a user to a users file, or changes the password; -D deletes the user.\n"
+     "    Asks for the password on a terminal, or else reads one line of input.\n"
+     "    Exits with 0 if it is done, 2 if not.  Reload nginx afterwards.\n"},
+    {"verify", "PATH", 1, NULL, kf_verify_command,
      "    Checks the data directory of a stopped broker, and changes nothing in it.\n"
      "    Exits with 0 if it is sound, 1 if it is damaged, 2 if it cannot be checked.\n"},
 };
@@ -43,7 +48,10 @@ run(const command_t *command, int count, char **arguments)
         return KF_EXIT_OK;
     }
 
-    if (count != command->argument_count) {
+    bool flagged =
+        count > 0 && command->flag != NULL && strcmp(arguments[0], command->flag) == 0;
+
+    if (count - flagged != command->argument_count) {
         describe(stderr, command);
         return KF_EXIT_TROUBLE;
     }
