@@ -41,6 +41,10 @@ decide_registration(const kf_image_t *image, const kf_registration_t *registrati
         decision->change.next_producer_id = image->next_producer_id + PRODUCER_ID_LEAP;
     }
 
+    if (kf_uuid_is_zero(image->catalog.secret)) {
+        decision->change.secret = registration->secret;
+    }
+
     decision->change.cluster_id = registration->cluster_id;
     decision->change.nodes = (kf_node_record_array_t){.items = node, .count = 1};
     decision->changes = true;
@@ -75,6 +79,12 @@ kf_decide(const kf_situation_t *situation, const kf_command_t *command, kf_arena
 
     if (command->alterations.count > 0) {
         return kf_decide_alterations(situation, command, arena, decision);
+    }
+
+    if (command->acls.count > 0 || command->doomed_acls.count > 0
+        || command->credentials.count > 0 || command->doomed_credentials.count > 0
+        || command->quota_edits.count > 0) {
+        return kf_decide_catalog(situation, command, arena, decision);
     }
 
     KF_EACH (id, command->doomed_topics) {

@@ -18,6 +18,8 @@
 #define KF_RESERVED_IMAGE_BYTES 4096 /* for nodes and the rest */
 #define KF_IMAGE_IS_FULL        "names and settings fill the zone; raise zone_size"
 
+#define KF_RATE_KEPT (-1.0)
+
 /* The operations of a kf_config_edit_t. */
 enum {
     KF_EDIT_SET,
@@ -53,6 +55,8 @@ bool kf_decide_growths(const kf_situation_t *situation, const kf_command_t *comm
                        kf_arena_t *arena, kf_decision_t *decision);
 bool kf_decide_alterations(const kf_situation_t *situation, const kf_command_t *command,
                            kf_arena_t *arena, kf_decision_t *decision);
+bool kf_decide_catalog(const kf_situation_t *situation, const kf_command_t *command,
+                       kf_arena_t *arena, kf_decision_t *decision);
 bool kf_decide_new_topics(const kf_situation_t *situation, const kf_command_t *command,
                           kf_arena_t *arena, kf_decision_t *decision);
 

@@ -309,7 +309,7 @@ kf_decide_alterations(const kf_situation_t *situation, const kf_command_t *comma
         *KF_PUSH(*verdicts) = alter(&e, alteration);
     }
 
-    change->reader_version = KF_READER_VERSION;
+    change->reader_version = KF_READER_OF_ALTERATIONS;
     decision->changes = change->topic_settings.count + change->node_settings.count > 0
                         && !command->validate_only;
 

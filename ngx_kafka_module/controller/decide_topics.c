@@ -435,7 +435,7 @@ kf_decide_growths(const kf_situation_t *situation, const kf_command_t *command,
         *KF_PUSH(*verdicts) = plan_growth(&p, growth, changes);
     }
 
-    decision->change.reader_version = KF_READER_VERSION;
+    decision->change.reader_version = KF_READER_OF_ALTERATIONS;
     decision->changes = changes->count > 0 && !command->validate_only;
 
     return !p.no_memory;

@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "metadata/sorted.h"
+
 typedef int (*order_t)(const void *a, const void *b);
 
 kf_image_t *
@@ -33,6 +35,9 @@ kf_image_drop(kf_image_t *image)
         free(image->nodes.items);
         free(image->topics.items);
         free(image->by_id.items);
+        free(image->catalog.credentials.items);
+        free(image->catalog.acls.items);
+        free(image->catalog.quotas.items);
         free(image);
     }
 }
@@ -325,6 +330,30 @@ alter(kf_image_t *image, const kf_change_t *change)
     return true;
 }
 
+static bool
+update_catalog(kf_catalog_t *catalog, const kf_change_t *change)
+{
+    bool updated = true;
+
+#define UPDATE(kind, order)                                                              \
+    kf_sorted_t kind = KF_SORTED(catalog->kind, order);                                  \
+    updated &= kf_sorted_update(&(kind), KF_SORTED(change->removed_##kind, order),       \
+                                KF_SORTED(change->kind, order));                         \
+    catalog->kind.items = (kind).items;                                                  \
+    catalog->kind.count = (kind).count
+
+    UPDATE(credentials, kf_credential_order);
+    UPDATE(acls, kf_acl_order);
+    UPDATE(quotas, kf_quota_order);
+#undef UPDATE
+
+    if (kf_uuid_is_zero(catalog->secret)) {
+        catalog->secret = change->secret;
+    }
+
+    return updated;
+}
+
 bool
 kf_image_apply(kf_image_t *image, int64_t index, int16_t version, const uint8_t *bytes,
                size_t len)
@@ -360,7 +389,16 @@ kf_image_apply(kf_image_t *image, int64_t index, int16_t version, const uint8_t 
         remove_topic(image, *id);
     }
 
-    return add_topics(image, change.topics) && alter(image, &change);
+    return add_topics(image, change.topics) && alter(image, &change)
+           && update_catalog(&image->catalog, &change);
+}
+
+bool
+kf_change_has_catalog(const kf_change_t *change)
+{
+    return change->credentials.count > 0 || change->removed_credentials.count > 0
+           || change->acls.count > 0 || change->removed_acls.count > 0
+           || change->quotas.count > 0 || change->removed_quotas.count > 0;
 }
 
 bool
@@ -381,8 +419,18 @@ kf_image_encode(const kf_image_t *image, kf_arena_t *arena, int16_t version,
                                                          sizeof(kf_topic_record_t)),
                           .next_producer_id = image->next_producer_id,
                           .revision = image->revision,
-                          .reader_version = (int16_t) (image->node_settings.count > 0),
-                          .node_settings = image->node_settings};
+                          .node_settings = image->node_settings,
+                          .secret = image->catalog.secret,
+                          .credentials = image->catalog.credentials,
+                          .acls = image->catalog.acls,
+                          .quotas = image->catalog.quotas};
+
+    if (kf_change_has_catalog(&change)) {
+        change.reader_version = KF_READER_OF_CATALOG;
+
+    } else if (change.node_settings.count > 0) {
+        change.reader_version = KF_READER_OF_ALTERATIONS;
+    }
 
     if (change.topics.items == NULL) {
         return false;

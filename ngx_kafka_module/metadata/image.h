@@ -1,5 +1,6 @@
 /*
- * The cluster's metadata at one index of its log: nodes, topics and partitions.
+ * The cluster's metadata at one index of its log: nodes, topics, partitions, and the
+ * catalog of credentials, ACLs and quotas.
  *
  * Applying a change touches nothing but the image, so the log can be replayed at will.
  * A worker's image is never changed once it is loaded, and any thread may read it; one
@@ -50,6 +51,9 @@ void        kf_image_drop(kf_image_t *image);
  */
 bool kf_image_apply(kf_image_t *image, int64_t index, int16_t version,
                     const uint8_t *bytes, size_t len);
+
+/* Whether it adds or removes a credential, an ACL or a quota. */
+bool kf_change_has_catalog(const kf_change_t *change);
 
 bool kf_change_encode(kf_arena_t *arena, const kf_change_t *change, int16_t version,
                       kf_encoded_t *out);

@@ -11,8 +11,15 @@
 #define KF_IMAGE_ON_DISK 0
 #define KF_IMAGE_IN_ZONE 1000
 
-#define KF_READER_VERSION 1 /* of this release */
-#define KF_ALL_NODES      (-1)
+/* Reader versions: the first that knew those records, and that of this release. */
+#define KF_READER_OF_ALTERATIONS 1
+#define KF_READER_OF_CATALOG     2
+#define KF_READER_VERSION        2
+
+#define KF_ALL_NODES (-1)
+
+#define KF_MAX_CATALOG_ITEMS 100000 /* of each kind */
+#define KF_MAX_CATALOG_TEXT  1024
 
 #include "protocol/schema_structs.h"
 #include "metadata/records.def"
