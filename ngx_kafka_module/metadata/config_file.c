@@ -1,6 +1,7 @@
 #include "metadata/config_file.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <strings.h>
 
@@ -11,6 +12,8 @@
 #include "metadata/properties.h"
 
 #define MORE_KEYS ", and more"
+#define DEFAULT_PRINCIPAL_BUILDER                                                        \
+    "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder"
 
 typedef struct {
     kf_entry_t entry;
@@ -198,20 +201,28 @@ need_protocol(loader_t *l, kf_str_t protocol, unsigned line)
     return tls || sasl || is_same_name(protocol, kf_str("PLAINTEXT"));
 }
 
-static void
-need_certificates(loader_t *l, kf_str_t listener)
+/* A listener's own value of a setting. */
+static property_t
+look_up_own(const loader_t *l, kf_str_t listener, const char *setting)
 {
     char key[KF_CONFIG_MESSAGE_SIZE];
 
-    snprintf(key, sizeof(key), "listener.name.%.*s.ssl.client.auth",
-             KF_CONFIG_EXCERPT(listener));
+    snprintf(key, sizeof(key), "listener.name.%.*s.%s", KF_CONFIG_EXCERPT(listener),
+             setting);
 
     for (char *c = key; *c != '\0'; c++) {
         *c = (char) tolower((unsigned char) *c);
     }
 
-    property_t own = look_up(l, kf_str(key));
-    property_t auth = own.line ? own : look_up(l, kf_str("ssl.client.auth"));
+    return look_up(l, kf_str(key));
+}
+
+/* A listener with SASL heeds only its own setting. */
+static void
+need_certificates(loader_t *l, kf_str_t listener, bool has_sasl)
+{
+    property_t own = look_up_own(l, listener, "ssl.client.auth");
+    property_t auth = own.line || has_sasl ? own : look_up(l, kf_str("ssl.client.auth"));
 
     /* What we cannot read, such as a provider's variable, may well mean "required". */
     if (auth.line != 0 && !is_same_name(auth.value, kf_str("none"))
@@ -249,8 +260,10 @@ need_as_listeners(loader_t *l, property_t listeners)
             return false;
         }
 
-        if (is_same_name(protocol, kf_str("SSL"))) {
-            need_certificates(l, name);
+        bool has_sasl = is_same_name(protocol, kf_str("SASL_SSL"));
+
+        if (has_sasl || is_same_name(protocol, kf_str("SSL"))) {
+            need_certificates(l, name, has_sasl);
         }
     }
 
@@ -271,11 +284,73 @@ take_needs(loader_t *l)
         need(l, KF_NEEDS_TLS, look_up(l, kf_str("ssl.keystore.key")).line);
         need(l, KF_NEEDS_SASL, look_up(l, kf_str("sasl.enabled.mechanisms")).line);
         need_protocol(l, between.value, between.line);
-        need_certificates(l, kf_str("SSL"));
+        need_certificates(l, kf_str("SSL"), false);
+        need_certificates(l, kf_str("SASL_SSL"), true);
     }
 
     return need_as_listeners(l, listeners)
            && need_as_listeners(l, look_up(l, kf_str("advertised.listeners")));
+}
+
+/* Whether the key is that setting, for all listeners or for one that clients use. */
+static bool
+is_for_clients(const loader_t *l, kf_str_t key, const char *setting)
+{
+    static const char prefix[] = "listener.name.";
+    size_t            skip = sizeof(prefix) - 1, len = strlen(setting);
+
+    if (key.len <= skip + len || memcmp(key.data, prefix, skip) != 0) {
+        return kf_str_is(key, setting);
+    }
+
+    const char *name = key.data + skip, *dot = memchr(name, '.', key.len - skip);
+    kf_str_t    controllers = look_up(l, kf_str("controller.listener.names")).value;
+
+    return dot != NULL && memcmp(key.data + key.len - len, setting, len) == 0
+           && find_named(controllers, (kf_str_t){name, dot - name}).data == NULL;
+}
+
+/* To pass over one of these would lengthen logins, or let a client escape a deny. */
+static bool
+check_unheeded(loader_t *l, const kf_broker_config_t *config)
+{
+    char reauth_ms[KF_CONFIG_PRINTED_SIZE];
+    bool authorizes = l->file->needs[KF_NEEDS_AUTHORIZER] != 0;
+
+    snprintf(reauth_ms, sizeof(reauth_ms), "%" PRId64, config->connections_max_reauth_ms);
+
+    const struct {
+        const char *setting;
+        bool        matters;
+        kf_str_t    in_force;
+        const char *directive;
+    } risks[] = {
+        {"connections.max.reauth.ms", true, kf_str(reauth_ms), "kafka_auth_lifetime"},
+        {"ssl.principal.mapping.rules", authorizes, config->ssl_principal_mapping_rules,
+         "kafka_ssl_principal_rules"},
+        {"principal.builder.class", authorizes, kf_str(DEFAULT_PRINCIPAL_BUILDER),
+         "kafka_ssl_principal"},
+    };
+
+    KF_MAP_EACH (property_t, property, &l->properties) {
+        kf_str_t               key = property->entry.key;
+        const kf_config_row_t *row = kf_broker_config_row(key);
+
+        for (size_t i = 0; row && kf_config_is_refused(row) && i < KF_COUNT(risks); i++) {
+            if (risks[i].matters && property->value.len > 0
+                && is_for_clients(l, key, risks[i].setting)
+                && kf_str_compare(property->value, risks[i].in_force) != 0) {
+                l->file->line = property->line;
+                kf_config_refuse(l->file->message,
+                                 "\"%.*s\" would be lost; say it with the %s directive, "
+                                 "and remove it",
+                                 KF_CONFIG_EXCERPT(key), risks[i].directive);
+                return false;
+            }
+        }
+    }
+
+    return true;
 }
 
 bool
@@ -288,7 +363,7 @@ kf_config_file_load(kf_broker_config_t *config, char *text, size_t len,
 
     bool loaded = read_all(&l, text, len) && take_node_id(&l, "node.id")
                   && take_node_id(&l, "broker.id") && take_settings(&l, config)
-                  && take_needs(&l);
+                  && take_needs(&l) && check_unheeded(&l, config);
 
     kf_arena_free(&l.arena);
 
