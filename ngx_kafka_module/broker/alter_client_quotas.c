@@ -3,8 +3,8 @@
 
 #include "broker/catalog.h"
 
-#define MAX_OPS       16   /* for one entity */
-#define WHOLE_ENOUGH  1e-6 /* as in Kafka */
+#define MAX_OPS      16   /* for one entity */
+#define WHOLE_ENOUGH 1e-6 /* as in Kafka */
 
 typedef struct {
     kf_quota_t  quota; /* first, so that edits sort as quotas do */
@@ -99,7 +99,8 @@ read_op(kf_quota_t *quota, const kf_quota_op_t *op)
     }
 
     return rate->is_whole
-                   && (op->value > (double) INT64_MAX || fmod(op->value, 1) > WHOLE_ENOUGH)
+                   && (op->value > (double) INT64_MAX
+                       || fmod(op->value, 1) > WHOLE_ENOUGH)
                ? "a byte rate must be a whole number of 63 bits at most"
                : NULL;
 }

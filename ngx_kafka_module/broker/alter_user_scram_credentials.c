@@ -39,7 +39,8 @@ answer(kf_call_t *call)
 static kf_verdict_t
 check_upsertion(const kf_scram_upsertion_t *upsertion)
 {
-    if (upsertion->iterations < MIN_ITERATIONS || upsertion->iterations > MAX_ITERATIONS) {
+    if (upsertion->iterations < MIN_ITERATIONS
+        || upsertion->iterations > MAX_ITERATIONS) {
         return kf_refusal(KF_UNACCEPTABLE_CREDENTIAL,
                           "the iterations must be from 4096 to 16384");
     }

@@ -91,7 +91,8 @@ kf_create_acls(kf_call_t *call, const kf_create_acls_request_t *in,
         if (problem == NULL) {
             *KF_PUSH(command.acls) = acl;
         } else {
-            out->results.items[i] = (kf_created_acl_t){KF_INVALID_REQUEST, kf_str(problem)};
+            out->results.items[i] =
+                (kf_created_acl_t){KF_INVALID_REQUEST, kf_str(problem)};
         }
     }
 

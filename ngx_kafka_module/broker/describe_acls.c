@@ -33,9 +33,9 @@ list(kf_call_t *call, const kf_acl_query_t *query, kf_acl_resource_array_t *reso
 
         if (!is_resource_of(resource, acl)) {
             resource = KF_PUSH(*resources);
-            *resource = (kf_acl_resource_t){acl->resource_type, acl->name,
-                                            acl->pattern_type,
-                                            .acls.items = all.items + all.count};
+            *resource =
+                (kf_acl_resource_t){acl->resource_type, acl->name, acl->pattern_type,
+                                    .acls.items = all.items + all.count};
         }
 
         *KF_PUSH(all) = (kf_described_acl_t){acl->principal, acl->host, acl->operation,

@@ -16,11 +16,11 @@ static kf_verdict_t
 add_component(filter_t *filter, const kf_quota_component_t *component)
 {
     kf_str_t                     type = component->entity_type;
-    const kf_quota_component_t **place =
-        kf_str_is(type, KF_ENTITY_USER)        ? &filter->user
-        : kf_str_is(type, KF_ENTITY_CLIENT_ID) ? &filter->client_id
-        : kf_str_is(type, KF_ENTITY_IP)        ? &filter->ip
-                                               : NULL;
+    const kf_quota_component_t **place = kf_str_is(type, KF_ENTITY_USER) ? &filter->user
+                                         : kf_str_is(type, KF_ENTITY_CLIENT_ID)
+                                             ? &filter->client_id
+                                         : kf_str_is(type, KF_ENTITY_IP) ? &filter->ip
+                                                                         : NULL;
 
     if (place == NULL) {
         return kf_refusal(type.len ? KF_UNSUPPORTED_VERSION : KF_INVALID_REQUEST,

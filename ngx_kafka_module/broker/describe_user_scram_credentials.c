@@ -70,9 +70,9 @@ describe(kf_credential_array_t credentials, kf_described_user_t *result,
 }
 
 void
-kf_describe_user_scram_credentials(kf_call_t                                          *call,
+kf_describe_user_scram_credentials(kf_call_t *call,
                                    const kf_describe_user_scram_credentials_request_t *in,
-                                   kf_describe_user_scram_credentials_response_t      *out)
+                                   kf_describe_user_scram_credentials_response_t *out)
 {
     kf_credential_array_t      credentials = call->image->catalog.credentials;
     kf_credential_info_array_t infos = {0};

@@ -96,7 +96,7 @@ register_node(kf_controller_t *controller)
                                             kf_zone_run_id(controller->node->options.zone),
                                         .clean_run_id = replica->clean_run_id,
                                         .log_unproven = replica->noted_revision == 0,
- .secret = kf_uuid_random()};
+                                        .secret = kf_uuid_random()};
     kf_command_t        command = {.registrations = {.items = &registration, .count = 1}};
 
     /* The messages of a refused registration are static. */

@@ -62,10 +62,10 @@ count_credential(editor_t *e, const kf_credential_t *credential, int sign)
 {
     if (credential != NULL) {
         e->more_items += sign;
-        e->more_bytes += sign
-                         * (int64_t) (credential->user.len + credential->salt.len
-                                      + credential->stored_key.len
-                                      + credential->server_key.len);
+        e->more_bytes +=
+            sign
+            * (int64_t) (credential->user.len + credential->salt.len
+                         + credential->stored_key.len + credential->server_key.len);
     }
 }
 

@@ -139,6 +139,37 @@ test_long_list_of_other_keys_is_cut(void **unused __attribute__((unused)))
     assert_string_equal(strrchr(file.ignored, ','), ", and more");
 }
 
+#define AUTHORIZER "authorizer.class.name=a.B\n"
+
+static void
+test_security_that_would_be_lost_is_an_error(void **unused __attribute__((unused)))
+{
+    static const char *const lost[] = {
+        "\nlistener.name.out.plain.connections.max.reauth.ms=1000",
+        "connections.max.reauth.ms=9\nlistener.name.out.connections.max.reauth.ms=1",
+        AUTHORIZER "listener.name.out.ssl.principal.mapping.rules=RULE:a/b/",
+        AUTHORIZER "principal.builder.class=a.B",
+        AUTHORIZER "listener.name.out.principal.builder.class=a.B"};
+    static const char *const kept[] = {
+        "connections.max.reauth.ms=9\nlistener.name.out.connections.max.reauth.ms=9",
+        "controller.listener.names=C\nlistener.name.c.connections.max.reauth.ms=1",
+        "principal.builder.class=a.B",
+        AUTHORIZER "principal.builder.class=org.apache.kafka.common.security."
+                   "authenticator.DefaultKafkaPrincipalBuilder",
+        AUTHORIZER "ssl.principal.mapping.rules= RULE:a/b/ "};
+
+    for (size_t i = 0; i < KF_COUNT(lost); i++) {
+        assert_false(load(lost[i]));
+        assert_int_equal(file.line, 2);
+    }
+
+    for (size_t i = 0; i < KF_COUNT(kept); i++) {
+        assert_true(load(kept[i]));
+    }
+
+    assert_true(kf_str_is(config.ssl_principal_mapping_rules, "RULE:a/b/"));
+}
+
 static void
 test_mistakes_name_their_line(void **unused __attribute__((unused)))
 {
@@ -171,6 +202,9 @@ test_listeners_say_what_the_file_asks_for(void **unused __attribute__((unused)))
          ":2\ncontroller.listener.names=C\nlistener.security.protocol.map=C:SSL",
          {0}},
         {"listeners=PLAINTEXT://:1, ssl://:2", {1}},
+        {"listeners=SASL_SSL://:1\nssl.client.auth=required", {1, 0, 1}},
+        {"listeners=SASL_SSL://:1\nlistener.name.sasl_ssl.ssl.client.auth=required",
+         {1, 2, 1}},
         {"advertised.listeners=SASL_PLAINTEXT://a:1", {0, 0, 1}},
         {"listener.security.protocol.map=IN:PLAINTEXT, OUT : "
          "SASL_SSL\nlisteners=out://:1",
