@@ -205,6 +205,19 @@ typedef struct {
 
     /* In `configure`: makes a path relative to nginx.conf's folder.  It lasts. */
     const char *(*full_path)(kafka_context_t *context, const char *path);
+
+    /*
+     * Any thread.  These split a client's first message, or give false if it is
+     * malformed. PLAIN's authzid must be empty or the user.  OAUTHBEARER's is for the
+     * plugin to check, and its extensions are skipped.
+     */
+    bool (*split_plain)(kafka_text_t message, kafka_text_t *user, kafka_text_t *password);
+    bool (*split_bearer)(kafka_text_t message, kafka_text_t *token,
+                         kafka_text_t *authzid);
+
+    /* Any thread.  "500ms", "30s", "5m", "1h" or "1d", up to 24 days; -1 for other text.
+     */
+    int64_t (*duration_ms)(const char *text);
 } kafka_host_t;
 
 /* The words after KIND, less principal_prefix.  They last until `release`. */

@@ -72,4 +72,8 @@ void kf_socket_shutdown(kf_socket_t *socket);
 void kf_socket_report(kf_socket_t *socket, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* The same at the level "info". */
+void kf_socket_note(kf_socket_t *socket, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
 #endif

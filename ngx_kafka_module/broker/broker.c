@@ -2,16 +2,60 @@
 
 #include "base/report.h"
 #include "broker/call.h"
-#include "broker/fetch_session.h"
 
 #define TICK_MS      100
 #define FAST_TICK_MS 10 /* while it waits for other workers */
 #define TIDY_MS      500
 
-static void
-forget_session(kf_session_t *session)
+static kf_broker_t *
+broker_of(kf_service_t *service)
 {
-    kf_fetch_session_free(session->state);
+    return KF_OWNER(service, kf_broker_t, service);
+}
+
+static bool
+refresh(kf_service_t *service)
+{
+    return broker_of(service)->serving && kf_node_image(&broker_of(service)->node);
+}
+
+static const kf_catalog_t *
+catalog(kf_service_t *service)
+{
+    return &broker_of(service)->node.image->catalog;
+}
+
+static kf_str_t
+topic_name(kf_service_t *service, kf_uuid_t id)
+{
+    const kf_topic_t *topic = kf_image_topic_by_id(broker_of(service)->node.image, id);
+
+    return topic ? topic->record->name : KF_NULL_STR;
+}
+
+static kf_uuid_t
+topic_id(kf_service_t *service, kf_str_t name)
+{
+    const kf_topic_t *topic = kf_image_topic(broker_of(service)->node.image, name);
+
+    return topic ? topic->record->id : (kf_uuid_t){{0}};
+}
+
+static kf_str_t
+topic_at(kf_service_t *service, size_t index)
+{
+    kf_topic_array_t topics = broker_of(service)->node.image->topics;
+
+    return index < (size_t) topics.count ? topics.items[index].record->name : KF_NULL_STR;
+}
+
+static bool
+would_create(kf_service_t *service, kf_str_t topic)
+{
+    const kf_node_t *node = &broker_of(service)->node;
+
+    return node->options.config->auto_create_topics_enable
+           && kf_image_topic(node->image, topic) == NULL;
 }
 
 static bool
@@ -34,17 +78,10 @@ static void
 serve(kf_broker_t *broker)
 {
     kf_node_t *node = &broker->node;
-    kf_call_t *call;
 
     kf_controller_tend(&broker->controller);
 
-    if (!broker->serving && kf_node_registered(node, kf_node_image(node))) {
-        broker->serving = true;
-
-        TAILQ_FOREACH (call, &broker->early, link) {
-            kf_timer_post(&call->timer);
-        }
-    }
+    broker->serving = broker->serving || kf_node_registered(node, kf_node_image(node));
 
     if (broker->serving) {
         kf_group_duty_tend(&broker->coordinator);
@@ -116,15 +153,20 @@ tick(kf_timer_t *timer)
 void
 kf_broker_start(kf_broker_t *broker, const kf_node_options_t *options)
 {
-    broker->service = (kf_service_t){.threads = options->threads,
-                                     .dispatch = kf_call_dispatch,
-                                     .forget = forget_session};
+    broker->service = (kf_service_t){.name = options->name,
+                                     .threads = options->threads,
+                                     .refresh = refresh,
+                                     .catalog = catalog,
+                                     .topic_name = topic_name,
+                                     .topic_id = topic_id,
+                                     .topic_at = topic_at,
+                                     .would_create = would_create,
+                                     .dispatch = kf_call_dispatch};
     broker->node.options = *options;
     broker->node.news = &broker->tick;
     broker->controller.node = broker->coordinator.node = broker->janitor.node =
         &broker->node;
     broker->tick.fire = tick;
-    TAILQ_INIT(&broker->early);
     TAILQ_INIT(&broker->heavy);
 
     for (int duty = 0; duty < KF_DOOR_COUNT; duty++) {

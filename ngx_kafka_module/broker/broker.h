@@ -30,7 +30,6 @@ typedef struct {
     bool        exiting;
     bool        gone;
 
-    kf_call_queue_t early; /* calls that came before it was serving */
     kf_call_queue_t heavy; /* calls that wait for their turn at a thread */
     unsigned        heavy_running;
 } kf_broker_t;

@@ -2,7 +2,6 @@
 
 #include "storage/compress.h"
 
-#define EARLY_WAIT_MS   5000  /* for a broker that is not serving yet */
 #define LOG_WAIT_MS     30000 /* for a partition that is busy */
 #define HURRIED_WAIT_MS 1000
 #define BUSY_RETRY_MS   50 /* in case its owner dies */
@@ -36,30 +35,19 @@ run_step(kf_timer_t *timer)
         return;
     }
 
-    call->image = call->broker->serving ? kf_node_image(&call->broker->node) : NULL;
+    kf_session_t *session = call->req->session;
+
+    call->image = kf_node_image(&call->broker->node);
     call->spent = 0;
+    kf_quota_clock_start(session);
     call->step(call);
+    kf_quota_clock_stop(session);
 }
 
 static void
 begin(kf_call_t *call)
 {
     kf_request_t *req = call->req;
-
-    if (!call->broker->serving) {
-        /* The reason has been logged, and the client tries again by itself. */
-        if (kf_now_ms() >= call->deadline_ms || call->broker->exiting) {
-            kf_call_fail(call, NULL);
-            return;
-        }
-
-        enqueue(call, &call->broker->early);
-        kf_call_wait_until(call, call->deadline_ms);
-        return;
-    }
-
-    enqueue(call, NULL);
-    call->deadline_ms = kf_now_ms() + LOG_WAIT_MS;
 
     switch (req->api->key) {
 #define GROUP_API(...)
@@ -98,7 +86,7 @@ kf_call_dispatch(kf_service_t *service, kf_request_t *req)
     call->req = req;
     call->broker = KF_OWNER(service, kf_broker_t, service);
     call->step = begin;
-    call->deadline_ms = kf_now_ms() + EARLY_WAIT_MS;
+    call->deadline_ms = kf_now_ms() + LOG_WAIT_MS;
     call->timer.fire = run_step;
     req->state = call;
     req->wake = &call->timer;

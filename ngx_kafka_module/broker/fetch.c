@@ -5,7 +5,6 @@
  */
 
 #include "broker/cluster.h"
-#include "broker/fetch_session.h"
 #include "broker/partition.h"
 
 #define FIRST_SERVED_VERSION 4      /* older ones need the old message formats */
@@ -181,6 +180,10 @@ find_part(const kf_call_t *call, const kf_fetch_entry_t *entry, kf_partition_t *
 
     if (call->req->version < FIRST_SERVED_VERSION) {
         return KF_UNSUPPORTED_VERSION;
+    }
+
+    if (entry->refusal != KF_NONE) {
+        return entry->refusal;
     }
 
     if (topic == NULL && entry->topic.data == NULL) {
@@ -383,15 +386,12 @@ clean_up(kf_call_t *call)
 static kf_fetch_session_t *
 session_of(kf_call_t *call)
 {
-    kf_session_t *connection = call->req->session;
+    kf_fetch_session_t *session = kf_fetch_session_enter(call->req);
 
-    if (connection->state == NULL
-        && (connection->state = kf_fetch_session_new()) == NULL) {
+    if (session == NULL) {
         kf_call_fail(call, "out of memory");
         return NULL;
     }
-
-    kf_fetch_session_t *session = connection->state;
 
     if (call->req->version < FIRST_SERVED_VERSION && !session->old_version_reported) {
         session->old_version_reported = true;
@@ -415,7 +415,7 @@ kf_fetch(kf_call_t *call, const kf_fetch_request_t *in, kf_fetch_response_t *out
         return;
     }
 
-    out->error_code = kf_fetch_session_update(session, in, call->req->version);
+    out->error_code = session->error;
 
     if (out->error_code == KF_INVALID_REQUEST) {
         kf_call_fail(call, "it names more partitions than one fetch may");

@@ -5,7 +5,13 @@
  *   ngx_kafka_broker.c      the kafka_broker block
  *   ngx_kafka_config_file.c a broker's server.properties
  *   ngx_kafka_listener.c    the stream module: the directives of a server
+ *   ngx_kafka_plugin.c      kafka_plugin, and plugins in a worker
+ *   ngx_kafka_security.c    a server's login, authorizer and audit log
+ *   ngx_kafka_quota.c       kafka_quota, and the meters
+ *   ngx_kafka_checks.c      what shows only in the whole configuration
+ *   ngx_kafka_admission.c   the limits on connections and strangers
  *   ngx_kafka_connection.c  a client's connection
+ *   ngx_kafka_variables.c   $kafka_*
  *   ngx_kafka_loop.c        base/loop.h and base/report.h
  */
 
@@ -52,22 +58,61 @@ typedef struct {
 } ngx_kafka_broker_conf_t;
 
 typedef struct {
+    kf_plugin_t plugin;
+    bool        prefix_stated;
+    bool        used;
+    ngx_conf_t *cf; /* while it is being configured */
+    bool        complained;
+    u_char     *file;
+    ngx_uint_t  line;
+} ngx_kafka_plugin_t;
+
+/* Where a directive names a plugin, which may be declared further down. */
+typedef struct {
+    ngx_str_t  name;
+    ngx_str_t  mechanism;
+    u_char    *file;
+    ngx_uint_t line;
+} ngx_kafka_use_t;
+
+typedef struct {
     ngx_array_t brokers; /* of ngx_kafka_broker_conf_t * */
+    ngx_array_t plugins; /* of ngx_kafka_plugin_t * */
+    ngx_array_t servers; /* of ngx_kafka_srv_conf_t *; those that speak Kafka */
+    size_t      max_buffered;
 } ngx_kafka_main_conf_t;
 
 typedef struct {
-    ngx_str_t    broker_name;
-    ngx_array_t *patterns; /* of kf_pattern_t */
-    size_t       max_request_size;
-    ngx_msec_t   idle_timeout;
-    ngx_int_t    max_connections;
-    u_char      *file; /* where the "kafka" directive stands */
-    ngx_uint_t   line;
+    ngx_str_t        broker_name;
+    ngx_array_t     *patterns; /* of kf_pattern_t */
+    size_t           max_request_size;
+    ngx_msec_t       idle_timeout;
+    ngx_int_t        max_connections;
+    ngx_int_t        max_pending_logins;
+    ngx_array_t     *sasl; /* of ngx_kafka_use_t */
+    ngx_kafka_use_t  authorizer;
+    ngx_kafka_use_t  identifier;
+    ngx_msec_t       auth_timeout;
+    ngx_msec_t       auth_lifetime;
+    ngx_msec_t       auth_delay;
+    ngx_open_file_t *audit_log;
+    ngx_array_t     *quotas; /* of kf_quota_t */
+    u_char          *file;   /* where the "kafka" directive stands */
+    ngx_uint_t       line;
 
     ngx_kafka_broker_conf_t *broker;
     kf_listener_t            listener;
     bool                     checked; /* it is the default server of some address */
 } ngx_kafka_srv_conf_t;
+
+typedef struct ngx_kafka_ctx {
+    kf_session_t          session; /* started once it has a listener */
+    ngx_stream_session_t *s;
+    kf_timer_t            deadline; /* of its login */
+    bool                  stranger;
+    bool                  expelled;
+    TAILQ_ENTRY(ngx_kafka_ctx) link;
+} ngx_kafka_ctx_t;
 
 extern ngx_module_t ngx_kafka_module;
 extern ngx_module_t ngx_stream_kafka_module;
@@ -78,15 +123,33 @@ char *ngx_kafka_broker_block(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
 char *ngx_kafka_config_file(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
 char *ngx_kafka_apply_config_file(ngx_conf_t *cf, ngx_kafka_broker_conf_t *kbcf);
 
-/* Whether a listener gives all that its broker's file asks for. */
-ngx_int_t ngx_kafka_check_needs(ngx_listening_t *ls, ngx_stream_addr_conf_t *addr,
-                                ngx_stream_conf_ctx_t *ctx, ngx_log_t *log);
-
 ngx_kafka_broker_conf_t *ngx_kafka_find_broker(ngx_kafka_main_conf_t *kmcf,
                                                ngx_str_t             *name);
 
-/* Once the whole configuration is read: whether each "listen" suits its Kafka server. */
-ngx_int_t ngx_kafka_check_listeners(ngx_cycle_t *cycle);
+char               *ngx_kafka_plugin(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+ngx_kafka_plugin_t *ngx_kafka_find_plugin(ngx_kafka_main_conf_t *kmcf, ngx_str_t *name);
+void                ngx_kafka_start_plugins(ngx_kafka_main_conf_t *kmcf);
+void                ngx_kafka_stop_plugins(ngx_kafka_main_conf_t *kmcf);
+
+char *ngx_kafka_sasl(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+char *ngx_kafka_use_plugin(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+char *ngx_kafka_principal_rules(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+char *ngx_kafka_audit_log(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+char *ngx_kafka_merge_security(ngx_conf_t *cf, ngx_kafka_srv_conf_t *prev,
+                               ngx_kafka_srv_conf_t *conf);
+
+char *ngx_kafka_quota(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+char *ngx_kafka_merge_quotas(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf);
+
+ngx_int_t ngx_kafka_add_variables(ngx_conf_t *cf);
+ngx_int_t ngx_kafka_check_servers(ngx_cycle_t *cycle, ngx_kafka_main_conf_t *kmcf);
+
+/* A phase handler, before TLS.  It gives a Kafka server's connection its context. */
+ngx_int_t ngx_kafka_admit(ngx_stream_session_t *s);
+void      ngx_kafka_know(ngx_kafka_ctx_t *ctx);
+
+/* For an exiting worker: closes the connections that are not yet sessions. */
+void ngx_kafka_expel_handshakes(void);
 
 void ngx_kafka_connection_handler(ngx_stream_session_t *s);
 
@@ -94,11 +157,24 @@ void ngx_kafka_connection_handler(ngx_stream_session_t *s);
 void ngx_kafka_socket_attach(kf_socket_t *socket, ngx_connection_t *c,
                              ngx_event_handler_pt handler);
 
+/* Writes all but printable ASCII as \xFF, as far as there is room; gives the length. */
+size_t ngx_kafka_escape(u_char *to, size_t size, const char *text);
+
+/* An ngx_array_t for KF_EACH(). */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type */
+#define NGX_KAFKA_ITEMS(type, array)                                                     \
+    ((KF_ARRAY_OF(type)){.items = (array)->elts, .count = (int32_t) (array)->nelts})
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 #define ngx_kafka_str(s) ((kf_str_t){(const char *) (s).data, (s).len})
 
 /* A mistake that shows only once the whole configuration is read. */
 #define ngx_kafka_conf_error(log, conf, format, ...)                                     \
     ngx_log_error(NGX_LOG_EMERG, log, 0, format " in %s:%ui", __VA_ARGS__, (conf)->file, \
+                  (conf)->line)
+
+#define ngx_kafka_conf_warn(log, conf, format, ...)                                      \
+    ngx_log_error(NGX_LOG_WARN, log, 0, format " in %s:%ui", __VA_ARGS__, (conf)->file,  \
                   (conf)->line)
 
 #endif

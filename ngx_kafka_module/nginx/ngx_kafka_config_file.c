@@ -1,4 +1,4 @@
-/* The config_file directive, and what its file asks of the broker's listeners. */
+/* The config_file directive. */
 
 #include "ngx_kafka.h"
 
@@ -85,61 +85,4 @@ ngx_kafka_apply_config_file(ngx_conf_t *cf, ngx_kafka_broker_conf_t *kbcf)
     }
 
     return NGX_CONF_OK;
-}
-
-static bool
-ngx_kafka_listener_gives(ngx_stream_addr_conf_t *addr, ngx_stream_conf_ctx_t *ctx,
-                         kf_need_t need)
-{
-#if (NGX_STREAM_SSL)
-#if (nginx_version >= 1025005)
-    ngx_stream_ssl_srv_conf_t *ssl;
-#else
-    ngx_stream_ssl_conf_t *ssl;
-#endif
-
-    ssl = ngx_stream_get_module_srv_conf(ctx, ngx_stream_ssl_module);
-
-    /* 1 is "on"; the others let in a client without a certificate. */
-    return addr->ssl
-           && (need == KF_NEEDS_TLS
-               || (need == KF_NEEDS_CLIENT_CERTIFICATES && ssl->verify == 1));
-#else
-    (void) addr;
-    (void) ctx;
-    (void) need;
-
-    return false;
-#endif
-}
-
-ngx_int_t
-ngx_kafka_check_needs(ngx_listening_t *ls, ngx_stream_addr_conf_t *addr,
-                      ngx_stream_conf_ctx_t *ctx, ngx_log_t *log)
-{
-    static const char *const words[KF_NEED_COUNT][2] = {
-        [KF_NEEDS_TLS] = {"TLS", "add \"ssl\" to its \"listen\""},
-        [KF_NEEDS_CLIENT_CERTIFICATES] = {"client certificates",
-                                          "give it \"ssl\" and \"ssl_verify_client on\""},
-        [KF_NEEDS_SASL] = {"SASL", "SASL is not built yet, so remove it from that file"},
-        [KF_NEEDS_AUTHORIZER] =
-            {"an authorizer",
-             "authorization is not built yet, so remove it from that file"},
-    };
-    ngx_kafka_srv_conf_t *kscf =
-        ngx_stream_get_module_srv_conf(ctx, ngx_stream_kafka_module);
-
-    for (kf_need_t need = 0; need < KF_NEED_COUNT; need++) {
-        unsigned line = kscf->broker->loaded.needs[need];
-
-        if (line != 0 && !ngx_kafka_listener_gives(addr, ctx, need)) {
-            ngx_kafka_conf_error(log, kscf,
-                                 "%V:%ud asks for %s, which the listener on %V lacks; %s",
-                                 &kscf->broker->config_file, line, words[need][0],
-                                 &ls->addr_text, words[need][1]);
-            return NGX_ERROR;
-        }
-    }
-
-    return NGX_OK;
 }

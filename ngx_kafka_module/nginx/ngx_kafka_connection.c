@@ -2,14 +2,6 @@
 
 #include "ngx_kafka.h"
 
-typedef struct {
-    kf_session_t          session;
-    ngx_stream_session_t *s;
-} ngx_kafka_ctx_t;
-
-/* In this worker, on all Kafka listeners. */
-static ngx_int_t ngx_kafka_connections;
-
 static void
 ngx_kafka_event_handler(ngx_event_t *ev)
 {
@@ -30,6 +22,28 @@ ngx_kafka_event_handler(ngx_event_t *ev)
 }
 
 static void
+ngx_kafka_known(kf_session_t *session)
+{
+    ngx_kafka_know(KF_OWNER(session, ngx_kafka_ctx_t, session));
+}
+
+static ngx_uint_t
+ngx_kafka_status(const kf_session_t *session)
+{
+    switch (session->close_reason) {
+    case KF_CLOSED_LOGIN_FAILED:
+    case KF_CLOSED_LOGIN_TIMEOUT:
+    case KF_CLOSED_LOGIN_EXPIRED:
+        return NGX_STREAM_FORBIDDEN;
+    case KF_CLOSED_CROWDED:
+    case KF_CLOSED_STALLED:
+        return NGX_STREAM_SERVICE_UNAVAILABLE;
+    default:
+        return session->refused ? NGX_STREAM_BAD_REQUEST : NGX_STREAM_OK;
+    }
+}
+
+static void
 ngx_kafka_closed(kf_session_t *session)
 {
     ngx_stream_session_t *s = KF_OWNER(session, ngx_kafka_ctx_t, session)->s;
@@ -41,10 +55,8 @@ ngx_kafka_closed(kf_session_t *session)
     }
 #endif
 
-    ngx_kafka_connections--;
     s->received = session->bytes_received;
-    ngx_stream_finalize_session(s, session->refused ? NGX_STREAM_BAD_REQUEST
-                                                    : NGX_STREAM_OK);
+    ngx_stream_finalize_session(s, ngx_kafka_status(session));
 }
 
 /* The name from SNI or else the local address, and the local port. */
@@ -71,27 +83,32 @@ ngx_kafka_dialled(ngx_connection_t *c, kf_address_t *address)
     return NGX_OK;
 }
 
-static ngx_uint_t
-ngx_kafka_admit(ngx_connection_t *c, const ngx_kafka_srv_conf_t *kscf)
+static ngx_int_t
+ngx_kafka_note_tls(ngx_connection_t *c, kf_session_t *session)
 {
-    ngx_int_t limit = kscf->max_connections == NGX_CONF_UNSET
-                          ? (ngx_int_t) ngx_cycle->connection_n / 2
-                          : kscf->max_connections;
+#if (NGX_SSL)
+    X509 *certificate = c->ssl ? SSL_get_peer_certificate(c->ssl->connection) : NULL;
 
-    /* Why a broker cannot run has been logged once already. */
-    if (kscf->broker->broker == NULL || ngx_exiting) {
-        return NGX_STREAM_SERVICE_UNAVAILABLE;
+    session->tls = c->ssl != NULL;
+
+    if (certificate != NULL) {
+        int     len = i2d_X509(certificate, NULL);
+        u_char *der = len > 0 ? ngx_pnalloc(c->pool, len) : NULL;
+
+        session->certificate = (kf_str_t){(char *) der, len};
+        session->certificate_verified =
+            SSL_get_verify_result(c->ssl->connection) == X509_V_OK;
+        len = der ? i2d_X509(certificate, &der) : 0;
+        X509_free(certificate);
+
+        return len > 0 ? NGX_OK : NGX_ERROR;
     }
+#else
+    (void) c;
+    (void) session;
+#endif
 
-    if (ngx_kafka_connections >= limit) {
-        ngx_log_error(NGX_LOG_ERR, c->log, 0,
-                      "kafka: this worker has %i Kafka connections, which is the limit; "
-                      "raise kafka_max_connections or worker_connections",
-                      limit);
-        return NGX_STREAM_SERVICE_UNAVAILABLE;
-    }
-
-    return NGX_STREAM_OK;
+    return NGX_OK;
 }
 
 void
@@ -103,32 +120,30 @@ ngx_kafka_connection_handler(ngx_stream_session_t *s)
 
     c->log->action = NULL;
 
-    ngx_uint_t status = ngx_kafka_admit(c, kscf);
+    /* Again, for a server that was chosen by its name. */
+    ngx_int_t        rc = ngx_kafka_admit(s);
+    ngx_kafka_ctx_t *ctx = ngx_stream_get_module_ctx(s, ngx_stream_kafka_module);
 
-    if (status != NGX_STREAM_OK) {
-        ngx_stream_finalize_session(s, status);
+    /* Why a broker cannot run has been logged once already. */
+    if (rc != NGX_DECLINED || ctx->expelled || kscf->broker->broker == NULL
+        || ngx_exiting) {
+        ngx_stream_finalize_session(s, NGX_STREAM_SERVICE_UNAVAILABLE);
         return;
     }
 
-    ngx_kafka_ctx_t *ctx = ngx_pcalloc(c->pool, sizeof(*ctx));
-
-    if (ctx == NULL || ngx_kafka_dialled(c, &ctx->session.dialled) != NGX_OK) {
+    if (ngx_kafka_dialled(c, &ctx->session.dialled) != NGX_OK
+        || ngx_kafka_note_tls(c, &ctx->session) != NGX_OK) {
         ngx_stream_finalize_session(s, NGX_STREAM_INTERNAL_SERVER_ERROR);
         return;
     }
 
-    ngx_stream_set_ctx(s, ctx, ngx_stream_kafka_module);
     ngx_snprintf((u_char *) ctx->session.peer, sizeof(ctx->session.peer) - 1, "%V",
                  &c->addr_text);
-    ctx->s = s;
     ctx->session.listener = &kscf->listener;
     ctx->session.service = &kscf->broker->broker->service;
+    ctx->session.known = ngx_kafka_known;
     ctx->session.closed = ngx_kafka_closed;
-    ctx->session.socket.sends_files = true;
-
-#if (NGX_SSL)
-    ctx->session.socket.sends_files = c->ssl == NULL;
-#endif
+    ctx->session.socket.sends_files = !ctx->session.tls;
 
     /* A corked socket would hold back the end of a reply. */
     c->tcp_nopush = NGX_TCP_NOPUSH_DISABLED;
@@ -136,7 +151,6 @@ ngx_kafka_connection_handler(ngx_stream_session_t *s)
     /* An exiting worker tells idle connections so, and this one always wants to know. */
     c->idle = 1;
 
-    ngx_kafka_connections++;
     ngx_kafka_socket_attach(&ctx->session.socket, c, ngx_kafka_event_handler);
     kf_session_start(&ctx->session);
 }

@@ -2,8 +2,9 @@
 
 #include "ngx_kafka.h"
 
-#define NGX_KAFKA_DEFAULT_MAX_REQUEST_SIZE ((size_t) 100 << 20)
-#define NGX_KAFKA_DEFAULT_IDLE_TIMEOUT     600000
+#define NGX_KAFKA_DEFAULT_MAX_REQUEST_SIZE   ((size_t) 100 << 20)
+#define NGX_KAFKA_DEFAULT_IDLE_TIMEOUT       600000
+#define NGX_KAFKA_DEFAULT_MAX_PENDING_LOGINS 8192
 
 static char *
 ngx_kafka(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
@@ -95,6 +96,16 @@ ngx_kafka_check_timeout(ngx_conf_t *cf, void *post, void *field)
     return *(ngx_msec_t *) field == 0 ? "must be above 0" : NGX_CONF_OK;
 }
 
+static char *
+ngx_kafka_check_buffered(ngx_conf_t *cf, void *post, void *field)
+{
+    (void) cf;
+    (void) post;
+
+    return *(size_t *) field < (size_t) 1 << 20 ? "must be 1m at least" : NGX_CONF_OK;
+}
+
+static ngx_conf_post_t       ngx_kafka_buffered_post = {ngx_kafka_check_buffered};
 static ngx_conf_post_t       ngx_kafka_request_size_post = {ngx_kafka_check_request_size};
 static ngx_conf_post_t       ngx_kafka_timeout_post = {ngx_kafka_check_timeout};
 static ngx_conf_num_bounds_t ngx_kafka_connections_bounds = {ngx_conf_check_num_bounds, 1,
@@ -140,6 +151,76 @@ static ngx_command_t ngx_kafka_commands[] = {
      .offset = offsetof(ngx_kafka_srv_conf_t, max_connections),
      .post = &ngx_kafka_connections_bounds},
 
+    {.name = ngx_string("kafka_max_pending_logins"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_conf_set_num_slot,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, max_pending_logins),
+     .post = &ngx_kafka_connections_bounds},
+
+    {.name = ngx_string("kafka_max_buffered"),
+     .type = NGX_STREAM_MAIN_CONF | NGX_CONF_TAKE1,
+     .set = ngx_conf_set_size_slot,
+     .conf = NGX_STREAM_MAIN_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_main_conf_t, max_buffered),
+     .post = &ngx_kafka_buffered_post},
+
+    {.name = ngx_string("kafka_plugin"),
+     .type = NGX_STREAM_MAIN_CONF | NGX_CONF_2MORE,
+     .set = ngx_kafka_plugin,
+     .conf = NGX_STREAM_MAIN_CONF_OFFSET},
+
+    {.name = ngx_string("kafka_sasl"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE12,
+     .set = ngx_kafka_sasl,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET},
+
+    {.name = ngx_string("kafka_authorize"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_kafka_use_plugin,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, authorizer)},
+
+    {.name = ngx_string("kafka_ssl_principal"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_kafka_use_plugin,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, identifier)},
+
+    {.name = ngx_string("kafka_ssl_principal_rules"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_kafka_principal_rules,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET},
+
+    {.name = ngx_string("kafka_auth_timeout"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_conf_set_msec_slot,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, auth_timeout),
+     .post = &ngx_kafka_timeout_post},
+
+    {.name = ngx_string("kafka_auth_lifetime"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_conf_set_msec_slot,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, auth_lifetime)},
+
+    {.name = ngx_string("kafka_auth_delay"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_conf_set_msec_slot,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, auth_delay)},
+
+    {.name = ngx_string("kafka_audit_log"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_kafka_audit_log,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET},
+
+    {.name = ngx_string("kafka_quota"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_1MORE,
+     .set = ngx_kafka_quota,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET},
+
     ngx_null_command};
 
 static void *
@@ -147,9 +228,16 @@ ngx_kafka_create_main_conf(ngx_conf_t *cf)
 {
     ngx_kafka_main_conf_t *kmcf = ngx_pcalloc(cf->pool, sizeof(*kmcf));
 
-    return kmcf && ngx_array_init(&kmcf->brokers, cf->pool, 1, sizeof(void *)) == NGX_OK
-               ? kmcf
-               : NULL;
+    if (kmcf == NULL
+        || ngx_array_init(&kmcf->brokers, cf->pool, 1, sizeof(void *)) != NGX_OK
+        || ngx_array_init(&kmcf->plugins, cf->pool, 1, sizeof(void *)) != NGX_OK
+        || ngx_array_init(&kmcf->servers, cf->pool, 1, sizeof(void *)) != NGX_OK) {
+        return NULL;
+    }
+
+    kmcf->max_buffered = NGX_CONF_UNSET_SIZE;
+
+    return kmcf;
 }
 
 static void *
@@ -161,7 +249,10 @@ ngx_kafka_create_srv_conf(ngx_conf_t *cf)
         kscf->patterns = NGX_CONF_UNSET_PTR;
         kscf->max_request_size = NGX_CONF_UNSET_SIZE;
         kscf->idle_timeout = NGX_CONF_UNSET_MSEC;
-        kscf->max_connections = NGX_CONF_UNSET;
+        kscf->max_connections = kscf->max_pending_logins = NGX_CONF_UNSET;
+        kscf->sasl = kscf->quotas = NGX_CONF_UNSET_PTR;
+        kscf->auth_timeout = kscf->auth_lifetime = kscf->auth_delay = NGX_CONF_UNSET_MSEC;
+        kscf->audit_log = NGX_CONF_UNSET_PTR;
     }
 
     return kscf;
@@ -219,6 +310,9 @@ ngx_kafka_merge_srv_conf(ngx_conf_t *cf, void *parent, void *child)
     ngx_conf_merge_msec_value(conf->idle_timeout, prev->idle_timeout,
                               NGX_KAFKA_DEFAULT_IDLE_TIMEOUT);
     ngx_conf_merge_value(conf->max_connections, prev->max_connections, NGX_CONF_UNSET);
+    ngx_conf_merge_value(conf->max_pending_logins, prev->max_pending_logins,
+                         NGX_KAFKA_DEFAULT_MAX_PENDING_LOGINS);
+    ngx_conf_merge_ptr_value(conf->quotas, prev->quotas, NULL);
 
     conf->listener.max_request_bytes = conf->max_request_size;
     conf->listener.idle_timeout_ms = (int64_t) conf->idle_timeout;
@@ -228,102 +322,45 @@ ngx_kafka_merge_srv_conf(ngx_conf_t *cf, void *parent, void *child)
         conf->listener.advertise.count = (int32_t) conf->patterns->nelts;
     }
 
-    return conf->broker_name.data ? ngx_kafka_bind_broker(cf, conf) : NGX_CONF_OK;
+    if (conf->broker_name.data == NULL) {
+        return NGX_CONF_OK;
+    }
+
+    ngx_kafka_main_conf_t *kmcf =
+        ngx_stream_conf_get_module_main_conf(cf, ngx_stream_kafka_module);
+    ngx_kafka_srv_conf_t **slot = ngx_array_push(&kmcf->servers);
+
+    if (slot == NULL || ngx_kafka_bind_broker(cf, conf) != NGX_CONF_OK
+        || ngx_kafka_merge_security(cf, prev, conf) != NGX_CONF_OK) {
+        return NGX_CONF_ERROR;
+    }
+
+    *slot = conf;
+
+    return ngx_kafka_merge_quotas(cf, conf);
 }
 
+/* Handlers of a phase run last first, so this comes after "deny" and before TLS. */
 static ngx_int_t
-ngx_kafka_check_listener(ngx_listening_t *ls, ngx_stream_addr_conf_t *addr,
-                         ngx_log_t *log)
-{
-#if (nginx_version >= 1025005)
-    ngx_stream_conf_ctx_t *ctx = addr->default_server->ctx;
-#else
-    ngx_stream_conf_ctx_t *ctx = addr->ctx;
-#endif
-    ngx_kafka_srv_conf_t *kscf =
-        ngx_stream_get_module_srv_conf(ctx, ngx_stream_kafka_module);
-
-    if (kscf->broker == NULL) {
-        return NGX_OK;
-    }
-
-    if (ls->type != SOCK_STREAM) {
-        ngx_kafka_conf_error(log, kscf,
-                             "Kafka does not run over UDP; remove \"udp\" from %V",
-                             &ls->addr_text);
-        return NGX_ERROR;
-    }
-
-    if (kscf->patterns == NULL
-        && (addr->proxy_protocol || ls->sockaddr->sa_family == AF_UNIX)) {
-        ngx_kafka_conf_error(log, kscf,
-                             "clients reach %V through a proxy, so the server needs "
-                             "\"kafka_advertise\" with the address that they dial",
-                             &ls->addr_text);
-        return NGX_ERROR;
-    }
-
-    kscf->checked = true;
-
-    return ngx_kafka_check_needs(ls, addr, ctx, log);
-}
-
-/* Since 1.25.5 a server may be reached by name alone, where the checks above miss it. */
-static ngx_int_t
-ngx_kafka_check_named_servers(ngx_cycle_t *cycle)
+ngx_kafka_add_admission(ngx_conf_t *cf)
 {
     ngx_stream_core_main_conf_t *cmcf =
-        ngx_stream_cycle_get_module_main_conf(cycle, ngx_stream_core_module);
-    ngx_stream_core_srv_conf_t **servers = cmcf->servers.elts;
+        ngx_stream_conf_get_module_main_conf(cf, ngx_stream_core_module);
+    ngx_stream_handler_pt *handler =
+        ngx_array_push(&cmcf->phases[NGX_STREAM_SSL_PHASE].handlers);
 
-    for (ngx_uint_t i = 0; i < cmcf->servers.nelts; i++) {
-        ngx_kafka_srv_conf_t *kscf =
-            ngx_stream_get_module_srv_conf(servers[i]->ctx, ngx_stream_kafka_module);
-
-        for (int need = 0; kscf->broker && !kscf->checked && need < KF_NEED_COUNT;
-             need++) {
-            if (kscf->broker->loaded.needs[need] != 0) {
-                ngx_kafka_conf_error(cycle->log, kscf,
-                                     "%V asks for security, so this server must be the "
-                                     "default one of its address",
-                                     &kscf->broker->config_file);
-                return NGX_ERROR;
-            }
-        }
+    if (handler == NULL) {
+        return NGX_ERROR;
     }
+
+    *handler = ngx_kafka_admit;
 
     return NGX_OK;
 }
 
-ngx_int_t
-ngx_kafka_check_listeners(ngx_cycle_t *cycle)
-{
-    ngx_listening_t *ls = cycle->listening.elts;
-
-    for (ngx_uint_t i = 0; i < cycle->listening.nelts; i++) {
-        ngx_stream_port_t *port = ls[i].servers;
-
-        for (ngx_uint_t a = 0;
-             ls[i].handler == ngx_stream_init_connection && a < port->naddrs; a++) {
-            ngx_stream_addr_conf_t *addr =
-                &((ngx_stream_in_addr_t *) port->addrs)[a].conf;
-
-#if (NGX_HAVE_INET6)
-            if (ls[i].sockaddr->sa_family == AF_INET6) {
-                addr = &((ngx_stream_in6_addr_t *) port->addrs)[a].conf;
-            }
-#endif
-
-            if (ngx_kafka_check_listener(&ls[i], addr, cycle->log) != NGX_OK) {
-                return NGX_ERROR;
-            }
-        }
-    }
-
-    return ngx_kafka_check_named_servers(cycle);
-}
-
 static ngx_stream_module_t ngx_stream_kafka_module_ctx = {
+    .preconfiguration = ngx_kafka_add_variables,
+    .postconfiguration = ngx_kafka_add_admission,
     .create_main_conf = ngx_kafka_create_main_conf,
     .create_srv_conf = ngx_kafka_create_srv_conf,
     .merge_srv_conf = ngx_kafka_merge_srv_conf,

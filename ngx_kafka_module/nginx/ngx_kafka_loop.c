@@ -13,16 +13,12 @@ _Static_assert(sizeof(ngx_thread_task_t) <= sizeof(((kf_task_t *) 0)->host),
 /* nginx's debug log takes every timer's data for a connection. */
 static ngx_connection_t ngx_kafka_no_connection = {.fd = -1};
 
-static void
-ngx_kafka_log(ngx_uint_t level, ngx_log_t *log, const char *format, va_list arguments)
+size_t
+ngx_kafka_escape(u_char *to, size_t size, const char *text)
 {
-    char    message[NGX_KAFKA_MAX_MESSAGE];
-    u_char  escaped[NGX_MAX_ERROR_STR - 384]; /* nginx adds the time and the client */
-    u_char *p = escaped, *last = escaped + sizeof(escaped) - sizeof("\\xFF");
+    u_char *p = to, *last = to + size - sizeof("\\xFF");
 
-    vsnprintf(message, sizeof(message), format, arguments);
-
-    for (const u_char *c = (u_char *) message; *c != '\0' && p < last; c++) {
+    for (const u_char *c = (u_char *) text; *c != '\0' && p < last; c++) {
         if (*c < ' ' || *c > '~' || *c == '\\') {
             p = ngx_sprintf(p, "\\x%02Xd", *c);
         } else {
@@ -30,7 +26,20 @@ ngx_kafka_log(ngx_uint_t level, ngx_log_t *log, const char *format, va_list argu
         }
     }
 
-    ngx_log_error(level, log, 0, "kafka: %*s", (size_t) (p - escaped), escaped);
+    return p - to;
+}
+
+static void
+ngx_kafka_log(ngx_uint_t level, ngx_log_t *log, const char *format, va_list arguments)
+{
+    char   message[NGX_KAFKA_MAX_MESSAGE];
+    u_char escaped[NGX_MAX_ERROR_STR - 384]; /* nginx adds the time and the client */
+
+    if (log->log_level >= level) {
+        vsnprintf(message, sizeof(message), format, arguments);
+        ngx_log_error_core(level, log, 0, "kafka: %*s",
+                           ngx_kafka_escape(escaped, sizeof(escaped), message), escaped);
+    }
 }
 
 void
@@ -52,6 +61,17 @@ kf_socket_report(kf_socket_t *socket, const char *format, ...)
 
     va_start(arguments, format);
     ngx_kafka_log(NGX_LOG_ERR, ((ngx_connection_t *) socket->host)->log, format,
+                  arguments);
+    va_end(arguments);
+}
+
+void
+kf_socket_note(kf_socket_t *socket, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    ngx_kafka_log(NGX_LOG_INFO, ((ngx_connection_t *) socket->host)->log, format,
                   arguments);
     va_end(arguments);
 }

@@ -9,9 +9,10 @@
 
 #include "ngx_kafka.h"
 
-#define NGX_KAFKA_EXIT_CHECK      100 /* ms */
-#define NGX_KAFKA_EXIT_CHECK_FAST 10
-#define NGX_KAFKA_SPARE_SEATS     14 /* beyond two generations of workers */
+#define NGX_KAFKA_EXIT_CHECK           100 /* ms */
+#define NGX_KAFKA_EXIT_CHECK_FAST      10
+#define NGX_KAFKA_DEFAULT_MAX_BUFFERED ((size_t) 256 << 20)
+#define NGX_KAFKA_SPARE_SEATS          14 /* beyond two generations of workers */
 
 typedef KF_ARRAY_OF(ngx_kafka_broker_conf_t *) ngx_kafka_brokers_t;
 
@@ -175,6 +176,7 @@ ngx_kafka_init_conf(ngx_cycle_t *cycle, void *conf)
         return NGX_CONF_OK;
     }
 
+    ngx_conf_init_size_value(kmcf->max_buffered, NGX_KAFKA_DEFAULT_MAX_BUFFERED);
     brokers->items = kmcf->brokers.elts;
     brokers->count = (int32_t) kmcf->brokers.nelts;
 
@@ -195,7 +197,7 @@ ngx_kafka_init_conf(ngx_cycle_t *cycle, void *conf)
         }
     }
 
-    return ngx_kafka_check_listeners(cycle) == NGX_OK ? NGX_CONF_OK : NGX_CONF_ERROR;
+    return ngx_kafka_check_servers(cycle, kmcf) == NGX_OK ? NGX_CONF_OK : NGX_CONF_ERROR;
 }
 
 /* Workers reach the data through this descriptor, so its parents may be closed to them.
@@ -265,6 +267,10 @@ ngx_kafka_exit_handler(ngx_event_t *ev)
     ngx_kafka_brokers_t brokers = ngx_kafka_brokers((ngx_cycle_t *) ngx_cycle);
     bool                running = false;
 
+    if (ngx_exiting) {
+        ngx_kafka_expel_handshakes();
+    }
+
     KF_EACH (kbcf, brokers) {
         kf_broker_t *broker = (*kbcf)->broker;
 
@@ -314,6 +320,13 @@ ngx_kafka_init_process(ngx_cycle_t *cycle)
 {
     static ngx_connection_t none = {.fd = -1};
     ngx_kafka_brokers_t     brokers = ngx_kafka_brokers(cycle);
+    ngx_kafka_main_conf_t  *kmcf =
+        ngx_stream_cycle_get_module_main_conf(cycle, ngx_stream_kafka_module);
+
+    if (kmcf != NULL && ngx_process != NGX_PROCESS_HELPER) {
+        kf_budget_set(kmcf->max_buffered);
+        ngx_kafka_start_plugins(kmcf);
+    }
 
     KF_EACH (kbcf, brokers) {
         /* A cache manager must not keep the directory locked. */
@@ -339,7 +352,13 @@ ngx_kafka_init_process(ngx_cycle_t *cycle)
 static void
 ngx_kafka_exit_process(ngx_cycle_t *cycle)
 {
-    ngx_kafka_brokers_t brokers = ngx_kafka_brokers(cycle);
+    ngx_kafka_brokers_t    brokers = ngx_kafka_brokers(cycle);
+    ngx_kafka_main_conf_t *kmcf =
+        ngx_stream_cycle_get_module_main_conf(cycle, ngx_stream_kafka_module);
+
+    if (kmcf != NULL) {
+        ngx_kafka_stop_plugins(kmcf);
+    }
 
     KF_EACH (kbcf, brokers) {
         if ((*kbcf)->broker != NULL) {

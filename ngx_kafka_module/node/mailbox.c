@@ -52,7 +52,7 @@ pump_link(kf_socket_t *socket)
 
     flush_link(link);
 
-    while ((n = kf_inbox_fill(&link->inbox, socket)) > 0) {
+    while ((n = kf_inbox_fill(&link->inbox, socket, SIZE_MAX)) > 0) {
         for (uint8_t *frame; (frame = kf_inbox_peek(&link->inbox, &len)) != NULL;) {
             kf_inbox_skip(&link->inbox, len);
             link->received(

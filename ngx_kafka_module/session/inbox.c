@@ -81,8 +81,17 @@ move_to(kf_inbox_t *inbox, size_t capacity)
     return true;
 }
 
+/* A spare buffer's pages are all in use, however few bytes it holds. */
+size_t
+kf_inbox_weight(const kf_inbox_t *inbox, size_t trifle)
+{
+    size_t len = kf_inbox_len(inbox);
+
+    return len <= trifle ? 0 : MAX(len, MIN(inbox->capacity, STANDARD_SIZE));
+}
+
 ssize_t
-kf_inbox_fill(kf_inbox_t *inbox, kf_socket_t *socket)
+kf_inbox_fill(kf_inbox_t *inbox, kf_socket_t *socket, size_t most)
 {
     size_t  len = kf_inbox_len(inbox);
     size_t  wanted = READ_SIZE;
@@ -92,6 +101,8 @@ kf_inbox_fill(kf_inbox_t *inbox, kf_socket_t *socket)
     if (kf_inbox_declared(inbox, &declared) && (size_t) declared > MAX(len, READ_SIZE)) {
         wanted = KF_LENGTH_SIZE + declared - len + LOOKAHEAD;
     }
+
+    wanted = MIN(wanted, most - len);
 
     if (inbox->start > 0) {
         memmove(inbox->bytes, inbox->bytes + inbox->start, len);

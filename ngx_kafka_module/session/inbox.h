@@ -32,8 +32,14 @@ bool kf_inbox_declared(const kf_inbox_t *inbox, int32_t *len);
 uint8_t *kf_inbox_peek(const kf_inbox_t *inbox, size_t *len);
 void     kf_inbox_skip(kf_inbox_t *inbox, size_t len);
 
-/* Reads once, as kf_socket_recv() does.  The caller has checked the declared length. */
-ssize_t kf_inbox_fill(kf_inbox_t *inbox, kf_socket_t *socket);
+/* The memory that it may keep in use, or 0 if it holds no more than `trifle` bytes. */
+size_t kf_inbox_weight(const kf_inbox_t *inbox, size_t trifle);
+
+/*
+ * Reads once, as kf_socket_recv() does, to hold `most` bytes at most.  The caller has
+ * checked the declared length, and that the next frame is not whole.
+ */
+ssize_t kf_inbox_fill(kf_inbox_t *inbox, kf_socket_t *socket, size_t most);
 
 /* Before the connection waits: gives back memory that it is not using. */
 void kf_inbox_rest(kf_inbox_t *inbox);

@@ -36,6 +36,7 @@ read_header(kf_request_t *req, kf_decoder_t *decoder)
     req->version = header.request_api_version;
     req->correlation_id = header.correlation_id;
     req->client_id = kf_arena_copy(&req->arena, header.client_id);
+    kf_session_note_client_id(req->session, req->client_id);
 
     if (req->api == NULL) {
         kf_socket_report(socket, "unsupported API key %d, version %d, from \"%.*s\"",
@@ -95,6 +96,21 @@ read_body(kf_request_t *req, kf_decoder_t *decoder)
     return decoded;
 }
 
+static bool
+read_token(kf_request_t *req, kf_str_t token)
+{
+    req->raw = true;
+    req->api = kf_api_find(KF_API_SaslAuthenticate);
+    req->client_id = kf_session_client_id(req->session);
+    req->out = kf_schema_new(&req->arena, req->api->response, 1);
+
+    kf_sasl_authenticate_request_t *in = req->in =
+        kf_schema_new(&req->arena, req->api->request, 1);
+
+    return in != NULL && req->out != NULL
+           && (in->auth_bytes = kf_arena_copy(&req->arena, token)).data != NULL;
+}
+
 static void
 release(kf_parcel_t *parcel)
 {
@@ -114,11 +130,21 @@ kf_request_decode(kf_session_t *session, uint8_t *frame, size_t len)
 
     req->session = session;
     req->arena = arena;
+    req->frame_len = len;
     req->parcel.release = release;
 
     kf_decoder_t decoder = {.next = frame, .end = frame + len, .arena = &req->arena};
+    bool         decoded = session->login.stage == KF_LOGIN_RAW
+                               ? read_token(req, (kf_str_t){(char *) frame, len})
+                               : read_header(req, &decoder) && kf_login_admits(req)
+                             && read_body(req, &decoder);
 
-    if (!read_header(req, &decoder) || !read_body(req, &decoder)) {
+    /* The buffer is reused, and this may be a password. */
+    if (req->api != NULL && req->api->key == KF_API_SaslAuthenticate) {
+        explicit_bzero(frame, len);
+    }
+
+    if (!decoded) {
         kf_request_free(req);
         return NULL;
     }
@@ -142,16 +168,8 @@ kf_request_pass(kf_request_t *req)
     kf_session_release(req->session, req);
 }
 
-void
-kf_request_finish(kf_request_t *req)
-{
-    req->ended = true;
-    req->wake = NULL;
-    kf_session_release(req->session, req);
-}
-
-void
-kf_request_reply(kf_request_t *req)
+bool
+kf_request_encode_reply(kf_request_t *req)
 {
     kf_format_t   format = kf_request_format(req);
     kf_encoded_t *encoded = &req->parcel.encoded;
@@ -160,26 +178,20 @@ kf_request_reply(kf_request_t *req)
     bool   tagged = format.flexible && req->api->key != KF_API_ApiVersions;
     size_t headroom = KF_LENGTH_SIZE + sizeof(req->correlation_id) + tagged;
 
-    if (!kf_encode(&req->arena, format, req->api->response, req->out, headroom,
-                   encoded)) {
-        kf_request_fail(req, KF_OVER_MEMORY);
-        return;
+    /* Bytes with their length are a request of version 0, and a bare token too. */
+    if (req->raw) {
+        kf_sasl_authenticate_request_t token = {
+            ((kf_sasl_authenticate_response_t *) req->out)->auth_bytes};
+
+        req->has_reply =
+            kf_encode(&req->arena, format, req->api->request, &token, 0, encoded);
+
+    } else if (kf_encode(&req->arena, format, req->api->response, req->out, headroom,
+                         encoded)) {
+        memset(encoded->bytes, 0, headroom);
+        kf_put32(encoded->bytes + KF_LENGTH_SIZE, req->correlation_id);
+        req->has_reply = true;
     }
 
-    memset(encoded->bytes, 0, headroom);
-    kf_put32(encoded->bytes + KF_LENGTH_SIZE, req->correlation_id);
-    req->has_reply = true;
-    kf_request_finish(req);
-}
-
-void
-kf_request_fail(kf_request_t *req, const char *reason)
-{
-    if (reason != NULL) {
-        kf_request_report(req, "%s", reason);
-    }
-
-    req->failed = true;
-    kf_session_refuse(req->session);
-    kf_request_finish(req);
+    return req->has_reply;
 }

@@ -21,6 +21,7 @@
 
 typedef struct kf_session kf_session_t;
 typedef struct kf_request kf_request_t;
+typedef struct kf_inquiry kf_inquiry_t;
 
 struct kf_request {
     kf_session_t   *session;
@@ -32,13 +33,25 @@ struct kf_request {
     void           *in;
     void           *out;     /* the response, with its defaults */
     bool            too_new; /* ApiVersions only: `in` is empty, and `version` is 0 */
+    bool            raw;     /* a bare SASL token, as a SaslAuthenticate */
     bool            hurry;
+    size_t          frame_len;
     size_t          cost; /* bytes of work, for the connection's budget */
 
     /* The service's own.  `wake` is posted when `hurry` is set. */
     kf_timer_t *wake;
     void (*on_free)(kf_request_t *req);
     void *state;
+
+    /* On its way through the gate. */
+    kf_timer_t       gate;
+    int64_t          began_ms;
+    void            *round; /* of a login */
+    struct kf_guard *guard;
+    kf_inquiry_t    *inquiry;
+    bool             authorizer_failed; /* and that has been logged */
+    bool             in_fetch_session;
+    bool             dispatched;
 
     bool        ended;
     bool        has_reply;
@@ -59,6 +72,23 @@ kf_request_format(const kf_request_t *req)
 {
     return kf_api_format(req->api, req->version);
 }
+
+static inline bool
+kf_request_is_sasl(const kf_request_t *req)
+{
+    return req->api->key == KF_API_SaslHandshake
+           || req->api->key == KF_API_SaslAuthenticate;
+}
+
+static inline bool
+kf_request_wants_no_reply(const kf_request_t *req)
+{
+    return req->api->key == KF_API_Produce
+           && ((const kf_produce_request_t *) req->in)->acks == 0;
+}
+
+/* For gate.c, which has the next three.  False without memory. */
+bool kf_request_encode_reply(kf_request_t *req);
 
 void kf_request_reply(kf_request_t *req);  /* with `out` */
 void kf_request_finish(kf_request_t *req); /* with no reply */

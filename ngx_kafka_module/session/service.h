@@ -13,11 +13,13 @@ struct kf_service {
     kf_threads_t *threads;
     size_t        sessions; /* open ones */
 
-    /* False while it cannot serve.  What the three below gave is void after this call. */
+    /* False while it cannot serve.  What those below gave is void after this call. */
     bool (*refresh)(kf_service_t *service);
 
     const kf_catalog_t *(*catalog)(kf_service_t *service);
     kf_str_t (*topic_name)(kf_service_t *service, kf_uuid_t id); /* null if unknown */
+    kf_uuid_t (*topic_id)(kf_service_t *service, kf_str_t name); /* zero if unknown */
+    kf_str_t (*topic_at)(kf_service_t *service, size_t index);   /* null past the last */
     bool (*would_create)(kf_service_t *service, kf_str_t topic); /* for a Metadata */
 
     void (*dispatch)(kf_service_t *service, kf_request_t *req);

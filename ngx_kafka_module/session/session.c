@@ -1,5 +1,8 @@
 #include "session/session.h"
 
+#include <stdio.h>
+
+#include "session/gate.h"
 #include "storage/bytes.h"
 
 #define REQUEST_COST   ((size_t) 16 << 10) /* so a turn has 64 requests at most */
@@ -44,8 +47,26 @@ begin_closing(kf_session_t *session)
 }
 
 void
+kf_session_blame(kf_session_t *session, kf_close_reason_t reason)
+{
+    if (session->close_reason == KF_CLOSED_BY_CLIENT && !session->input_done) {
+        session->close_reason = reason;
+    }
+}
+
+void
+kf_session_abort(kf_session_t *session, kf_close_reason_t reason)
+{
+    kf_session_blame(session, reason);
+    session->closing = session->input_done = session->muted = true;
+    kf_session_hurry(session);
+    kf_timer_post(&session->turn);
+}
+
+void
 kf_session_drain(kf_session_t *session)
 {
+    kf_session_blame(session, KF_CLOSED_SHUTDOWN);
     begin_closing(session);
     schedule(session);
 }
@@ -53,6 +74,7 @@ kf_session_drain(kf_session_t *session)
 void
 kf_session_refuse(kf_session_t *session)
 {
+    kf_session_blame(session, KF_CLOSED_REFUSED);
     session->refused = true;
     begin_closing(session);
 }
@@ -77,6 +99,44 @@ kf_session_advertise(const kf_session_t *session, int32_t node_id)
                : session->dialled;
 }
 
+void
+kf_session_note_client_id(kf_session_t *session, kf_str_t client_id)
+{
+    session->client_id_len = MIN(client_id.len, sizeof(session->client_id));
+    memcpy(session->client_id, kf_text(client_id).data, session->client_id_len);
+}
+
+void
+kf_session_note_versions(kf_session_t *session, const kf_api_versions_request_t *in)
+{
+    session->login.has_versions = true;
+
+    if (in->client_software_name.len > 0) {
+        snprintf(session->software, sizeof(session->software), "%.*s/%.*s",
+                 KF_STR_ARGS(in->client_software_name),
+                 KF_STR_ARGS(in->client_software_version));
+    }
+}
+
+static bool
+is_logged_in(const kf_session_t *session)
+{
+    return session->login.stage == KF_LOGIN_DONE;
+}
+
+/* What follows a login's request is judged by how that ends. */
+static bool
+awaits_login(const kf_session_t *session)
+{
+    return !is_logged_in(session) && session->current != NULL;
+}
+
+static bool
+is_throttled(const kf_session_t *session)
+{
+    return session->usage.throttled_until_ms > kf_now_ms() && !session->closing;
+}
+
 /* Names what the client seems to speak, when its first bytes make no sense as a length.
  */
 static bool
@@ -87,7 +147,9 @@ length_is_acceptable(kf_session_t *session, int32_t len)
     bool first = session->bytes_received == (int64_t) kf_inbox_len(&session->inbox);
     bool http = first;
 
-    if (len >= MIN_FRAME_SIZE && (size_t) len <= session->listener->max_request_bytes) {
+    if (len >= (session->login.stage == KF_LOGIN_RAW ? 0 : MIN_FRAME_SIZE)
+        && (size_t) len <= (is_logged_in(session) ? session->listener->max_request_bytes
+                                                  : KF_MAX_LOGIN_FRAME)) {
         return true;
     }
 
@@ -115,6 +177,12 @@ length_is_acceptable(kf_session_t *session, int32_t len)
                          "request header",
                          len);
 
+    } else if (!is_logged_in(session)) {
+        kf_socket_report(socket,
+                         "client sent a frame of %d bytes before it logged in, above the "
+                         "limit of %zu",
+                         len, KF_MAX_LOGIN_FRAME);
+
     } else {
         kf_socket_report(socket,
                          "client sent a frame of %d bytes, above the limit of %zu; "
@@ -126,18 +194,12 @@ length_is_acceptable(kf_session_t *session, int32_t len)
 }
 
 static bool
-wants_no_reply(const kf_request_t *req)
-{
-    return req->api->key == KF_API_Produce
-           && ((const kf_produce_request_t *) req->in)->acks == 0;
-}
-
-static bool
 may_start(const kf_session_t *session, const uint8_t *frame)
 {
     return session->current == NULL && session->outbox.unsent < MAX_UNSENT
+           && !is_throttled(session)
            && (session->pending_count == 0
-               || (session->pending_count < MAX_PENDING
+               || (session->pending_count < MAX_PENDING && is_logged_in(session)
                    && kf_get16(frame) == KF_API_Produce));
 }
 
@@ -148,7 +210,8 @@ start_request(kf_session_t *session, size_t *spent)
     size_t   len;
     uint8_t *frame;
 
-    if (session->refused || !kf_inbox_declared(&session->inbox, &declared)) {
+    if (session->refused || awaits_login(session)
+        || !kf_inbox_declared(&session->inbox, &declared)) {
         return false;
     }
 
@@ -173,7 +236,7 @@ start_request(kf_session_t *session, size_t *spent)
     }
 
     /* The client sends it again elsewhere, unless it never learns of the loss. */
-    if (session->closing && !wants_no_reply(req)) {
+    if (session->closing && !kf_request_wants_no_reply(req)) {
         kf_request_free(req);
         return true;
     }
@@ -182,7 +245,8 @@ start_request(kf_session_t *session, size_t *spent)
     STAILQ_INSERT_TAIL(&session->pending, req, link);
     session->pending_count++;
     session->current = req;
-    session->service->dispatch(session->service, req);
+    session->request_count++;
+    kf_gate_enter(req);
     *spent += req->cost;
 
     return true;
@@ -245,24 +309,38 @@ frame_is_borrowed(const kf_session_t *session)
     return session->current != NULL && session->current->api->key == KF_API_Produce;
 }
 
+static void
+count_memory(kf_session_t *session)
+{
+    size_t taking_effect = session->current ? session->current->frame_len : 0;
+
+    kf_budget_hold(&session->share,
+                   kf_inbox_weight(&session->inbox, KF_FREE_BYTES) + taking_effect);
+}
+
 /* It reads ahead behind a parked request too, which is how it learns of a close. */
 static bool
 receive(kf_session_t *session, size_t *spent)
 {
     size_t len;
 
-    if (session->input_done || frame_is_borrowed(session)) {
+    count_memory(session);
+
+    if (session->input_done || frame_is_borrowed(session) || awaits_login(session)) {
         return false;
     }
 
     if (session->refused) {
         kf_inbox_free(&session->inbox);
 
-    } else if (kf_inbox_peek(&session->inbox, &len) != NULL) {
+    } else if (kf_inbox_peek(&session->inbox, &len) != NULL
+               || !kf_budget_may_read(&session->share)) {
         return false;
     }
 
-    ssize_t n = kf_inbox_fill(&session->inbox, &session->socket);
+    ssize_t n = kf_inbox_fill(
+        &session->inbox, &session->socket,
+        is_logged_in(session) ? SIZE_MAX : KF_LENGTH_SIZE + KF_MAX_LOGIN_FRAME);
 
     if (n > 0) {
         session->bytes_received += n;
@@ -293,7 +371,9 @@ destroy(kf_session_t *session)
     kf_timer_stop(&session->deadline);
     kf_inbox_free(&session->inbox);
     kf_outbox_clear(&session->outbox);
-    session->service->forget(session);
+    kf_budget_hold(&session->share, 0);
+    kf_login_end(session);
+    kf_fetch_session_free(session->fetches);
     session->service->sessions--;
     session->closed(session);
 }
@@ -303,6 +383,13 @@ rest(kf_session_t *session)
 {
     if (!frame_is_borrowed(session)) {
         kf_inbox_rest(&session->inbox);
+    }
+
+    count_memory(session);
+
+    if (is_throttled(session)) {
+        session->active_ms = session->usage.throttled_until_ms;
+        kf_timer_start(&session->turn, session->usage.throttled_until_ms - kf_now_ms());
     }
 
     if (session->pending_count > 0 || session->outbox.unsent > 0) {
@@ -328,6 +415,7 @@ take_turn(kf_timer_t *turn)
     bool          more = true;
 
     session->running = true;
+    kf_quota_clock_start(session);
 
     while (more && spent < KF_TURN_BUDGET) {
         queue_replies(session);
@@ -341,6 +429,7 @@ take_turn(kf_timer_t *turn)
         send_replies(session, &spent);
     }
 
+    kf_quota_clock_stop(session);
     session->running = false;
 
     if (spent >= KF_TURN_BUDGET) {
@@ -368,8 +457,21 @@ check_deadline(kf_timer_t *deadline)
         return;
     }
 
-    session->closing = session->input_done = session->muted = true;
-    kf_timer_post(&session->turn);
+    kf_session_abort(session, KF_CLOSED_IDLE);
+}
+
+static void
+stalled(kf_share_t *share)
+{
+    kf_session_t *session = KF_OWNER(share, kf_session_t, share);
+
+    if (!session->closing) {
+        kf_socket_report(&session->socket,
+                         "client has held %zu bytes of a request for %d s while others "
+                         "wait for memory; raise kafka_max_buffered if that is meant",
+                         share->bytes, KF_STALL_MS / 1000);
+        kf_session_abort(session, KF_CLOSED_STALLED);
+    }
 }
 
 void
@@ -379,9 +481,11 @@ kf_session_start(kf_session_t *session)
     session->socket.ready = socket_ready;
     session->turn.fire = take_turn;
     session->deadline.fire = check_deadline;
+    session->share = (kf_share_t){.wake = &session->turn, .stalled = stalled};
     session->active_ms = kf_now_ms();
     STAILQ_INIT(&session->pending);
     kf_outbox_init(&session->outbox, &session->socket, session->service->threads);
     kf_timer_start(&session->deadline, session->listener->idle_timeout_ms);
     kf_timer_post(&session->turn);
+    kf_login_begin(session);
 }

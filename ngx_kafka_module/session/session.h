@@ -8,41 +8,56 @@
 #ifndef KF_SESSION_H
 #define KF_SESSION_H
 
-#include "session/advertise.h"
+#include "session/budget.h"
+#include "session/fetch_session.h"
 #include "session/inbox.h"
-#include "session/request.h"
+#include "session/login.h"
+#include "session/service.h"
 
 /* The work that a connection may do before others get a turn, in bytes. */
 #define KF_TURN_BUDGET ((size_t) 1 << 20)
 
-/* What answers the requests. */
-typedef struct kf_service kf_service_t;
+#define KF_MAX_LABEL_LEN 255 /* of a client's id and software, in logs */
 
-struct kf_service {
-    kf_threads_t *threads;
-    size_t        sessions; /* open ones */
-    void (*dispatch)(kf_service_t *service, kf_request_t *req);
-    void (*forget)(kf_session_t *session); /* frees its `state` */
-};
+/* The first cause counts. */
+typedef enum {
+    KF_CLOSED_BY_CLIENT,
+    KF_CLOSED_IDLE,
+    KF_CLOSED_SHUTDOWN,
+    KF_CLOSED_REFUSED,
+    KF_CLOSED_LOGIN_FAILED,
+    KF_CLOSED_LOGIN_TIMEOUT,
+    KF_CLOSED_LOGIN_EXPIRED,
+    KF_CLOSED_CROWDED,
+    KF_CLOSED_STALLED
+} kf_close_reason_t;
 
-typedef struct {
-    size_t             max_request_bytes;
-    int64_t            idle_timeout_ms;
-    kf_pattern_array_t advertise;
-} kf_listener_t;
-
-/* The host zeroes it, sets the first six fields, and keeps it until `closed`. */
+/* The host zeroes it, sets the first group of fields, and keeps it until `closed`. */
 struct kf_session {
     kf_socket_t          socket;
     const kf_listener_t *listener;
     kf_service_t        *service;
     kf_address_t         dialled;
     char                 peer[48]; /* the client's address */
+    bool                 tls;
+    kf_str_t             certificate; /* the client's, in DER, or null */
+    bool                 certificate_verified;
+    void (*known)(kf_session_t *session); /* it is no stranger; this may come again */
     void (*closed)(kf_session_t *session);
 
-    void   *state; /* the service's own */
-    int64_t bytes_received;
-    bool    refused; /* a frame or a request was; nothing after it is served */
+    kf_str_t          principal;                   /* null until it has logged in */
+    char              client_id[KF_MAX_LABEL_LEN]; /* of its last request */
+    size_t            client_id_len;
+    char              software[KF_MAX_LABEL_LEN + 1];
+    int64_t           request_count;
+    int64_t           bytes_received;
+    kf_close_reason_t close_reason;
+    bool              refused; /* a frame or a request was; nothing after it is served */
+
+    kf_login_t          login;
+    kf_usage_t          usage;
+    kf_share_t          share;
+    kf_fetch_session_t *fetches;
 
     kf_inbox_t    inbox;
     kf_outbox_t   outbox;
@@ -73,7 +88,19 @@ void kf_session_hurry(kf_session_t *session);
 /* The address at which this client should reach a node. */
 kf_address_t kf_session_advertise(const kf_session_t *session, int32_t node_id);
 
-/* For request.c. */
+/* Closes it without another byte either way. */
+void kf_session_abort(kf_session_t *session, kf_close_reason_t reason);
+
+static inline kf_str_t
+kf_session_client_id(const kf_session_t *session)
+{
+    return (kf_str_t){session->client_id, session->client_id_len};
+}
+
+/* For the rest of session/. */
+void kf_session_blame(kf_session_t *session, kf_close_reason_t reason);
+void kf_session_note_client_id(kf_session_t *session, kf_str_t client_id);
+void kf_session_note_versions(kf_session_t *session, const kf_api_versions_request_t *in);
 void kf_session_release(kf_session_t *session, kf_request_t *req);
 void kf_session_refuse(kf_session_t *session);
 

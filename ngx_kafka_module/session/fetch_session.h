@@ -7,38 +7,38 @@
 #ifndef KF_FETCH_SESSION_H
 #define KF_FETCH_SESSION_H
 
-#include "protocol/apis.h"
+#include "session/request.h"
 
 typedef struct kf_fetch_entry {
     kf_str_t             topic; /* null if the request goes by ids */
     kf_uuid_t            topic_id;
     kf_fetch_partition_t wanted;
-    int64_t told_high_watermark; /* -1 until it is told, and after an error */
-    int64_t told_log_start_offset;
+    int64_t    told_high_watermark; /* -1 until it is told, and after an error */
+    int64_t    told_log_start_offset;
+    kf_error_t refusal; /* the guard's, for the request in hand */
     TAILQ_ENTRY(kf_fetch_entry) link;
 } kf_fetch_entry_t;
 
 typedef struct {
-    int32_t id; /* 0 if there is no session */
-    int32_t next_epoch;
-    bool    by_id;
-    bool    incremental; /* the request in hand is */
-    bool    old_version_reported;
-    size_t  count;
-    size_t  bytes;
-    void   *tree;
+    int32_t    id; /* 0 if there is no session */
+    int32_t    next_epoch;
+    bool       by_id;
+    bool       incremental; /* the request in hand is */
+    kf_error_t error;       /* for its reply as a whole */
+    bool       old_version_reported;
+    size_t     count;
+    size_t     bytes;
+    void      *tree;
     TAILQ_HEAD(, kf_fetch_entry) entries; /* in the order in which they are served */
 } kf_fetch_session_t;
 
-kf_fetch_session_t *kf_fetch_session_new(void);
-void                kf_fetch_session_free(kf_fetch_session_t *session);
-
 /*
- * Brings the set up to date with a request.  An error is for the reply as a whole;
- * KF_INVALID_REQUEST means that the request has more partitions than we hold.
+ * The connection's set, brought up to date with a Fetch on the first call for it.  NULL
+ * without memory.  An `error` of KF_INVALID_REQUEST means that the request has more
+ * partitions than we hold.
  */
-kf_error_t kf_fetch_session_update(kf_fetch_session_t       *session,
-                                   const kf_fetch_request_t *in, int16_t version);
+kf_fetch_session_t *kf_fetch_session_enter(kf_request_t *req);
+void                kf_fetch_session_free(kf_fetch_session_t *session);
 
 /* A partition that has had records goes to the back, so that the others get their turn.
  */

@@ -1,9 +1,10 @@
-#include "broker/fetch_session.h"
+#include "session/fetch_session.h"
 
 #include <search.h>
 #include <stdlib.h>
 
 #include "metadata/image.h"
+#include "session/session.h"
 #include "storage/bytes.h"
 
 #define MAX_SESSION_BYTES                                                                \
@@ -35,18 +36,6 @@ clear(kf_fetch_session_t *session)
     session->id = 0;
     session->count = session->bytes = 0;
     TAILQ_INIT(&session->entries);
-}
-
-kf_fetch_session_t *
-kf_fetch_session_new(void)
-{
-    kf_fetch_session_t *session = calloc(1, sizeof(*session));
-
-    if (session != NULL) {
-        TAILQ_INIT(&session->entries);
-    }
-
-    return session;
 }
 
 void
@@ -144,9 +133,8 @@ resume(kf_fetch_session_t *session, const kf_fetch_request_t *in, bool by_id)
     return KF_NONE;
 }
 
-kf_error_t
-kf_fetch_session_update(kf_fetch_session_t *session, const kf_fetch_request_t *in,
-                        int16_t version)
+static kf_error_t
+update(kf_fetch_session_t *session, const kf_fetch_request_t *in, int16_t version)
 {
     bool by_id = version >= 13;
 
@@ -196,6 +184,23 @@ kf_fetch_session_update(kf_fetch_session_t *session, const kf_fetch_request_t *i
     }
 
     return overgrown ? KF_FETCH_SESSION_ID_NOT_FOUND : KF_NONE;
+}
+
+kf_fetch_session_t *
+kf_fetch_session_enter(kf_request_t *req)
+{
+    kf_fetch_session_t **session = &req->session->fetches;
+
+    if (*session == NULL && (*session = calloc(1, sizeof(**session))) != NULL) {
+        TAILQ_INIT(&(*session)->entries);
+    }
+
+    if (*session != NULL && !req->in_fetch_session) {
+        req->in_fetch_session = true;
+        (*session)->error = update(*session, req->in, req->version);
+    }
+
+    return *session;
 }
 
 void

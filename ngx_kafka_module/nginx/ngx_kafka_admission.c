@@ -1,0 +1,151 @@
+/*
+ * Which connections a worker keeps.  One counts from before its TLS handshake, and is a
+ * stranger until it has logged in.  Strangers have a deadline, and when room runs out the
+ * oldest goes: refusing the newest would let silent ones lock everybody out.
+ */
+
+#include "ngx_kafka.h"
+
+#define NGX_KAFKA_COMPLAINT_INTERVAL 1000 /* ms */
+
+/* In this worker, on all Kafka listeners. */
+static ngx_int_t ngx_kafka_connection_count, ngx_kafka_stranger_count;
+static TAILQ_HEAD(, ngx_kafka_ctx)
+    ngx_kafka_strangers = TAILQ_HEAD_INITIALIZER(ngx_kafka_strangers);
+
+void
+ngx_kafka_know(ngx_kafka_ctx_t *ctx)
+{
+    if (ctx->stranger) {
+        ctx->stranger = false;
+        ngx_kafka_stranger_count--;
+        TAILQ_REMOVE(&ngx_kafka_strangers, ctx, link);
+        kf_timer_stop(&ctx->deadline);
+    }
+}
+
+static void
+ngx_kafka_forget(void *data)
+{
+    ngx_kafka_ctx_t *ctx = data;
+
+    ngx_kafka_know(ctx);
+    ngx_kafka_connection_count -= !ctx->expelled;
+    ctx->expelled = true;
+}
+
+static void
+ngx_kafka_expel(ngx_kafka_ctx_t *ctx, kf_close_reason_t reason)
+{
+    ngx_event_t *rev = ctx->s->connection->read;
+
+    ngx_kafka_forget(ctx);
+
+    if (ctx->session.listener != NULL) {
+        kf_session_abort(&ctx->session, reason);
+        return;
+    }
+
+    /* It is still in the hands of nginx, which ends it as it would a slow one. */
+    ctx->session.close_reason = reason;
+    rev->timedout = 1;
+    ngx_post_event(rev, &ngx_posted_events);
+}
+
+static void
+ngx_kafka_deadline_handler(kf_timer_t *deadline)
+{
+    ngx_kafka_ctx_t *ctx = KF_OWNER(deadline, ngx_kafka_ctx_t, deadline);
+
+    ngx_log_error(NGX_LOG_INFO, ctx->s->connection->log, 0,
+                  "kafka: client did not log in within kafka_auth_timeout");
+    ngx_kafka_expel(ctx, KF_CLOSED_LOGIN_TIMEOUT);
+}
+
+void
+ngx_kafka_expel_handshakes(void)
+{
+    for (ngx_kafka_ctx_t *ctx = TAILQ_FIRST(&ngx_kafka_strangers), *next; ctx != NULL;
+         ctx = next) {
+        next = TAILQ_NEXT(ctx, link);
+
+        if (ctx->session.listener == NULL) {
+            ngx_kafka_expel(ctx, KF_CLOSED_SHUTDOWN);
+        }
+    }
+}
+
+static bool
+ngx_kafka_make_room(ngx_connection_t *c, const ngx_kafka_srv_conf_t *kscf,
+                    bool is_stranger)
+{
+    static int64_t   quiet_until_ms;
+    ngx_kafka_ctx_t *oldest = TAILQ_FIRST(&ngx_kafka_strangers);
+    ngx_int_t        limit = kscf->max_connections == NGX_CONF_UNSET
+                                 ? (ngx_int_t) ngx_cycle->connection_n / 2
+                                 : kscf->max_connections;
+    bool             full = ngx_kafka_connection_count >= limit;
+
+    if (!full && (!is_stranger || ngx_kafka_stranger_count < kscf->max_pending_logins)) {
+        return true;
+    }
+
+    if (ngx_kafka_connection_count - ngx_kafka_stranger_count >= limit) {
+        ngx_log_error(NGX_LOG_ERR, c->log, 0,
+                      "kafka: this worker has %i Kafka connections, which is the limit; "
+                      "raise kafka_max_connections or worker_connections",
+                      limit);
+        return false;
+    }
+
+    if (kf_now_ms() >= quiet_until_ms) {
+        quiet_until_ms = kf_now_ms() + NGX_KAFKA_COMPLAINT_INTERVAL;
+        ngx_log_error(NGX_LOG_WARN, oldest->s->connection->log, 0,
+                      "kafka: %i clients have not logged in and %s is reached, so the "
+                      "oldest are being closed",
+                      ngx_kafka_stranger_count,
+                      full ? "kafka_max_connections" : "kafka_max_pending_logins");
+    }
+
+    ngx_kafka_expel(oldest, KF_CLOSED_CROWDED);
+
+    return true;
+}
+
+ngx_int_t
+ngx_kafka_admit(ngx_stream_session_t *s)
+{
+    ngx_connection_t     *c = s->connection;
+    ngx_kafka_srv_conf_t *kscf =
+        ngx_stream_get_module_srv_conf(s, ngx_stream_kafka_module);
+    ngx_kafka_ctx_t *ctx = ngx_stream_get_module_ctx(s, ngx_stream_kafka_module);
+
+    if (kscf->broker == NULL || ctx != NULL) {
+        return NGX_DECLINED;
+    }
+
+    ngx_pool_cleanup_t *cleanup = ngx_pool_cleanup_add(c->pool, 0);
+
+    if (cleanup == NULL || (ctx = ngx_pcalloc(c->pool, sizeof(*ctx))) == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_stream_set_ctx(s, ctx, ngx_stream_kafka_module);
+    ctx->s = s;
+
+    if (!ngx_kafka_make_room(c, kscf, s->ssl || kscf->listener.mechanisms.count > 0)) {
+        ctx->session.close_reason = KF_CLOSED_CROWDED;
+        return NGX_STREAM_SERVICE_UNAVAILABLE;
+    }
+
+    cleanup->handler = ngx_kafka_forget;
+    cleanup->data = ctx;
+    ngx_kafka_connection_count++;
+    ngx_kafka_stranger_count++;
+    TAILQ_INSERT_TAIL(&ngx_kafka_strangers, ctx, link);
+    ctx->stranger = true;
+    ctx->deadline.fire = ngx_kafka_deadline_handler;
+    kf_timer_start(&ctx->deadline, kscf->listener.auth_timeout_ms);
+
+    return NGX_DECLINED;
+}

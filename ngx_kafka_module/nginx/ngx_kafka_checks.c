@@ -1,0 +1,303 @@
+/* What can be checked of Kafka servers only once the whole configuration is read. */
+
+#include "ngx_kafka.h"
+
+typedef struct {
+    ngx_log_t              *log;
+    ngx_kafka_srv_conf_t   *kscf;
+    ngx_stream_conf_ctx_t  *ctx;
+    ngx_listening_t        *ls;
+    ngx_stream_addr_conf_t *addr;
+    bool                    loopback;
+} ngx_kafka_listen_t;
+
+/* "on" is 1; the other values let in a client without a certificate. */
+static bool
+ngx_kafka_demands_certificates(const ngx_kafka_listen_t *l)
+{
+#if (NGX_STREAM_SSL)
+#if (nginx_version >= 1025005)
+    ngx_stream_ssl_srv_conf_t *ssl;
+#else
+    ngx_stream_ssl_conf_t *ssl;
+#endif
+
+    ssl = ngx_stream_get_module_srv_conf(l->ctx, ngx_stream_ssl_module);
+
+    return l->addr->ssl && ssl->verify == 1;
+#else
+    (void) l;
+
+    return false;
+#endif
+}
+
+/* Whether a listener gives all that its broker's config_file asks for. */
+static ngx_int_t
+ngx_kafka_check_needs(const ngx_kafka_listen_t *l)
+{
+    const kf_listener_t *listener = &l->kscf->listener;
+    const struct {
+        bool        given;
+        const char *what, *remedy;
+    } needs[KF_NEED_COUNT] = {
+        [KF_NEEDS_TLS] = {l->addr->ssl, "TLS", "add \"ssl\" to its \"listen\""},
+        [KF_NEEDS_CLIENT_CERTIFICATES] = {ngx_kafka_demands_certificates(l),
+                                          "client certificates",
+                                          "give it \"ssl\" and \"ssl_verify_client on\""},
+        [KF_NEEDS_SASL] = {listener->mechanisms.count > 0, "SASL",
+                           "give it \"kafka_sasl\""},
+        [KF_NEEDS_AUTHORIZER] = {listener->authorizer != NULL, "an authorizer",
+                                 "give it \"kafka_authorize\""},
+    };
+
+    for (kf_need_t need = 0; need < KF_NEED_COUNT; need++) {
+        unsigned line = l->kscf->broker->loaded.needs[need];
+
+        if (line != 0 && !needs[need].given) {
+            ngx_kafka_conf_error(l->log, l->kscf,
+                                 "%V:%ud asks for %s, which the listener on %V lacks; %s",
+                                 &l->kscf->broker->config_file, line, needs[need].what,
+                                 &l->ls->addr_text, needs[need].remedy);
+            return NGX_ERROR;
+        }
+    }
+
+    return NGX_OK;
+}
+
+static void
+ngx_kafka_warn_of_exposure(const ngx_kafka_listen_t *l)
+{
+    const kf_listener_t *listener = &l->kscf->listener;
+
+    if (!l->loopback && listener->mechanisms.count == 0
+        && !ngx_kafka_demands_certificates(l)) {
+        ngx_kafka_conf_warn(l->log, l->kscf,
+                            "the Kafka listener on %V is public and has no "
+                            "authentication; add \"kafka_sasl\" or \"ssl_verify_client "
+                            "on\", or listen on 127.0.0.1",
+                            &l->ls->addr_text);
+    }
+
+    KF_EACH (mechanism, listener->mechanisms) {
+        if (!l->addr->ssl
+            && (strcmp(mechanism->name, "PLAIN") == 0
+                || strcmp(mechanism->name, "OAUTHBEARER") == 0)) {
+            ngx_kafka_conf_warn(l->log, l->kscf,
+                                "the Kafka listener on %V takes %s without TLS, so "
+                                "secrets cross the network in the clear; add \"ssl\" to "
+                                "its \"listen\"",
+                                &l->ls->addr_text, mechanism->name);
+        }
+    }
+}
+
+static ngx_int_t
+ngx_kafka_check_listener(ngx_kafka_listen_t *l)
+{
+#if (nginx_version >= 1025005)
+    l->ctx = l->addr->default_server->ctx;
+#else
+    l->ctx = l->addr->ctx;
+#endif
+    l->kscf = ngx_stream_get_module_srv_conf(l->ctx, ngx_stream_kafka_module);
+
+    if (l->kscf->broker == NULL) {
+        return NGX_OK;
+    }
+
+    if (l->ls->type != SOCK_STREAM) {
+        ngx_kafka_conf_error(l->log, l->kscf,
+                             "Kafka does not run over UDP; remove \"udp\" from %V",
+                             &l->ls->addr_text);
+        return NGX_ERROR;
+    }
+
+    if (l->kscf->patterns == NULL
+        && (l->addr->proxy_protocol || l->ls->sockaddr->sa_family == AF_UNIX)) {
+        ngx_kafka_conf_error(l->log, l->kscf,
+                             "clients reach %V through a proxy, so the server needs "
+                             "\"kafka_advertise\" with the address that they dial",
+                             &l->ls->addr_text);
+        return NGX_ERROR;
+    }
+
+    l->kscf->checked = true;
+    ngx_kafka_warn_of_exposure(l);
+
+    return ngx_kafka_check_needs(l);
+}
+
+static ngx_int_t
+ngx_kafka_check_port(ngx_listening_t *ls, ngx_log_t *log)
+{
+    ngx_stream_port_t *port = ls->servers;
+
+    for (ngx_uint_t a = 0; a < port->naddrs; a++) {
+        ngx_stream_in_addr_t *in = &((ngx_stream_in_addr_t *) port->addrs)[a];
+        ngx_kafka_listen_t    l = {log, .ls = ls, .addr = &in->conf,
+                                   .loopback = ls->sockaddr->sa_family == AF_UNIX
+                                               || ntohl(in->addr) >> 24 == IN_LOOPBACKNET};
+
+#if (NGX_HAVE_INET6)
+        if (ls->sockaddr->sa_family == AF_INET6) {
+            ngx_stream_in6_addr_t *in6 = &((ngx_stream_in6_addr_t *) port->addrs)[a];
+
+            l.addr = &in6->conf;
+            l.loopback = IN6_IS_ADDR_LOOPBACK(&in6->addr6);
+        }
+#endif
+
+        if (ngx_kafka_check_listener(&l) != NGX_OK) {
+            return NGX_ERROR;
+        }
+    }
+
+    return NGX_OK;
+}
+
+/* Since 1.25.5 a server may be reached by name alone, where the checks above miss it. */
+static ngx_int_t
+ngx_kafka_check_named_server(ngx_kafka_srv_conf_t *kscf, ngx_log_t *log)
+{
+    for (int need = 0; !kscf->checked && need < KF_NEED_COUNT; need++) {
+        if (kscf->broker->loaded.needs[need] != 0) {
+            ngx_kafka_conf_error(log, kscf,
+                                 "%V asks for security, so this server must be the "
+                                 "default one of its address",
+                                 &kscf->broker->config_file);
+            return NGX_ERROR;
+        }
+    }
+
+    return NGX_OK;
+}
+
+static bool
+ngx_kafka_logs_in_with(const kf_listener_t *listener, const kf_plugin_t *plugin)
+{
+    KF_EACH (mechanism, listener->mechanisms) {
+        if (mechanism->plugin == plugin) {
+            return true;
+        }
+    }
+
+    return listener->identifier == plugin;
+}
+
+/* Stored ACLs make one authorizer of all that read a broker's. */
+static bool
+ngx_kafka_same_authorizer(const ngx_kafka_srv_conf_t *a, const ngx_kafka_srv_conf_t *b)
+{
+    const kf_plugin_t *first = a->listener.authorizer, *second = b->listener.authorizer;
+
+    return first != NULL && second != NULL
+           && (first == second
+               || (a->broker == b->broker && first->setup.reads_stored_acls
+                   && second->setup.reads_stored_acls));
+}
+
+static bool
+ngx_kafka_share_an_authorizer(ngx_kafka_main_conf_t *kmcf, const kf_plugin_t *first,
+                              const kf_plugin_t *second)
+{
+    KF_EACH (a, NGX_KAFKA_ITEMS(ngx_kafka_srv_conf_t *, &kmcf->servers)) {
+        KF_EACH (b, NGX_KAFKA_ITEMS(ngx_kafka_srv_conf_t *, &kmcf->servers)) {
+            if (ngx_kafka_same_authorizer(*a, *b)
+                && ngx_kafka_logs_in_with(&(*a)->listener, first)
+                && ngx_kafka_logs_in_with(&(*b)->listener, second)) {
+                return true;
+            }
+        }
+    }
+
+    return false;
+}
+
+/* Or a token for "admin" would be the super user. */
+static ngx_int_t
+ngx_kafka_check_prefix(ngx_cycle_t *cycle, ngx_kafka_main_conf_t *kmcf,
+                       ngx_kafka_plugin_t *kp)
+{
+    kf_string_array_t *foreign = &kp->plugin.foreign_prefixes;
+    kf_str_t           own = kp->plugin.prefix;
+
+    foreign->items = ngx_palloc(cycle->pool, kmcf->plugins.nelts * sizeof(kf_str_t));
+
+    if (foreign->items == NULL) {
+        return NGX_ERROR;
+    }
+
+    KF_EACH (other, NGX_KAFKA_ITEMS(ngx_kafka_plugin_t *, &kmcf->plugins)) {
+        kf_str_t prefix = (*other)->plugin.prefix;
+
+        if (*other == kp
+            || !ngx_kafka_share_an_authorizer(kmcf, &kp->plugin, &(*other)->plugin)) {
+            continue;
+        }
+
+        if (prefix.len > own.len) {
+            *KF_PUSH(*foreign) = prefix;
+
+        } else if (kf_str_compare(prefix, own) == 0 && !kp->prefix_stated
+                   && !(*other)->prefix_stated) {
+            ngx_kafka_conf_error(
+                cycle->log, kp,
+                "plugins \"%s\" and \"%s\" log in behind one authorizer, so a user of "
+                "one "
+                "would have the rights of the same name in the other; give one its own "
+                "principal_prefix, or principal_prefix=User: if that is meant",
+                kp->plugin.name, (*other)->plugin.name);
+            return NGX_ERROR;
+        }
+    }
+
+    return NGX_OK;
+}
+
+static void
+ngx_kafka_find_acl_readers(ngx_kafka_main_conf_t *kmcf, ngx_kafka_srv_conf_t *kscf)
+{
+    KF_EACH (other, NGX_KAFKA_ITEMS(ngx_kafka_srv_conf_t *, &kmcf->servers)) {
+        const kf_plugin_t *authorizer = (*other)->listener.authorizer;
+
+        kscf->listener.serves_acls |= (*other)->broker == kscf->broker
+                                      && authorizer != NULL
+                                      && authorizer->setup.reads_stored_acls;
+    }
+}
+
+ngx_int_t
+ngx_kafka_check_servers(ngx_cycle_t *cycle, ngx_kafka_main_conf_t *kmcf)
+{
+    KF_EACH (ls, NGX_KAFKA_ITEMS(ngx_listening_t, &cycle->listening)) {
+        if (ls->handler == ngx_stream_init_connection
+            && ngx_kafka_check_port(ls, cycle->log) != NGX_OK) {
+            return NGX_ERROR;
+        }
+    }
+
+    KF_EACH (kscf, NGX_KAFKA_ITEMS(ngx_kafka_srv_conf_t *, &kmcf->servers)) {
+        ngx_kafka_find_acl_readers(kmcf, *kscf);
+
+        if (ngx_kafka_check_named_server(*kscf, cycle->log) != NGX_OK) {
+            return NGX_ERROR;
+        }
+    }
+
+    KF_EACH (kp, NGX_KAFKA_ITEMS(ngx_kafka_plugin_t *, &kmcf->plugins)) {
+        if (!(*kp)->used) {
+            ngx_kafka_conf_warn(cycle->log, *kp,
+                                "no Kafka server uses plugin \"%s\"; name it in "
+                                "\"kafka_sasl\" or \"kafka_authorize\"",
+                                (*kp)->plugin.name);
+        }
+
+        if (ngx_kafka_check_prefix(cycle, kmcf, *kp) != NGX_OK) {
+            return NGX_ERROR;
+        }
+    }
+
+    return NGX_OK;
+}

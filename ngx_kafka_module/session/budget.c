@@ -1,0 +1,110 @@
+#include "session/budget.h"
+
+#define PATROL_MS 1000
+
+typedef TAILQ_HEAD(, kf_share) share_queue_t;
+
+static void patrol(kf_timer_t *timer);
+
+static size_t        limit = SIZE_MAX, total;
+static kf_share_t   *favoured; /* may go beyond the limit */
+static share_queue_t reading = TAILQ_HEAD_INITIALIZER(reading);
+static share_queue_t waiting = TAILQ_HEAD_INITIALIZER(waiting);
+static kf_timer_t    patrol_timer = {.fire = patrol};
+static bool          patrolling;
+
+void
+kf_budget_set(size_t bytes)
+{
+    limit = bytes;
+}
+
+static void
+patrol(kf_timer_t *timer)
+{
+    kf_share_t *share;
+
+    if (!(patrolling = !TAILQ_EMPTY(&waiting))) {
+        return;
+    }
+
+    TAILQ_FOREACH (share, &reading, link) {
+        if (kf_now_ms() - share->since_ms >= KF_STALL_MS) {
+            share->stalled(share);
+        }
+    }
+
+    kf_timer_start(timer, PATROL_MS);
+}
+
+static void
+begin_reading(kf_share_t *share)
+{
+    share->waiting = false;
+    share->since_ms = kf_now_ms();
+    TAILQ_INSERT_TAIL(&reading, share, link);
+}
+
+static void
+admit_waiting(void)
+{
+    kf_share_t *next;
+
+    while ((next = TAILQ_FIRST(&waiting)) != NULL
+           && (total < limit || favoured == NULL)) {
+        favoured = favoured ? favoured : next;
+        TAILQ_REMOVE(&waiting, next, link);
+        begin_reading(next);
+        kf_timer_post(next->wake);
+    }
+}
+
+void
+kf_budget_hold(kf_share_t *share, size_t bytes)
+{
+    size_t before = share->bytes;
+
+    share->bytes = bytes > KF_FREE_BYTES ? bytes : 0;
+    total += share->bytes - before;
+
+    if (before == 0 && share->bytes > 0) {
+        begin_reading(share);
+
+    } else if (before > 0 && share->bytes == 0) {
+        TAILQ_REMOVE(share->waiting ? &waiting : &reading, share, link);
+        share->waiting = false;
+        favoured = favoured == share ? NULL : favoured;
+    }
+
+    if (share->bytes < before) {
+        admit_waiting();
+    }
+}
+
+bool
+kf_budget_may_read(kf_share_t *share)
+{
+    if (share->waiting) {
+        return false;
+    }
+
+    if (share->bytes == 0 || total < limit || favoured == share) {
+        return true;
+    }
+
+    if (favoured == NULL) {
+        favoured = share;
+        return true;
+    }
+
+    TAILQ_REMOVE(&reading, share, link);
+    TAILQ_INSERT_TAIL(&waiting, share, link);
+    share->waiting = true;
+
+    if (!patrolling) {
+        patrolling = true;
+        kf_timer_start(&patrol_timer, PATROL_MS);
+    }
+
+    return false;
+}

@@ -1,0 +1,37 @@
+/*
+ * The memory that a worker gives to large requests, from their first bytes until they
+ * have taken effect.  When it is spent, connections stop reading and wait their turn.
+ * One at a time may go beyond it, so that some request always gets through; and while any
+ * wait, one that sits on its share is closed.  Only the event loop calls.
+ */
+
+#ifndef KF_BUDGET_H
+#define KF_BUDGET_H
+
+#include "base/each.h"
+#include "base/loop.h"
+
+#define KF_FREE_BYTES ((size_t) 68 << 10) /* a connection may hold, uncounted */
+#define KF_STALL_MS   10000
+
+typedef struct kf_share kf_share_t;
+
+/* The owner zeroes it and sets the first two fields. */
+struct kf_share {
+    kf_timer_t *wake; /* posted when it may read again */
+    void (*stalled)(kf_share_t *share);
+
+    size_t  bytes;
+    int64_t since_ms; /* when it could last begin to read */
+    bool    waiting;
+    TAILQ_ENTRY(kf_share) link;
+};
+
+void kf_budget_set(size_t bytes);
+
+/* Says how much the connection holds now; 0 at its end. */
+void kf_budget_hold(kf_share_t *share, size_t bytes);
+
+bool kf_budget_may_read(kf_share_t *share);
+
+#endif
