@@ -8,14 +8,6 @@
 #define KF_MAX_CONFIG_RESOURCES 10000  /* that one request may alter */
 #define KF_MAX_CONFIG_EDITS     100000 /* in all of them */
 
-enum {
-    KF_RESOURCE_TOPIC = 2,
-    KF_RESOURCE_BROKER = 4,
-    KF_RESOURCE_LOGGER = 8,
-    KF_RESOURCE_CLIENT_METRICS = 16,
-    KF_RESOURCE_GROUP = 32
-};
-
 /* Sets `scope` for a legal topic name, this broker or the cluster; refuses the rest. */
 kf_verdict_t kf_resource_scope(const kf_call_t *call, int8_t type, kf_str_t name,
                                kf_config_scope_t *scope);

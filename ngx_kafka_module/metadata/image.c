@@ -1,6 +1,5 @@
 #include "metadata/image.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 #include "metadata/sorted.h"
@@ -55,18 +54,6 @@ kf_topic_name_order(kf_str_t a, kf_str_t b)
     }
 
     return (a.len > b.len) - (a.len < b.len);
-}
-
-int
-kf_topic_name_compare(kf_str_t a, kf_str_t b)
-{
-    if (a.len != b.len) {
-        return a.len < b.len ? -1 : 1;
-    }
-
-    a.len = b.len = MIN(a.len, KF_MAX_TOPIC_NAME_LEN + 1);
-
-    return kf_str_compare(a, b);
 }
 
 static int
@@ -480,33 +467,4 @@ kf_image_resolve(kf_image_t *image, const kf_broker_config_t *broker)
     }
 
     return true;
-}
-
-const char *
-kf_topic_name_problem(kf_str_t name)
-{
-    if (name.len == 0 || name.len > KF_MAX_TOPIC_NAME_LEN) {
-        return "a topic's name must have 1 to 249 characters";
-    }
-
-    if (kf_str_is(name, ".") || kf_str_is(name, "..")) {
-        return "a topic cannot be named \".\" or \"..\"";
-    }
-
-    for (size_t i = 0; i < name.len; i++) {
-        unsigned char c = name.data[i];
-
-        if (!(isascii(c) && isalnum(c)) && c != '.' && c != '_' && c != '-') {
-            return "a topic's name may have only ASCII letters, digits, '.', '_' and '-'";
-        }
-    }
-
-    return NULL;
-}
-
-bool
-kf_topic_is_internal(kf_str_t name)
-{
-    return kf_str_is(name, "__consumer_offsets") || kf_str_is(name, "__transaction_state")
-           || kf_str_is(name, "__share_group_state");
 }

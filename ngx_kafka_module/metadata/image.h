@@ -11,8 +11,7 @@
 #define KF_IMAGE_H
 
 #include "metadata/records.h"
-
-#define KF_MAX_TOPIC_NAME_LEN 249
+#include "protocol/names.h"
 
 typedef struct {
     kf_topic_record_t       *record;
@@ -74,12 +73,5 @@ kf_config_pair_array_t kf_image_node_settings(const kf_image_t *image, int32_t n
 /* Kafka lets no two names differ only in '.' against '_'.  This finds either. */
 const kf_topic_t *kf_image_similar_topic(const kf_image_t *image, kf_str_t name);
 int               kf_topic_name_order(kf_str_t a, kf_str_t b);
-
-/* Orders names from a client in bounded time: it tells apart all that could be legal. */
-int kf_topic_name_compare(kf_str_t a, kf_str_t b);
-
-/* NULL for a legal name, or else what is wrong with it. */
-const char *kf_topic_name_problem(kf_str_t name);
-bool        kf_topic_is_internal(kf_str_t name);
 
 #endif

@@ -3,7 +3,7 @@
 #include <search.h>
 #include <stdlib.h>
 
-#include "metadata/image.h"
+#include "protocol/names.h"
 #include "session/session.h"
 #include "storage/bytes.h"
 
