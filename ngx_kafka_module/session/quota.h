@@ -7,19 +7,24 @@
 #define KF_QUOTA_H
 
 #include "session/catalog.h"
+#include "session/meters.h"
 #include "session/request.h"
-
-typedef struct kf_meters kf_meters_t;
 
 /* A listener's. */
 typedef struct {
     kf_meters_t     *meters;
-    kf_quota_array_t configured; /* sorted; a stored quota of the same entity wins */
+    kf_quota_array_t configured; /* sorted; a stored rate of the same entity wins */
 } kf_quota_rules_t;
 
 /* A session's.  Zeroed, it is ready. */
 typedef struct {
     int64_t throttled_until_ms; /* no request starts before then; monotonic */
+
+    int64_t  spent_ns; /* since the last request that was counted */
+    int64_t  since_ns;
+    uint32_t depth;
+    bool     untimed;  /* the last request had no request quota */
+    bool     withheld; /* the Fetch in hand is */
 } kf_usage_t;
 
 /* Around work for a session.  They nest, and cost nothing without a request quota. */
@@ -31,5 +36,14 @@ void kf_quota_clock_stop(kf_session_t *session);
  * throttle time too.  `req->out` is about to be encoded, unless there is no reply.
  */
 void kf_quota_settle(kf_request_t *req);
+
+/* The most bytes of records that a Fetch should gather, if it is ever to be admitted. */
+size_t kf_quota_fetch_limit(const kf_request_t *req);
+
+/*
+ * Before a Fetch is answered with so many bytes of records.  If false, the session is
+ * throttled, and the reply must name no partition; it does not count as fetched.
+ */
+bool kf_quota_admits_fetch(kf_request_t *req, size_t record_bytes);
 
 #endif
