@@ -2,6 +2,7 @@
 #include "broker/cluster.h"
 #include "broker/partition.h"
 #include "broker/repeats.h"
+#include "session/guard.h"
 
 /* The topics asked for, each once. */
 typedef struct {
@@ -129,7 +130,8 @@ create_missing(kf_call_t *call)
             || (kf_topic_is_internal(wanted->name)
                 && !kf_str_is(wanted->name, KF_OFFSETS_TOPIC))
             || error_of_missing(wanted) != KF_UNKNOWN_TOPIC_OR_PARTITION
-            || kf_image_topic(call->image, wanted->name) != NULL) {
+            || kf_image_topic(call->image, wanted->name) != NULL
+            || !kf_guard_may_create(call->req, wanted->name)) {
             continue;
         }
 

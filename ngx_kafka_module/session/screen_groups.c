@@ -1,0 +1,233 @@
+/* The APIs of coordinators, of a group's members, and of those who manage groups. */
+
+#include "session/screen.h"
+
+enum {
+    GROUP_KEY,
+    TRANSACTION_KEY,
+    SHARE_KEY
+};
+
+static kf_error_t
+check_key(kf_guard_t *guard, int8_t type, kf_str_t key)
+{
+    if (type == GROUP_KEY) {
+        return kf_check(guard, KAFKA_DESCRIBE, KAFKA_GROUP, key);
+    }
+
+    if (type == TRANSACTION_KEY) {
+        return kf_check(guard, KAFKA_DESCRIBE, KAFKA_TRANSACTIONAL_ID, key);
+    }
+
+    if (type == SHARE_KEY && guard->req->version >= 6) {
+        return kf_check_cluster(guard, KAFKA_CLUSTER_ACTION);
+    }
+
+    return KF_INVALID_REQUEST;
+}
+
+static kf_str_t
+message_of(kf_error_t error)
+{
+    return error == KF_INVALID_REQUEST ? kf_str("the key's type is unknown") : KF_DENIED;
+}
+
+kf_guard_status_t
+kf_screen_find_coordinator(kf_guard_t *guard, kf_find_coordinator_request_t *in,
+                           kf_find_coordinator_response_t *refused)
+{
+    if (guard->req->version < 4) {
+        refused->error_code = check_key(guard, in->key_type, in->key);
+        refused->error_message = message_of(refused->error_code);
+        refused->node_id = refused->port = -1;
+        return kf_pass_unless(refused->error_code);
+    }
+
+    KF_SIFT (guard, key, in->coordinator_keys) {
+        kf_error_t error = check_key(guard, in->key_type, *key);
+
+        if (error != KF_NONE) {
+            KF_REFUSE(key, refused->coordinators, *key, .node_id = -1, .port = -1, error,
+                      message_of(error));
+        }
+    }
+
+    return kf_pass_rest(guard, in->coordinator_keys.count);
+}
+
+static kf_guard_status_t
+screen_member(kf_guard_t *guard, kf_str_t group_id, kf_error_t *error)
+{
+    return kf_pass_unless(*error = kf_check(guard, KAFKA_READ, KAFKA_GROUP, group_id));
+}
+
+kf_guard_status_t
+kf_screen_join_group(kf_guard_t *guard, kf_join_group_request_t *in,
+                     kf_join_group_response_t *refused)
+{
+    return screen_member(guard, in->group_id, &refused->error_code);
+}
+
+kf_guard_status_t
+kf_screen_sync_group(kf_guard_t *guard, kf_sync_group_request_t *in,
+                     kf_sync_group_response_t *refused)
+{
+    return screen_member(guard, in->group_id, &refused->error_code);
+}
+
+kf_guard_status_t
+kf_screen_heartbeat(kf_guard_t *guard, kf_heartbeat_request_t *in,
+                    kf_heartbeat_response_t *refused)
+{
+    return screen_member(guard, in->group_id, &refused->error_code);
+}
+
+kf_guard_status_t
+kf_screen_leave_group(kf_guard_t *guard, kf_leave_group_request_t *in,
+                      kf_leave_group_response_t *refused)
+{
+    return screen_member(guard, in->group_id, &refused->error_code);
+}
+
+/* What a regular expression may match is decided where it is resolved. */
+kf_guard_status_t
+kf_screen_consumer_group_heartbeat(kf_guard_t                             *guard,
+                                   kf_consumer_group_heartbeat_request_t  *in,
+                                   kf_consumer_group_heartbeat_response_t *refused)
+{
+    kf_error_t error = kf_check(guard, KAFKA_READ, KAFKA_GROUP, in->group_id);
+
+    KF_EACH (name, in->subscribed_topic_names) {
+        error = error ?: kf_check(guard, KAFKA_DESCRIBE, KAFKA_TOPIC, *name);
+    }
+
+    return kf_pass_unless(refused->error_code = error);
+}
+
+void
+kf_mend_list_groups(kf_guard_t *guard, kf_list_groups_response_t *out,
+                    kf_list_groups_response_t *refused)
+{
+    (void) refused;
+
+    if (kf_cluster_grants(guard, KAFKA_DESCRIBE)) {
+        return;
+    }
+
+    KF_SIFT (guard, group, out->groups) {
+        if (!kf_sees(guard, KAFKA_GROUP, group->group_id)) {
+            KF_DROP(group);
+        }
+    }
+}
+
+kf_guard_status_t
+kf_screen_describe_groups(kf_guard_t *guard, kf_describe_groups_request_t *in,
+                          kf_describe_groups_response_t *refused)
+{
+    KF_SIFT (guard, id, in->groups) {
+        kf_error_t error = kf_check(guard, KAFKA_DESCRIBE, KAFKA_GROUP, *id);
+
+        if (error != KF_NONE) {
+            KF_REFUSE(id, refused->groups, error, .group_id = *id,
+                      .authorized_operations = KF_NOT_ASKED);
+        }
+    }
+
+    return kf_pass_rest(guard, in->groups.count);
+}
+
+void
+kf_mend_describe_groups(kf_guard_t *guard, kf_describe_groups_response_t *out,
+                        kf_describe_groups_response_t *refused)
+{
+    (void) refused;
+
+    KF_SIFT (guard, group, out->groups) {
+        group->authorized_operations = kf_operations(guard, KAFKA_GROUP, group->group_id,
+                                                     group->authorized_operations);
+    }
+}
+
+kf_guard_status_t
+kf_screen_consumer_group_describe(kf_guard_t                            *guard,
+                                  kf_consumer_group_describe_request_t  *in,
+                                  kf_consumer_group_describe_response_t *refused)
+{
+    KF_SIFT (guard, id, in->group_ids) {
+        kf_error_t error = kf_check(guard, KAFKA_DESCRIBE, KAFKA_GROUP, *id);
+
+        if (error != KF_NONE) {
+            KF_REFUSE(id, refused->groups, error, .group_id = *id,
+                      .authorized_operations = KF_NOT_ASKED);
+        }
+    }
+
+    return kf_pass_rest(guard, in->group_ids.count);
+}
+
+/* `visible` spares a question for each member that has the same topic. */
+static bool
+hides_a_topic(kf_guard_t *guard, const kf_described_assignment_t *assignment,
+              kf_map_t *visible)
+{
+    KF_EACH (topic, assignment->topic_partitions) {
+        int32_t *known = kf_note(guard, visible, topic->topic_name);
+
+        if (!*known && kf_check(guard, KAFKA_DESCRIBE, KAFKA_TOPIC, topic->topic_name)) {
+            return true;
+        }
+
+        *known = true;
+    }
+
+    return false;
+}
+
+void
+kf_mend_consumer_group_describe(kf_guard_t                            *guard,
+                                kf_consumer_group_describe_response_t *out,
+                                kf_consumer_group_describe_response_t *refused)
+{
+    kf_map_t visible = {0};
+
+    (void) refused;
+
+    KF_SIFT (guard, group, out->groups) {
+        bool hidden = false;
+
+        KF_EACH (member, group->members) {
+            hidden = hidden || hides_a_topic(guard, &member->assignment, &visible)
+                     || hides_a_topic(guard, &member->target_assignment, &visible);
+        }
+
+        if (hidden) {
+            *group = (kf_described_consumer_group_t){
+                KF_TOPIC_AUTHORIZATION_FAILED,
+                kf_str("not authorized to describe all of the group's topics"),
+                group->group_id, .authorized_operations = KF_NOT_ASKED};
+        }
+
+        group->authorized_operations = kf_operations(guard, KAFKA_GROUP, group->group_id,
+                                                     group->authorized_operations);
+    }
+}
+
+kf_guard_status_t
+kf_screen_delete_groups(kf_guard_t *guard, kf_delete_groups_request_t *in,
+                        kf_delete_groups_response_t *refused)
+{
+    kf_map_t seen = {0};
+
+    KF_SIFT (guard, id, in->groups_names) {
+        if ((*kf_note(guard, &seen, *id))++ > 0) {
+            KF_DROP(id);
+
+        } else if (kf_check(guard, KAFKA_DELETE, KAFKA_GROUP, *id) != KF_NONE) {
+            KF_REFUSE(id, refused->results, *id,
+                      .error_code = KF_GROUP_AUTHORIZATION_FAILED);
+        }
+    }
+
+    return kf_pass_rest(guard, in->groups_names.count);
+}
