@@ -5,6 +5,7 @@ Kafka 4.4 is the reference, except for tests marked `dropped`, where it is Kafka
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +22,16 @@ from rig.secured import Secured, SecuredKafka, SecuredNginx  # noqa: E402
 from rig.tools import Tools  # noqa: E402
 from rig.wire import Connection  # noqa: E402
 
-KINDS: dict[str, Callable[[Settings | None], Broker]] = {
+KINDS: dict[str, Callable[..., Broker]] = {
     "nginx": Nginx,
     "kafka": Kafka,
-    "kafka3": lambda settings: Kafka(settings, version=KAFKA_3),
+    "kafka3": partial(Kafka, version=KAFKA_3),
 }
 
-SECURED_KINDS: dict[str, Callable[[Settings | None], Secured]] = {
+SECURED_KINDS: dict[str, Callable[..., Secured]] = {
     "nginx": SecuredNginx,
     "kafka": SecuredKafka,
-    "kafka3": lambda settings: SecuredKafka(settings, version=KAFKA_3),
+    "kafka3": partial(SecuredKafka, version=KAFKA_3),
 }
 
 SHARED = pytest.StashKey[dict[str, Broker]]()
@@ -80,11 +81,11 @@ def shared_broker(broker_kind: str, pytestconfig: pytest.Config) -> Iterator[Cal
 
     with ExitStack() as stack:
 
-        def get(settings: Settings, secured: bool = False) -> Broker:
-            key = repr((secured, sorted(settings.items())))
+        def get(settings: Settings, secured: bool = False, **options: Any) -> Broker:
+            key = repr((secured, options, sorted(settings.items())))
             if key not in running:
                 kinds = SECURED_KINDS if secured else KINDS
-                running[key] = stack.enter_context(kinds[broker_kind](settings))
+                running[key] = stack.enter_context(kinds[broker_kind](settings, **options))
             return running[key]
 
         yield get

@@ -18,6 +18,7 @@ import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
+import org.apache.kafka.common.utils.Utils;
 
 public class Records {
     private static final HexFormat HEX = HexFormat.of();
@@ -30,6 +31,9 @@ public class Records {
             settings.put("ssl.truststore.type", "PEM");
             settings.put("ssl.truststore.location", args[2]);
         }
+        if (System.getenv("LOGIN_PROPERTIES") != null) {
+            logIn(settings, System.getenv("LOGIN_PROPERTIES"));
+        }
 
         if (args[0].equals("write")) {
             var lines = new BufferedReader(new InputStreamReader(System.in)).lines().toList();
@@ -40,6 +44,13 @@ public class Records {
             }
         } else {
             read(settings, args[3], Integer.parseInt(args[4]), Integer.parseInt(args[5]));
+        }
+    }
+
+    private static void logIn(Map<String, Object> settings, String file) throws Exception {
+        Utils.loadProps(file).forEach((key, value) -> settings.put((String) key, value));
+        if (settings.get("sasl.oauthbearer.token.endpoint.url") instanceof String url) {
+            System.setProperty("org.apache.kafka.sasl.oauthbearer.allowed.urls", url);
         }
     }
 

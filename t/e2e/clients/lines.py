@@ -1,5 +1,6 @@
 """The command line and the line format of the client programs, which rig/clients.py describes."""
 
+import os
 import sys
 
 
@@ -14,6 +15,13 @@ def encode(data):
 def parse(line):
     key, value, *rest = map(decode, line.split())
     return key, value, [(n.decode(), v) for n, v in zip(rest[::2], rest[1::2], strict=True)]
+
+
+def login():
+    """The mechanism, the name and the password or token; None for a broker without SASL."""
+    if "LOGIN_MECHANISM" not in os.environ:
+        return None
+    return [os.environ[f"LOGIN_{each}"] for each in ("MECHANISM", "NAME", "PASSWORD")]
 
 
 def main(settings_for, write, read):

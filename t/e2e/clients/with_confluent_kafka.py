@@ -1,12 +1,25 @@
 """Writes and reads records with confluent-kafka, and so with a current librdkafka."""
 
+import time
+
 import lines
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 
 def settings_for(address, certificate):
     tls = {"security.protocol": "SSL", "ssl.ca.location": certificate} if certificate else {}
-    return {"bootstrap.servers": address} | tls
+    return {"bootstrap.servers": address} | tls | sasl_settings(certificate)
+
+
+def sasl_settings(certificate):
+    if not (login := lines.login()):
+        return {}
+    mechanism, name, secret = login
+    protocol = "SASL_SSL" if certificate else "SASL_PLAINTEXT"
+    settings = {"security.protocol": protocol, "sasl.mechanism": mechanism}
+    if mechanism == "OAUTHBEARER":
+        return settings | {"oauth_cb": lambda _: (secret, time.time() + 600)}
+    return settings | {"sasl.username": name, "sasl.password": secret}
 
 
 def write(settings, topic, partition, codec, records):

@@ -1,5 +1,6 @@
 """Writes and reads records with whichever kafka-python comes first on the path."""
 
+import importlib
 import itertools
 import os
 
@@ -9,7 +10,29 @@ import lines
 
 def settings_for(address, certificate):
     tls = {"security_protocol": "SSL", "ssl_cafile": certificate} if certificate else {}
-    return {"bootstrap_servers": address} | tls
+    return {"bootstrap_servers": address} | tls | sasl_settings(certificate)
+
+
+def sasl_settings(certificate):
+    if not (login := lines.login()):
+        return {}
+    mechanism, name, secret = login
+    protocol = "SASL_SSL" if certificate else "SASL_PLAINTEXT"
+    settings = {"security_protocol": protocol, "sasl_mechanism": mechanism}
+    if mechanism == "OAUTHBEARER":
+        return settings | {"sasl_oauth_token_provider": token_provider(secret)}
+    return settings | {"sasl_plain_username": name, "sasl_plain_password": secret}
+
+
+def token_provider(token):
+    old = kafka.__version__.startswith("2.0.")
+    module = importlib.import_module("kafka.oauth" if old else "kafka.net.sasl.oauth")
+
+    class Provider(module.AbstractTokenProvider):
+        def token(self):
+            return token
+
+    return Provider()
 
 
 def write(settings, topic, partition, codec, records):

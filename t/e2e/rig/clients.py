@@ -8,6 +8,9 @@ All but kcat are small programs, in t/e2e/clients/ and t/java/, with one command
 CERTIFICATE is `-` for plaintext. A record is a line of words: key, value, then each header's name
 and value, each as `x` and hex digits, or `-` for null. `read` puts the partition, the offset and
 the timestamp in front.
+
+To log in, a program takes LOGIN_MECHANISM, LOGIN_NAME and LOGIN_PASSWORD from its environment, or
+if it is Java, the file in LOGIN_PROPERTIES.
 """
 
 import json
@@ -22,6 +25,8 @@ from .broker import Broker
 from .host import KAFKA_PYTHON_2, REPO
 from .kafka import java
 from .records import Record
+from .sasl import User
+from .secured import ADMIN, Secured
 
 ByPartition = dict[int, list[Record]]
 
@@ -40,15 +45,43 @@ def run(command: Sequence[object], text: str = "", env: Mapping[str, str] | None
     return result.stdout
 
 
-def kcat(broker: Broker, *arguments: object, tls: bool = False, text: str = "") -> str:
-    secure = ["-X", "security.protocol=SSL", "-X", f"ssl.ca.location={broker.certificate}"]
-    return run(["kcat", "-b", broker.address(tls), *(secure if tls else []), *arguments], text)
+def librdkafka_settings(broker: Broker, tls: bool = False, user: User = ADMIN) -> dict[str, str]:
+    """How librdkafka reaches the broker. As elsewhere, `user` counts only on a secured one."""
+    protocol = "SSL" if tls else "PLAINTEXT"
+    settings = {"bootstrap.servers": broker.address(tls), "security.protocol": protocol}
+    if tls:
+        settings["ssl.ca.location"] = str(broker.certificate)
+    if isinstance(broker, Secured):
+        settings["security.protocol"] = f"SASL_{protocol}"
+        settings["sasl.mechanism"] = user.mechanism
+        settings["sasl.username"] = user.name
+        settings["sasl.password"] = user.password
+    return settings
+
+
+def login_environment(broker: Broker, tls: bool, user: User) -> dict[str, str]:
+    if not isinstance(broker, Secured):
+        return {}
+    return {
+        "LOGIN_MECHANISM": user.mechanism,
+        "LOGIN_NAME": user.name,
+        "LOGIN_PASSWORD": user.password,
+        "LOGIN_PROPERTIES": str(broker.client_properties(user, tls)),
+    }
+
+
+def kcat(
+    broker: Broker, *arguments: object, tls: bool = False, text: str = "", user: User = ADMIN
+) -> str:
+    settings = librdkafka_settings(broker, tls, user)
+    return run(["kcat", *(f"-X{key}={value}" for key, value in settings.items()), *arguments], text)
 
 
 class Program:
     def __init__(self, command: Sequence[object], env: Mapping[str, str] | None = None) -> None:
         self.command = command
         self.env = env
+        self.user = ADMIN
 
     def write(
         self,
@@ -79,11 +112,14 @@ class Program:
 
     def _run(self, action: str, broker: Broker, tls: bool, *rest: object, text: str = "") -> str:
         target = broker.address(tls), broker.certificate if tls else "-"
-        return run([*self.command, action, *target, *rest], text, self.env)
+        env = {**(self.env or {}), **login_environment(broker, tls, self.user)}
+        return run([*self.command, action, *target, *rest], text, env)
 
 
 class Kcat:
     """Takes text without newlines or `|`, and no record with one null and one empty field."""
+
+    user = ADMIN
 
     def write(
         self,
@@ -101,14 +137,14 @@ class Kcat:
                 options += ["-Z"] if None in (each.key, each.value) else []
                 options += [f"-H{name}={(value or b'').decode()}" for name, value in each.headers]
                 line = b"%s|%s\n" % (each.key or b"", each.value or b"")
-                kcat(broker, *options, tls=tls, text=line.decode())
+                kcat(broker, *options, tls=tls, text=line.decode(), user=self.user)
 
     def read(
         self, broker: Broker, tls: bool, topic: str, partitions: int, count: int
     ) -> ByPartition:
         found = defaultdict(list)
         options = ["-C", "-t", topic, "-o", "beginning", "-c", count, "-J", "-X", "check.crcs=true"]
-        for line in kcat(broker, *options, tls=tls).splitlines():
+        for line in kcat(broker, *options, tls=tls, user=self.user).splitlines():
             m = json.loads(line)
             fields = m["key"], m["payload"], *m.get("headers", [])
             key, value, *rest = (None if text is None else text.encode() for text in fields)

@@ -10,7 +10,10 @@ from confluent_kafka import KafkaError, Message, Producer
 
 from . import api, records
 from .broker import Broker
+from .clients import librdkafka_settings
 from .host import wait_for
+from .sasl import User
+from .secured import ADMIN
 
 
 @contextlib.contextmanager
@@ -49,7 +52,7 @@ class Ledger:
     PARTITIONS = 6
     IN_FLIGHT = 120
 
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: Broker, tls: bool = False, user: User = ADMIN) -> None:
         self.broker = broker
         with broker.connect() as conn:
             self.topic = api.create_topic(conn, self.PARTITIONS, {"internal.segment.bytes": 65536})
@@ -60,7 +63,7 @@ class Ledger:
         self._failures: list[KafkaError] = []
         self._producer = Producer(
             {
-                "bootstrap.servers": broker.address(),
+                **librdkafka_settings(broker, tls, user),
                 "enable.idempotence": True,
                 "linger.ms": 0,
                 "batch.num.messages": 7,

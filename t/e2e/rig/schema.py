@@ -77,6 +77,13 @@ def api_key(api: str) -> int:
     return load(f"{api}Request")["apiKey"]
 
 
+@functools.cache
+def api_names() -> dict[int, str]:
+    with zipfile.ZipFile(kafka_jars(KAFKA_4) / f"kafka-clients-{KAFKA_4}.jar") as jar:
+        names = re.findall(r"common/message/(\w+)Request\.json", " ".join(jar.namelist()))
+    return {api_key(name): name for name in names}
+
+
 def stable_versions(api: str) -> range:
     """The versions of an API that Kafka 4 serves."""
     schema = load(f"{api}Request")

@@ -1,7 +1,8 @@
 """Brokers that ask who is calling, and allow only what an ACL allows.
 
 `port` is SASL_PLAINTEXT and `tls_port` SASL_SSL. `certificate_port` is TLS without SASL, and asks
-for a client certificate without insisting. `ADMIN` is the super user.
+for a client certificate without insisting. `ADMIN` is the super user. With `tokens=True`,
+the SASL listeners also take the tokens of `bearer.user`.
 """
 
 import ssl
@@ -9,13 +10,13 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from . import access, sasl
+from . import access, bearer, sasl
 from .authority import Authority, Identity
 from .broker import Broker, Settings
-from .host import wait_for
+from .host import BUILD, wait_for
 from .kafka import Kafka
 from .nginx import Nginx
-from .sasl import PLAIN, SCRAM_256, SCRAM_512, User
+from .sasl import OAUTHBEARER, PLAIN, SCRAM_256, SCRAM_512, User
 from .wire import Connection
 
 # These have every password mechanism from the start. Kafka cannot add a PLAIN user as it runs.
@@ -23,6 +24,8 @@ ADMIN = User("admin", "admin-secret", PLAIN)
 ALICE = User("alice", "alice-secret", PLAIN)
 BOB = User("bob", "bob-secret", PLAIN)
 USERS = (ADMIN, ALICE, BOB)
+
+OAUTH = "org.apache.kafka.common.security.oauthbearer.OAuthBearer"
 
 
 def jaas(module: str, options: str = "") -> str:
@@ -36,9 +39,13 @@ def credentials(user: User) -> str:
 class Secured(Broker):
     """What a secured broker of any kind offers. It precedes that kind among a class's bases."""
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
+    def __init__(self, *arguments: Any, tokens: bool = False, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.mechanisms = list(sasl.PASSWORD_MECHANISMS)
+        self.tokens = tokens
+        self.mechanisms = [*sasl.PASSWORD_MECHANISMS, *([OAUTHBEARER] if tokens else [])]
+        self.jwks = self.prefix / "jwks.json"
+        if tokens:
+            self.jwks.write_text(bearer.jwks())
         self.certificate_port = self.claim_port()
         self.authority = Authority(self.prefix)
 
@@ -67,14 +74,22 @@ class Secured(Broker):
 
     def client_properties(self, user: User = ADMIN, tls: bool = False) -> Path:
         """Writes the file with which a Java client logs in."""
-        module = "plain.Plain" if user.mechanism == PLAIN else "scram.Scram"
         path = self.prefix / f"{uuid.uuid4().hex}.properties"
+        if user.mechanism == OAUTHBEARER:
+            token = path.with_suffix(".jwt")
+            token.write_text(user.password)
+            login = f"""{jaas("oauthbearer.OAuthBearer")}
+sasl.login.callback.handler.class={OAUTH}LoginCallbackHandler
+sasl.oauthbearer.token.endpoint.url={token.as_uri()}"""
+        else:
+            module = "plain.Plain" if user.mechanism == PLAIN else "scram.Scram"
+            login = jaas(module, credentials(user))
         path.write_text(f"""\
 security.protocol={"SASL_SSL" if tls else "SASL_PLAINTEXT"}
 ssl.truststore.type=PEM
 ssl.truststore.location={self.certificate}
 sasl.mechanism={user.mechanism}
-sasl.jaas.config={jaas(module, credentials(user))}
+sasl.jaas.config={login}
 """)
         return path
 
@@ -130,20 +145,31 @@ class SecuredNginx(Secured, Nginx):
         super().write_config()
 
     def servers(self) -> str:
-        logins = self.sasl_lines or "".join(f"kafka_sasl {m} users; " for m in self.mechanisms)
+        logins = "".join(f"kafka_sasl {each} users; " for each in sasl.PASSWORD_MECHANISMS)
+        plugins = f"kafka_plugin users password file={self.users_file}"
+        if self.tokens:
+            logins += f"kafka_sasl {OAUTHBEARER} tokens;"
+            plugins += f""" principal_prefix=User:;
+    kafka_plugin tokens {BUILD}/plugins/kafka_jwt.so jwks={self.jwks}
+                 issuer={bearer.ISSUER} audience={bearer.AUDIENCE} principal_prefix=User:"""
         certificates = f"""\
         ssl_verify_client optional;
         ssl_client_certificate {self.authority.certificate};"""
         return f"""\
-    kafka_plugin users password file={self.users_file};
+    {plugins};
     kafka_plugin rules acl file={self.acl_file} super_users={ADMIN.principal};
     kafka_authorize rules;
-{self.server_block([f"{self.port}", f"{self.tls_port} ssl"], logins)}
+{self.server_block([f"{self.port}", f"{self.tls_port} ssl"], self.sasl_lines or logins)}
 {self.server_block([f"{self.certificate_port} ssl"], certificates)}"""
 
 
 class SecuredKafka(Secured, Kafka):
     """Its own connections log in as `ADMIN`, so that `User:ANONYMOUS` needs no rights."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        allowed = f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={self.jwks.as_uri()}"
+        self.jvm_options = (*self.jvm_options, allowed)
 
     def listeners(self) -> dict[str, int]:
         return {
@@ -179,6 +205,24 @@ class SecuredKafka(Secured, Kafka):
             "ssl.truststore.location": self.authority.certificate,
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": ADMIN.principal,
+            **(self._token_properties() if self.tokens else {}),
+        }
+
+    def _token_properties(self) -> dict[str, object]:
+        own = {
+            # A listener logs in as a client too, though it never uses that login.
+            "sasl.jaas.config": jaas("oauthbearer.OAuthBearer", 'unsecuredLoginStringClaim_sub="x"'),
+            "sasl.server.callback.handler.class": f"{OAUTH}ValidatorCallbackHandler",
+        }
+        return {
+            "sasl.oauthbearer.jwks.endpoint.url": self.jwks.as_uri(),
+            "sasl.oauthbearer.expected.issuer": bearer.ISSUER,
+            "sasl.oauthbearer.expected.audience": bearer.AUDIENCE,
+            **{
+                f"listener.name.{listener}.oauthbearer.{key}": value
+                for listener in ("sasl_plaintext", "sasl_ssl")
+                for key, value in own.items()
+            },
         }
 
     def format_options(self) -> list[str]:
