@@ -15,6 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 
 import consumer_groups
 import footprint
+import security
 import transfer
 from contenders import FULL, QUICK, Plan
 from figures import Figure, machine, table
@@ -23,6 +24,7 @@ WORKLOADS: dict[str, Callable[[Plan], list[Figure]]] = {
     "footprint": footprint.measure,
     "transfer": transfer.measure,
     "groups": consumer_groups.measure,
+    "security": security.measure,
 }
 
 

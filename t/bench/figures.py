@@ -32,15 +32,16 @@ class Figure:
 def _spread(samples: Sequence[float]) -> str:
     middle = median(samples)
     digits = 0 if middle >= 100 else 1 if middle >= 10 else 2
-    return f"{middle:.{digits}f} ({min(samples):.{digits}f}-{max(samples):.{digits}f})"
+    dash = " to " if min(samples) < 0 else "-"
+    return f"{middle:.{digits}f} ({min(samples):.{digits}f}{dash}{max(samples):.{digits}f})"
 
 
 def _row(figure: Figure) -> tuple[str, ...]:
     return (
         figure.name,
         _spread(figure.ours),
-        _spread(figure.kafka),
-        f"{median(figure.kafka) / median(figure.ours):.1f}x",
+        _spread(figure.kafka) if figure.kafka else "-",
+        f"{median(figure.kafka) / median(figure.ours):.1f}x" if figure.kafka else "-",
         "under Kafka" if figure.limit is None else f"under {figure.limit:g}",
         "met" if figure.met else "MISSED",
     )

@@ -158,6 +158,18 @@ def nginx(make_nginx: Callable[..., Nginx]) -> Nginx:
 
 
 @pytest.fixture
+def start_secured(make_nginx: Callable[..., SecuredNginx]) -> Callable[..., SecuredNginx]:
+    """Starts a `SecuredNginx` of the test's own from the given arguments."""
+
+    def start(*arguments: Any, **options: Any) -> SecuredNginx:
+        made = make_nginx(*arguments, secured=True, **options)
+        made.start()
+        return made
+
+    return start
+
+
+@pytest.fixture
 def small_disk() -> Iterator[Path]:
     with disk.mounted() as folder:
         yield folder

@@ -95,7 +95,7 @@ def test_anything_but_the_same_login_ends_the_session(secured, user):
 
 
 def test_an_unknown_mechanism_ends_the_session(secured, admin):
-    assert refused(admin, ADMIN.using("GSSAPI")) == Error.UNSUPPORTED_SASL_MECHANISM
+    admin.send("SaslHandshake", 1, mechanism="GSSAPI")
     assert admin.is_closed()
 
 

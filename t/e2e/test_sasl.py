@@ -243,6 +243,13 @@ def test_authenticate_without_a_handshake_closes(stranger):
     assert stranger.is_closed()
 
 
+def test_a_second_handshake_within_an_exchange_is_error_34_and_a_close(stranger):
+    sasl.handshake(stranger, PLAIN)
+    reply = stranger.call("SaslHandshake", 1, mechanism=PLAIN)
+    expect(reply, error_code=Error.ILLEGAL_SASL_STATE, mechanisms=[])
+    assert stranger.is_closed()
+
+
 @pytest.mark.parametrize("where", ["no SASL", "logged in"])
 def test_sasl_with_no_login_to_make_is_error_34_and_the_connection_stays(secured, where):
     """S1, S4"""

@@ -11,5 +11,5 @@ groups      raw members of groups, and offsets
 consumers   real clients as members of groups
 secured     brokers with logins and ACLs        sasl           a raw SASL client
 access      ACLs, users and quotas, by API      authority      client certificates
-bearer      sound OAUTHBEARER tokens
+bearer      sound OAUTHBEARER tokens            strangers      connections that never log in
 """

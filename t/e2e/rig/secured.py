@@ -5,6 +5,7 @@ for a client certificate without insisting. `ADMIN` is the super user. With `tok
 the SASL listeners also take the tokens of `bearer.user`.
 """
 
+import json
 import ssl
 import uuid
 from pathlib import Path
@@ -139,6 +140,12 @@ class SecuredNginx(Secured, Nginx):
         self.users_file = self.prefix / "kafka.users"
         self.acl_file = self.prefix / "kafka.acl"
 
+    def audited(self, event: str | None = None) -> list[dict[str, Any]]:
+        """The lines of `kafka_audit_log audit.log`, which must be JSON in UTF-8."""
+        lines = (self.prefix / "audit.log").read_bytes().split(b"\n")[:-1]
+        entries = [json.loads(line.decode()) for line in lines]
+        return [each for each in entries if event in (None, each["event"])]
+
     def write_config(self) -> None:
         self.users_file.write_bytes(self.users.encode())
         self.acl_file.write_bytes(self.acls.encode())
@@ -211,7 +218,9 @@ class SecuredKafka(Secured, Kafka):
     def _token_properties(self) -> dict[str, object]:
         own = {
             # A listener logs in as a client too, though it never uses that login.
-            "sasl.jaas.config": jaas("oauthbearer.OAuthBearer", 'unsecuredLoginStringClaim_sub="x"'),
+            "sasl.jaas.config": jaas(
+                "oauthbearer.OAuthBearer", 'unsecuredLoginStringClaim_sub="x"'
+            ),
             "sasl.server.callback.handler.class": f"{OAUTH}ValidatorCallbackHandler",
         }
         return {

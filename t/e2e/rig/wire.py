@@ -53,10 +53,16 @@ class Connection:
         tls: ssl.SSLContext | None = None,
         server_name: str | None = None,
         timeout: float = 30,
+        source: str | None = None,
+        preface: bytes = b"",
     ) -> None:
+        """`source` is the address to dial from, and `preface` goes out before any TLS."""
         self.client_id: str | None = "rig"
-        self.socket = socket.create_connection((host, port), timeout)
+        self.socket = socket.create_connection(
+            (host, port), timeout, (source, 0) if source else None
+        )
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.socket.sendall(preface)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_hostname=server_name or host)
         self._correlation_ids = itertools.count(1)

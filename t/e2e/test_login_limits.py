@@ -1,0 +1,229 @@
+"""What a client may cost before it logs in, and how much of its requests is held after."""
+
+import contextlib
+import struct
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from rig import api, records, sasl, strangers
+from rig.errors import Error
+from rig.host import wait_for
+from rig.observe import answers, client_ports
+from rig.sasl import PLAIN, LoginError, User
+from rig.secured import ADMIN, ALICE
+from rig.strangers import PRE_LOGIN_LIMIT, closing, is_dropped
+from rig.wire import ClosedError, Connection
+
+WRONG = User(ALICE.name, "wrong", PLAIN)
+MIB = 1 << 20
+
+
+def dial_in_turn(nginx, dial):
+    """Returns once the one worker has accepted the connection."""
+    conn = dial()
+    (worker,) = nginx.worker_pids()
+    wait_for(lambda: conn.socket.getsockname()[1] in client_ports(worker), "an accept")
+    return conn
+
+
+def test_whoever_has_not_logged_in_by_the_deadline_is_closed(start_secured):
+    nginx = start_secured(server="kafka_auth_timeout 2s;")
+    began = time.monotonic()
+    waiting = {
+        "silent": nginx.dial(),
+        "silent after TLS": nginx.dial(tls=True),
+        "silent before TLS": Connection(nginx.host, nginx.tls_port),
+        "stuck in TLS": strangers.stuck_in_tls(nginx),
+        "stuck in TLS, with no SASL": Connection(nginx.host, nginx.certificate_port),
+        "halfway": nginx.dial(),
+    }
+    sasl.handshake(waiting["halfway"], PLAIN)
+
+    with closing(list(waiting.values())), nginx.connect() as user, nginx.connect_with(None) as idle:
+        for name, conn in waiting.items():
+            assert is_dropped(conn, within=8), name
+            assert time.monotonic() - began > 1.9, name
+        assert user.is_silent_for(0.5)
+        assert answers(user) and answers(idle)
+
+
+@pytest.mark.parametrize("kind", ["a frame", "a frame in TLS", "a TLS handshake", "requests"])
+def test_dribbling_does_not_move_the_deadline(start_secured, kind):
+    nginx = start_secured(server="kafka_auth_timeout 1s;")
+    if kind == "a TLS handshake":
+        conn, data = Connection(nginx.host, nginx.tls_port), strangers.client_hello()
+    else:
+        conn, data = nginx.dial(tls=kind == "a frame in TLS"), strangers.longest_frame()
+    pieces = [data[n : n + 1] for n in range(60)]
+    if kind == "requests":
+        pieces = [struct.pack(">ihhih", 10, 18, 99, 0, -1)] * 60
+
+    def dropped_after(piece):
+        with contextlib.suppress(OSError):
+            conn.send_raw(piece)
+        return is_dropped(conn, within=0.1)
+
+    with conn:
+        assert not dropped_after(pieces[0])
+        assert any(map(dropped_after, pieces[1:]))
+
+
+@pytest.mark.parametrize("version", [None, 1], ids=["raw", "framed"])
+def test_a_frame_before_login_may_have_64_kib(start_secured, version):
+    nginx = start_secured(server="kafka_auth_timeout 1m;")
+
+    with nginx.dial(timeout=10) as conn:
+        sasl.handshake(conn, PLAIN, version or 0)
+        conn.send_raw(struct.pack(">i", PRE_LOGIN_LIMIT + 1))
+        assert conn.is_closed()
+
+    with nginx.dial() as conn:
+        spare = PRE_LOGIN_LIMIT + 4 - len(nginx.dial().request("ApiVersions", 3)) - 4
+        conn.send("ApiVersions", 3, unknown_tags={9: bytes(spare)})
+        assert conn.receive().error_code == Error.INVALID_REQUEST
+
+        sasl.login(conn, ADMIN, version)
+        api.append(conn, api.create_topic(conn), records.batch([bytes(PRE_LOGIN_LIMIT * 4)]))
+
+
+@pytest.mark.parametrize("kind", ["silent", "stuck in TLS"])
+@pytest.mark.parametrize("limit", ["kafka_max_pending_logins 4;", "kafka_max_connections 5;"])
+def test_the_oldest_stranger_makes_room_for_a_real_client(start_secured, limit, kind):
+    nginx = start_secured(workers=1, stream=f"{limit} kafka_auth_timeout 1m;")
+    dial = nginx.dial if kind == "silent" else lambda: strangers.stuck_in_tls(nginx)
+
+    with nginx.connect() as early, closing([]) as crowd:
+        crowd += [dial_in_turn(nginx, dial) for _ in range(4)]
+        assert not is_dropped(crowd[0], within=0.1)
+
+        with nginx.connect(tls=True) as late:
+            assert is_dropped(crowd[0], within=10)
+            assert not any(is_dropped(each, within=0.02) for each in crowd[1:])
+
+            crowd += [dial_in_turn(nginx, dial) for _ in range(10)]
+            assert all(is_dropped(each, within=10) for each in crowd[1:10])
+            assert answers(early) and answers(late)
+
+
+def test_a_stranger_never_displaces_a_client_that_has_logged_in(start_secured):
+    nginx = start_secured(workers=1, server="kafka_max_connections 2;")
+
+    with nginx.connect() as first, nginx.connect() as second:
+        with pytest.raises(OSError):
+            nginx.connect()
+        assert answers(first) and answers(second)
+
+
+@pytest.mark.parametrize(
+    ("settings", "server"),
+    [
+        ({"connection.failed.authentication.delay.ms": 700}, ""),
+        ({"connection.failed.authentication.delay.ms": 0}, "kafka_auth_delay 700ms;"),
+    ],
+    ids=["setting", "directive"],
+)
+def test_a_failure_is_told_only_after_the_delay(start_secured, settings, server):
+    nginx = start_secured(settings, server=server)
+
+    def fail(version):
+        with nginx.dial() as conn:
+            began = time.monotonic()
+            with pytest.raises(ClosedError if version is None else LoginError):
+                sasl.login(conn, WRONG, version)
+            return time.monotonic() - began
+
+    with ThreadPoolExecutor() as pool:
+        assert min(pool.map(fail, [None, 2])) > 0.69
+
+
+def test_the_delay_holds_up_nobody_else(start_secured):
+    nginx = start_secured(workers=1, server="kafka_auth_delay 1m; kafka_auth_timeout 2m;")
+
+    with nginx.dial() as failing:
+        sasl.handshake(failing, PLAIN)
+        failing.send("SaslAuthenticate", 2, auth_bytes=next(sasl.plain(WRONG)))
+        assert nginx.accepts(ALICE)
+        assert failing.is_silent_for(0.2)
+
+
+def test_kafka_auth_lifetime_wins_over_the_brokers_setting(start_secured):
+    nginx = start_secured({"connections.max.reauth.ms": 5000}, server="kafka_auth_lifetime 1h;")
+    with nginx.dial() as conn:
+        assert sasl.login(conn, ALICE) == 3_600_000
+
+
+@pytest.fixture
+def tight(start_secured):
+    """A worker that may buffer 2 MiB, and a topic."""
+    settings = {"message.max.bytes": 16 * MIB}
+    directives = "kafka_max_buffered 2m; kafka_auth_timeout 2s;"
+    nginx = start_secured(settings, workers=1, stream=directives)
+    with nginx.connect() as conn:
+        return nginx, api.create_topic(conn)
+
+
+def produce_frame(conn, topic, size):
+    return conn.request("Produce", 9, **api.produce_request(topic, records.batch([bytes(size)])))
+
+
+def succeeded(conn):
+    return conn.receive().responses[0].partition_responses[0].error_code == Error.NONE
+
+
+@pytest.mark.parametrize("tls", [False, True], ids=["plaintext", "tls"])
+@pytest.mark.parametrize("size", [MIB, 3 * MIB], ids=["within", "beyond"])
+def test_large_requests_that_together_pass_the_budget_all_succeed(tight, size, tls):
+    nginx, topic = tight
+
+    def write(conn):
+        conn.send_raw(produce_frame(conn, topic, size) + produce_frame(conn, topic, size))
+        return succeeded(conn) and succeeded(conn)
+
+    with closing([nginx.connect(tls) for _ in range(12)]) as writers:
+        with ThreadPoolExecutor(len(writers)) as pool:
+            assert all(pool.map(write, writers))
+        assert api.end_offset(writers[0], topic) == 24
+
+
+def test_a_declared_length_reserves_nothing(tight):
+    nginx, topic = tight
+
+    with closing([nginx.connect() for _ in range(8)]) as promisers, nginx.connect() as conn:
+        frames = [produce_frame(each, topic, 2 * MIB) for each in promisers]
+        for each, data in zip(promisers, frames, strict=True):
+            each.send_raw(data[:100])
+        assert answers(conn)
+
+        api.append(conn, topic, records.batch([bytes(MIB)]))
+
+        for each, data in zip(promisers, frames, strict=True):
+            each.send_raw(data[100:])
+            assert succeeded(each)
+
+
+def test_a_client_that_stalls_in_a_frame_blocks_nobody_for_ever(tight):
+    nginx, topic = tight
+
+    with nginx.connect() as stalled, nginx.connect() as large, nginx.connect() as small:
+        stalled.send_raw(produce_frame(stalled, topic, 8 * MIB)[:-1])
+
+        with ThreadPoolExecutor(1) as pool:
+            sending = pool.submit(large.send_raw, produce_frame(large, topic, 8 * MIB))
+            api.append(small, topic, records.batch([b"small"]))
+            assert nginx.accepts(ALICE)
+            assert not is_dropped(stalled, within=0.01), "the small request had to wait"
+            sending.result()
+        assert succeeded(large)
+        assert is_dropped(stalled, within=10)
+
+
+def test_a_client_that_leaves_in_a_frame_gives_its_share_back(tight):
+    nginx, topic = tight
+    for _ in range(4):
+        with nginx.connect() as conn:
+            conn.send_raw(produce_frame(conn, topic, 3 * MIB)[:-1])
+
+    with nginx.connect() as conn:
+        assert api.append(conn, topic, records.batch([bytes(3 * MIB)])) == 0
