@@ -20,6 +20,8 @@ RECORDS = [Record(b"one", b"1"), Record(b"two", b"2")]
 def secured(shared_broker):
     found = shared_broker(groups.QUICK, secured=True, tokens=True)
     groups.wait_for_coordinator(found)
+    # confluent-kafka looks for the coordinator of a group even if it never joins.
+    found.grant(allow("User:*", "describe", "group", "unused"))
     return found
 
 
