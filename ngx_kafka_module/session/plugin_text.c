@@ -99,7 +99,8 @@ read_token(kafka_text_t value, kafka_text_t *token)
 {
     static const char scheme[] = "Bearer ";
 
-    if (value.len < strlen(scheme) || strncasecmp(value.data, scheme, strlen(scheme))) {
+    if (value.len < strlen(scheme)
+        || strncasecmp(value.data, scheme, strlen(scheme)) != 0) {
         return false;
     }
 
