@@ -235,6 +235,7 @@ main(void)
         CASE(test_random_text_reads_the_same_with_either_line_end),
         CASE(test_last_value_counts_and_other_keys_are_listed),
         CASE(test_long_list_of_other_keys_is_cut),
+        CASE(test_security_that_would_be_lost_is_an_error),
         CASE(test_mistakes_name_their_line),
         CASE(test_listeners_say_what_the_file_asks_for),
     };
