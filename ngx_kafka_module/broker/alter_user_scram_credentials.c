@@ -10,6 +10,7 @@
 
 #define MIN_ITERATIONS 4096 /* both as in Kafka */
 #define MAX_ITERATIONS 16384
+#define MAX_SALT_LEN   256 /* the most with which the password plugin logs a user in */
 
 typedef struct {
     kf_entry_t                  entry;
@@ -45,10 +46,11 @@ check_upsertion(const kf_scram_upsertion_t *upsertion)
                           "the iterations must be from 4096 to 16384");
     }
 
-    if (MAX(upsertion->name.len, MAX(upsertion->salt.len, upsertion->salted_password.len))
-        > KF_MAX_CATALOG_TEXT) {
+    if (upsertion->name.len > KF_MAX_CATALOG_TEXT
+        || MAX(upsertion->salt.len, upsertion->salted_password.len) > MAX_SALT_LEN) {
         return kf_refusal(KF_UNACCEPTABLE_CREDENTIAL,
-                          "a name, salt or salted password may have 1024 bytes at most");
+                          "a name may have 1024 bytes at most, and a salt or salted "
+                          "password 256");
     }
 
     return upsertion->salted_password.len == 0

@@ -35,7 +35,5 @@ kf_quota_entity(kf_call_t *call, const kf_quota_t *quota, kf_entity_part_array_t
 bool
 kf_call_serves_acls(const kf_call_t *call)
 {
-    (void) call;
-
-    return false;
+    return call->req->session->listener->serves_acls;
 }
