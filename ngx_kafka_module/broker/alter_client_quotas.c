@@ -75,13 +75,13 @@ read_entity(kf_quota_t *quota, kf_entity_part_array_t entity)
 static const char *
 read_op(kf_quota_t *quota, const kf_quota_op_t *op)
 {
-    const kf_rate_t *rate = kf_rates;
+    const kf_quota_key_t *rate = kf_quota_keys;
 
-    while (rate < kf_rates + KF_RATE_COUNT && !kf_str_is(op->key, rate->key)) {
+    while (rate < kf_quota_keys + KF_QUOTA_KEY_COUNT && !kf_str_is(op->key, rate->key)) {
         rate++;
     }
 
-    if (rate == kf_rates + KF_RATE_COUNT) {
+    if (rate == kf_quota_keys + KF_QUOTA_KEY_COUNT) {
         return op->remove ? NULL
                           : "this broker's quotas are producer_byte_rate, "
                             "consumer_byte_rate and request_percentage; it has no "

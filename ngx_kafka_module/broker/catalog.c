@@ -2,7 +2,7 @@
 
 #include "session/session.h"
 
-const kf_rate_t kf_rates[KF_RATE_COUNT] = {
+const kf_quota_key_t kf_quota_keys[KF_QUOTA_KEY_COUNT] = {
     {"producer_byte_rate", offsetof(kf_quota_t, producer_byte_rate), true},
     {"consumer_byte_rate", offsetof(kf_quota_t, consumer_byte_rate), true},
     {"request_percentage", offsetof(kf_quota_t, request_percentage), false},

@@ -34,14 +34,14 @@ typedef struct {
     const char *key;
     size_t      offset; /* in a kf_quota_t */
     bool        is_whole;
-} kf_rate_t;
+} kf_quota_key_t;
 
-#define KF_RATE_COUNT 3
+#define KF_QUOTA_KEY_COUNT 3
 
-extern const kf_rate_t kf_rates[KF_RATE_COUNT];
+extern const kf_quota_key_t kf_quota_keys[KF_QUOTA_KEY_COUNT];
 
 static inline double *
-kf_rate_of(kf_quota_t *quota, const kf_rate_t *rate)
+kf_rate_of(kf_quota_t *quota, const kf_quota_key_t *rate)
 {
     return (double *) ((char *) quota + rate->offset);
 }

@@ -95,11 +95,12 @@ static bool
 describe(kf_call_t *call, kf_quota_t *quota, kf_described_quota_t *entry)
 {
     if (!kf_quota_entity(call, quota, &entry->entity)
-        || !KF_RESERVE(call, entry->values, kf_quota_value, KF_RATE_COUNT)) {
+        || !KF_RESERVE(call, entry->values, kf_quota_value, KF_QUOTA_KEY_COUNT)) {
         return false;
     }
 
-    for (const kf_rate_t *rate = kf_rates; rate < kf_rates + KF_RATE_COUNT; rate++) {
+    for (const kf_quota_key_t *rate = kf_quota_keys;
+         rate < kf_quota_keys + KF_QUOTA_KEY_COUNT; rate++) {
         if (*kf_rate_of(quota, rate) != 0) {
             *KF_PUSH(entry->values) =
                 (kf_quota_value_t){kf_str(rate->key), *kf_rate_of(quota, rate)};
