@@ -68,7 +68,7 @@ kf_meters_create(kf_meters_size_t size)
     meters->siphash = siphash ? EVP_MAC_CTX_new(siphash) : NULL;
     EVP_MAC_free(siphash);
     meters->mapped_bytes =
-        (KF_RATE_COUNT + count) * sizeof(kf_meter_t) + count * sizeof(word_t);
+        (KF_METERED_COUNT + count) * sizeof(kf_meter_t) + count * sizeof(word_t);
 
     void *memory = mmap(NULL, meters->mapped_bytes, PROT_READ | PROT_WRITE,
                         MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -84,7 +84,7 @@ kf_meters_create(kf_meters_size_t size)
         return NULL;
     }
 
-    kf_meter_t *first = meters->common + KF_RATE_COUNT;
+    kf_meter_t *first = meters->common + KF_METERED_COUNT;
     word_t     *leases = (word_t *) (first + count);
 
     meters->named = (table_t){leases, first, size.named};

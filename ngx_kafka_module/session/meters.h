@@ -21,11 +21,11 @@
 #define KF_FULL_WINDOWS_MS ((int64_t) (KF_WINDOW_COUNT - 1) * KF_WINDOW_MS)
 
 typedef enum {
-    KF_RATE_PRODUCE, /* bytes */
-    KF_RATE_FETCH,   /* bytes */
-    KF_RATE_REQUEST, /* nanoseconds */
-    KF_RATE_COUNT
-} kf_rate_t;
+    KF_METERED_PRODUCE, /* bytes */
+    KF_METERED_FETCH,   /* bytes */
+    KF_METERED_REQUEST, /* nanoseconds */
+    KF_METERED_COUNT
+} kf_metered_t;
 
 typedef struct kf_meters kf_meters_t;
 typedef struct kf_meter  kf_meter_t;
@@ -39,13 +39,13 @@ typedef struct {
 #define KF_METERS_SIZE ((kf_meters_size_t){1 << 16, 1 << 18, 1 << 13})
 
 typedef struct {
-    kf_str_t  service;
-    kf_rate_t rate;
-    kf_str_t  user;
-    kf_str_t  client_id;
-    bool      by_user; /* whether each of the two tells meters apart */
-    bool      by_client_id;
-    bool      chosen; /* any other id would have had a meter too */
+    kf_str_t     service;
+    kf_metered_t rate;
+    kf_str_t     user;
+    kf_str_t     client_id;
+    bool         by_user; /* whether each of the two tells meters apart */
+    bool         by_client_id;
+    bool         chosen; /* any other id would have had a meter too */
 } kf_meter_name_t;
 
 typedef struct {

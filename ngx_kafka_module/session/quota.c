@@ -55,11 +55,11 @@ take_rates(limit_t *limits, const kf_quota_array_t *quotas, const kf_quota_t *en
         return;
     }
 
-    double rates[] = {[KF_RATE_PRODUCE] = quota->producer_byte_rate,
-                      [KF_RATE_FETCH] = quota->consumer_byte_rate,
-                      [KF_RATE_REQUEST] = quota->request_percentage * NS_PER_PERCENT};
+    double rates[] = {[KF_METERED_PRODUCE] = quota->producer_byte_rate,
+                      [KF_METERED_FETCH] = quota->consumer_byte_rate,
+                      [KF_METERED_REQUEST] = quota->request_percentage * NS_PER_PERCENT};
 
-    for (int rate = 0; rate < KF_RATE_COUNT; rate++) {
+    for (int rate = 0; rate < KF_METERED_COUNT; rate++) {
         if (limits[rate].per_second == 0 && rates[rate] > 0) {
             limits[rate] =
                 (limit_t){rates[rate], {entity->user_part, entity->client_part}};
@@ -79,13 +79,13 @@ find_limits(const kf_request_t *req, limit_t *limits)
     const kf_quota_array_t *stored = catalog ? &catalog->quotas : &none;
     const kf_quota_array_t *configured = &session->listener->quotas.configured;
 
-    if (stored->count + configured->count == 0 || session->principal.data == NULL) {
+    if (stored->count + configured->count == 0) {
         return false;
     }
 
     kf_str_t user = user_of(session);
 
-    memset(limits, 0, KF_RATE_COUNT * sizeof(*limits));
+    memset(limits, 0, KF_METERED_COUNT * sizeof(*limits));
 
     for (const level_t *level = levels; level < levels + KF_COUNT(levels); level++) {
         kf_quota_t entity = {
@@ -102,7 +102,7 @@ find_limits(const kf_request_t *req, limit_t *limits)
 }
 
 static kf_meter_t *
-find_meter(const kf_request_t *req, const limit_t *limits, kf_rate_t rate)
+find_meter(const kf_request_t *req, const limit_t *limits, kf_metered_t rate)
 {
     static int64_t quiet_until_ms;
 
@@ -144,7 +144,7 @@ excess_ms(kf_reading_t reading, const limit_t *limit)
 }
 
 static int32_t
-charge(const kf_request_t *req, const limit_t *limits, kf_rate_t rate, uint64_t amount)
+charge(const kf_request_t *req, const limit_t *limits, kf_metered_t rate, uint64_t amount)
 {
     if (limits[rate].per_second == 0) {
         return 0;
@@ -157,14 +157,20 @@ charge(const kf_request_t *req, const limit_t *limits, kf_rate_t rate, uint64_t 
     return excess_ms(kf_meter_read(meter, kf_now_ms()), &limits[rate]);
 }
 
-static void
-read_clock(kf_usage_t *usage, bool count)
+int64_t
+kf_quota_clock_ns(void)
 {
     struct timespec now;
 
     clock_gettime(CLOCK_MONOTONIC, &now);
 
-    int64_t now_ns = now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+    return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
+static void
+read_clock(kf_usage_t *usage, bool count)
+{
+    int64_t now_ns = kf_quota_clock_ns();
 
     usage->spent_ns += count ? now_ns - usage->since_ns : 0;
     usage->since_ns = now_ns;
@@ -182,7 +188,7 @@ void
 kf_quota_clock_stop(kf_session_t *session)
 {
     if (--session->usage.depth == 0 && !session->usage.untimed) {
-        read_clock(&session->usage, true);
+        read_clock(&session->usage, session->login.stage == KF_LOGIN_DONE);
     }
 }
 
@@ -207,8 +213,8 @@ static int32_t
 charge_time(const kf_request_t *req, const limit_t *limits)
 {
     int64_t spent_ns =
-        take_time(&req->session->usage, limits[KF_RATE_REQUEST].per_second > 0);
-    int32_t delay_ms = charge(req, limits, KF_RATE_REQUEST, spent_ns);
+        take_time(&req->session->usage, limits[KF_METERED_REQUEST].per_second > 0);
+    int32_t delay_ms = charge(req, limits, KF_METERED_REQUEST, spent_ns);
 
     return MIN(delay_ms, KF_WINDOW_MS);
 }
@@ -275,19 +281,12 @@ void
 kf_quota_settle(kf_request_t *req)
 {
     kf_usage_t *usage = &req->session->usage;
-    limit_t     limits[KF_RATE_COUNT];
+    limit_t     limits[KF_METERED_COUNT];
     int32_t     for_bytes_ms = 0, for_time_ms = 0;
     bool        exempt_time = false;
 
     if (usage->withheld) {
         usage->withheld = false;
-        return;
-    }
-
-    /* A login costs nothing, and the clock is running for the request after it. */
-    if (req->session->principal.data == NULL || req->api->key == KF_API_SaslHandshake
-        || req->api->key == KF_API_SaslAuthenticate) {
-        take_time(usage, true);
         return;
     }
 
@@ -298,14 +297,14 @@ kf_quota_settle(kf_request_t *req)
 
     if (req->api->key == KF_API_Produce) {
         exempt_time = ((const kf_produce_request_t *) req->in)->acks == 0;
-        for_bytes_ms = charge(req, limits, KF_RATE_PRODUCE, req->frame_len);
+        for_bytes_ms = charge(req, limits, KF_METERED_PRODUCE, req->frame_len);
 
     } else if (req->api->key == KF_API_Fetch) {
-        for_bytes_ms = charge(req, limits, KF_RATE_FETCH, fetched_bytes(req->out));
+        for_bytes_ms = charge(req, limits, KF_METERED_FETCH, fetched_bytes(req->out));
     }
 
     if (exempt_time) {
-        take_time(usage, limits[KF_RATE_REQUEST].per_second > 0);
+        take_time(usage, limits[KF_METERED_REQUEST].per_second > 0);
     } else {
         for_time_ms = charge_time(req, limits);
     }
@@ -322,18 +321,18 @@ fetch_limit(const limit_t *limit)
 size_t
 kf_quota_fetch_limit(const kf_request_t *req)
 {
-    limit_t limits[KF_RATE_COUNT];
+    limit_t limits[KF_METERED_COUNT];
 
-    return find_limits(req, limits) && limits[KF_RATE_FETCH].per_second > 0
-               ? fetch_limit(&limits[KF_RATE_FETCH])
+    return find_limits(req, limits) && limits[KF_METERED_FETCH].per_second > 0
+               ? fetch_limit(&limits[KF_METERED_FETCH])
                : INT32_MAX;
 }
 
 bool
 kf_quota_admits_fetch(kf_request_t *req, size_t record_bytes)
 {
-    limit_t        limits[KF_RATE_COUNT];
-    const limit_t *limit = &limits[KF_RATE_FETCH];
+    limit_t        limits[KF_METERED_COUNT];
+    const limit_t *limit = &limits[KF_METERED_FETCH];
     int32_t        for_bytes_ms = 0;
 
     if (!find_limits(req, limits)) {
@@ -342,7 +341,7 @@ kf_quota_admits_fetch(kf_request_t *req, size_t record_bytes)
 
     if (limit->per_second > 0) {
         kf_reading_t reading =
-            kf_meter_read(find_meter(req, limits, KF_RATE_FETCH), kf_now_ms());
+            kf_meter_read(find_meter(req, limits, KF_METERED_FETCH), kf_now_ms());
 
         /* A batch that no window could hold passes too, and is paid for afterwards. */
         reading.amount += MIN(record_bytes, fetch_limit(limit));

@@ -31,9 +31,13 @@ typedef struct {
 void kf_quota_clock_start(kf_session_t *session);
 void kf_quota_clock_stop(kf_session_t *session);
 
+/* A thread times its work by this, and the event loop adds that to `spent_ns`. */
+int64_t kf_quota_clock_ns(void);
+
 /*
- * Counts a request that has ended.  If that throttles the session, it sets the response's
- * throttle time too.  `req->out` is about to be encoded, unless there is no reply.
+ * Counts a request that has ended, after the login and other than SASL.  If that
+ * throttles the session, it sets the response's throttle time too.  `req->out` is about
+ * to be encoded, unless there is no reply.
  */
 void kf_quota_settle(kf_request_t *req);
 
