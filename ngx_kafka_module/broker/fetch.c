@@ -36,6 +36,7 @@ typedef struct {
     kf_fetch_session_t *session;
     KF_ARRAY_OF(part_t) parts;
     kf_log_rules_t rules; /* only its time is used */
+    size_t         min_bytes;
     size_t         max_bytes;
     int64_t        answer_by_ms;
 
@@ -44,6 +45,7 @@ typedef struct {
     part_t         *stalled;
     kf_log_status_t stall;
     size_t          bytes_ready;
+    size_t          bytes_taken;
     bool            urgent;
 } state_t;
 
@@ -122,10 +124,8 @@ survey_part(const state_t *state, const kf_log_t *log, part_t *part, size_t room
 static void
 survey(state_t *state, bool may_block)
 {
-    size_t taken = 0;
-
     state->stalled = NULL;
-    state->bytes_ready = 0;
+    state->bytes_ready = state->bytes_taken = 0;
     state->urgent = state->parts.count == 0;
 
     KF_EACH (part, state->parts) {
@@ -139,6 +139,8 @@ survey(state_t *state, bool may_block)
         part->len = 0;
 
         if (part->error == KF_NONE) {
+            size_t taken = state->bytes_taken;
+
             status =
                 survey_part(state, &log, part,
                             state->max_bytes - MIN(taken, state->max_bytes), taken == 0);
@@ -154,7 +156,7 @@ survey(state_t *state, bool may_block)
             part->error = kf_log_error(status);
         }
 
-        taken += part->len;
+        state->bytes_taken += part->len;
         state->bytes_ready +=
             MAX(part->len, MIN(part->slice.available,
                                (size_t) MAX(part->entry->wanted.partition_max_bytes, 0)));
@@ -336,11 +338,21 @@ answer(kf_call_t *call, state_t *state)
     }
 }
 
+/* A session stays as it was told last, but an empty reply cannot open one. */
+static void
+withhold(kf_call_t *call, kf_fetch_session_t *session)
+{
+    kf_fetch_response_t *out = call->req->out;
+
+    out->session_id = session->id = session->incremental ? session->id : 0;
+    kf_call_reply(call);
+    kf_fetch_session_rest(session);
+}
+
 static void
 poll_parts(kf_call_t *call)
 {
-    const kf_fetch_request_t *in = call->req->in;
-    state_t                  *state = call->state;
+    state_t *state = call->state;
 
     state->rules.now_ms = kf_wall_ms();
 
@@ -356,9 +368,14 @@ poll_parts(kf_call_t *call)
         }
     } while (state->stalled != NULL);
 
-    if (state->urgent || call->req->hurry || (int64_t) state->bytes_ready >= in->min_bytes
+    if (state->urgent || call->req->hurry || state->bytes_ready >= state->min_bytes
         || kf_now_ms() >= state->answer_by_ms) {
-        answer(call, state);
+        if (kf_quota_admits_fetch(call->req, state->bytes_taken)) {
+            answer(call, state);
+        } else {
+            withhold(call, state->session);
+        }
+
         return;
     }
 
@@ -445,9 +462,13 @@ kf_fetch(kf_call_t *call, const kf_fetch_request_t *in, kf_fetch_response_t *out
         }
     }
 
-    state->session = session;
-    state->max_bytes =
+    size_t quota_bytes = kf_quota_fetch_limit(call->req);
+    size_t max_bytes =
         MAX(MIN(in->max_bytes, call->broker->node.options.config->fetch_max_bytes), 0);
+
+    state->session = session;
+    state->min_bytes = MIN((size_t) MAX(in->min_bytes, 0), quota_bytes);
+    state->max_bytes = MIN(max_bytes, quota_bytes);
     state->answer_by_ms = kf_now_ms() + MIN(in->max_wait_ms, MAX_WAIT_MS);
     call->deadline_ms += MAX(state->answer_by_ms - kf_now_ms(), 0);
     call->spent += session->count * KF_PARTITION_COST;
