@@ -115,12 +115,19 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
 
     batch.base_offset = view.active.end_offset;
     *out = (kf_appended_t){batch.base_offset, kf_batch_last_offset(&batch) + 1,
-                           view.log_start_offset, KF_NO_TIMESTAMP};
+                           view.log_start_offset, KF_NO_TIMESTAMP, false};
 
     if (batch.producer_id > KF_NO_PRODUCER_ID) {
-        if ((producer = kf_producers_admit(kf_log_producers(log), batch.producer_id))
-            == NULL) {
-            return kf_log_fail(log, "take on another producer", KF_EZONEFULL);
+        producer =
+            kf_producers_admit(kf_log_producers(log), batch.producer_id, rules->holder);
+
+        if (producer == NULL) {
+            out->over_share =
+                kf_producers_has_share(kf_log_producers(log), rules->holder);
+
+            return out->over_share
+                       ? KF_LOG_FAILED
+                       : kf_log_fail(log, "take on another producer", KF_EZONEFULL);
         }
 
         switch (kf_producer_judge(producer, &batch, &original)) {

@@ -101,6 +101,7 @@ typedef struct {
     kf_cell_t   sealed;
     kf_cell_t   epochs;
     kf_cell_t   producers;
+    uint32_t    census;
     bool        has_files;
     bool        torn;        /* a failed write may have left bytes past the end */
     bool        must_roll;   /* before the next append */
@@ -122,6 +123,7 @@ typedef struct {
     kf_pool_t       producers;
     _Atomic int64_t due_ms;  /* no head is due before it */
     _Atomic bool    starved; /* the space that is left is the metadata log's */
+    kf_holdings_t   holdings;
 } kf_store_shared_t;
 
 typedef struct kf_store   kf_store_t;
@@ -209,7 +211,10 @@ kf_log_cell(const kf_log_t *log, kf_cell_t cell)
 static inline kf_producers_t
 kf_log_producers(const kf_log_t *log)
 {
-    return (kf_producers_t){&log->store->shared->producers, &log->head->producers};
+    kf_store_shared_t *shared = log->store->shared;
+
+    return (kf_producers_t){&shared->producers, &log->head->producers, &shared->holdings,
+                            &log->head->census};
 }
 
 /* Puts `contents` at the front of a list of the head.  0 or KF_EZONEFULL. */

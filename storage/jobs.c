@@ -224,6 +224,7 @@ kf_log_expire_producers(const kf_log_t *log, const kf_log_rules_t *rules)
     if (log->head->producers != 0 && kf_log_lock_idle(log) == KF_LOG_OK) {
         kf_producers_expire(kf_log_producers(log),
                             rules->now_ms - rules->producer_expiration_ms);
+        kf_producers_recount(kf_log_producers(log));
         kf_log_unlock(log);
     }
 }

@@ -22,6 +22,8 @@ typedef struct {
     int64_t flush_ms;
     int64_t checkpoint_ms;
     int64_t producer_expiration_ms;
+
+    kf_holder_t holder; /* who appends */
 } kf_log_rules_t;
 
 typedef struct {
@@ -29,6 +31,7 @@ typedef struct {
     int64_t end_offset; /* acknowledge once the high watermark is here */
     int64_t log_start_offset;
     int64_t original_timestamp; /* of a batch that was there already, or -1 */
+    bool    over_share;         /* why it failed; this is the caller's to report */
 } kf_appended_t;
 
 /* Appends a batch from kf_admit(), and writes its offset and epoch into `bytes`. */
@@ -119,7 +122,7 @@ kf_log_status_t kf_log_each_producer(const kf_log_t *log,
                                      void (*visit)(void *context, const kf_producer_t *),
                                      void *context);
 
-/* Forgets producers that have been silent for too long.  Threads only. */
+/* Forgets producers that have been silent for too long, and recounts.  Threads only. */
 void kf_log_expire_producers(const kf_log_t *log, const kf_log_rules_t *rules);
 
 #endif

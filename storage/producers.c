@@ -1,6 +1,7 @@
 #include "producers.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 static kf_producer_t *
 find_or_add(kf_producers_t producers, int64_t id, uint32_t spare_cells)
@@ -18,12 +19,17 @@ find_or_add(kf_producers_t producers, int64_t id, uint32_t spare_cells)
         link = &producer->children[path & 1];
     }
 
-    kf_cell_t cell = producers.pool->taken + spare_cells < producers.pool->capacity
-                         ? kf_pool_take(producers.pool)
-                         : 0;
+    kf_cell_t cell =
+        MAX(producers.pool->taken, 0) + spare_cells < producers.pool->capacity
+            ? kf_pool_take(producers.pool)
+            : 0;
 
     if (cell == 0) {
         return NULL;
+    }
+
+    if (*producers.root == 0) {
+        *producers.census = producers.holdings->census;
     }
 
     producer = kf_pool_at(producers.pool, cell);
@@ -39,10 +45,27 @@ kf_producers_get(kf_producers_t producers, int64_t id)
     return find_or_add(producers, id, 0);
 }
 
-kf_producer_t *
-kf_producers_admit(kf_producers_t producers, int64_t id)
+bool
+kf_producers_has_share(kf_producers_t producers, kf_holder_t holder)
 {
-    return find_or_add(producers, id, producers.pool->capacity / 8);
+    return holder != 0
+           && kf_holdings_held(producers.holdings, holder)
+                  >= kf_producers_share(producers.pool);
+}
+
+kf_producer_t *
+kf_producers_admit(kf_producers_t producers, int64_t id, kf_holder_t holder)
+{
+    uint32_t       all = producers.pool->capacity;
+    kf_producer_t *producer = find_or_add(
+        producers, id, kf_producers_has_share(producers, holder) ? all : all / 8);
+
+    if (producer != NULL && producer->holder == 0) {
+        producer->holder = holder;
+        kf_holdings_add(producers.holdings, *producers.census, holder, 1);
+    }
+
+    return producer;
 }
 
 void
@@ -61,6 +84,32 @@ kf_producers_each(kf_producers_t producers,
     for (int side = 0; side < 2; side++) {
         producers.root = &producer->children[side];
         kf_producers_each(producers, visit, context);
+    }
+}
+
+typedef struct {
+    kf_holdings_t *holdings;
+    uint32_t       from;
+    uint32_t       to;
+} move_t;
+
+static void
+move_count(void *context, const kf_producer_t *producer)
+{
+    const move_t *move = context;
+
+    kf_holdings_add(move->holdings, move->from, producer->holder, -1);
+    kf_holdings_add(move->holdings, move->to, producer->holder, 1);
+}
+
+void
+kf_producers_recount(kf_producers_t producers)
+{
+    move_t move = {producers.holdings, *producers.census, producers.holdings->census};
+
+    if (move.from != move.to) {
+        kf_producers_each(producers, move_count, &move);
+        *producers.census = move.to;
     }
 }
 
@@ -99,11 +148,14 @@ kf_producers_expire(kf_producers_t producers, int64_t cutoff_ms)
     kf_producer_t *producer = kf_pool_at(producers.pool, *producers.root);
 
     for (int side = 0; side < 2; side++) {
-        kf_producers_expire((kf_producers_t){producers.pool, &producer->children[side]},
-                            cutoff_ms);
+        kf_producers_t below = producers;
+
+        below.root = &producer->children[side];
+        kf_producers_expire(below, cutoff_ms);
     }
 
     if (producer->last_seen_ms < cutoff_ms) {
+        kf_holdings_add(producers.holdings, *producers.census, producer->holder, -1);
         remove_node(producers.pool, producers.root);
     }
 }

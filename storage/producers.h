@@ -12,6 +12,7 @@
 
 #include "batch.h"
 #include "pool.h"
+#include "holdings.h"
 
 #define KF_REMEMBERED_BATCHES 5
 
@@ -28,12 +29,15 @@ typedef struct {
     int64_t         last_seen_ms; /* by our clock: a producer's timestamps may be old */
     int16_t         epoch;
     int16_t         batch_count;
+    kf_holder_t     holder; /* not saved: after a load, the next to append with it */
     kf_remembered_t batches[KF_REMEMBERED_BATCHES]; /* oldest first */
 } kf_producer_t;
 
 typedef struct {
-    kf_pool_t *pool;
-    kf_cell_t *root;
+    kf_pool_t     *pool;
+    kf_cell_t     *root;
+    kf_holdings_t *holdings;
+    uint32_t      *census; /* the one in which these producers are counted */
 } kf_producers_t;
 
 typedef enum {
@@ -46,8 +50,24 @@ typedef enum {
 /* Finds a producer or adds one with no batches.  NULL when the pool is full. */
 kf_producer_t *kf_producers_get(kf_producers_t producers, int64_t id);
 
-/* The same for an append, which leaves an eighth of the pool to logs that must load. */
-kf_producer_t *kf_producers_admit(kf_producers_t producers, int64_t id);
+/*
+ * The same for an append, which leaves an eighth of the pool to logs that must load, and
+ * adds none for a holder that has its share.
+ */
+kf_producer_t *kf_producers_admit(kf_producers_t producers, int64_t id,
+                                  kf_holder_t holder);
+
+/* The most that one holder may have, in all partitions together. */
+static inline int64_t
+kf_producers_share(const kf_pool_t *pool)
+{
+    return pool->capacity / 4;
+}
+
+bool kf_producers_has_share(kf_producers_t producers, kf_holder_t holder);
+
+/* Brings them into the current census. */
+void kf_producers_recount(kf_producers_t producers);
 
 void kf_producers_each(kf_producers_t producers,
                        void (*visit)(void *context, const kf_producer_t *producer),

@@ -3,14 +3,18 @@
  * frame, and waits until the high watermarks have passed its records.
  */
 
+#include <inttypes.h>
+
 #include "broker/partition.h"
 #include "storage/admit.h"
+#include "storage/bytes.h"
 
 /* Beyond these, a batch is admitted in a thread.  Compressing is far the slower. */
 #define LOOP_INFLATE_BYTES ((size_t) 2 << 20)
 #define LOOP_REBUILD_BYTES ((size_t) 16 << 10)
 
 #define MAX_REQUEST_INFLATE_BYTES ((size_t) 1 << 30)
+#define OVER_SHARE_REPORT_MS      10000
 
 typedef struct {
     const kf_produce_topic_t *topic;
@@ -30,6 +34,7 @@ typedef struct {
     KF_ARRAY_OF(item_t) items;
     int32_t           next;
     size_t            inflated_bytes;
+    int64_t           thread_ns;
     bool              bomb_reported;
     unacknowledged_t *unacknowledged;
 
@@ -60,6 +65,15 @@ admit(kf_call_t *call)
         kf_admit(&state->rules, records->data, records->len, &state->admitted);
     state->inflated_bytes += state->admitted.inflated_bytes;
     state->judged = true;
+}
+
+static void
+admit_in_thread(kf_call_t *call)
+{
+    int64_t since_ns = kf_quota_clock_ns();
+
+    admit(call);
+    ((state_t *) call->state)->thread_ns += kf_quota_clock_ns() - since_ns;
 }
 
 static kf_admit_rules_t
@@ -188,6 +202,45 @@ acknowledged(const kf_log_t *log, int64_t end_offset, kf_log_status_t *status)
     return *status == KF_LOG_OK && view.high_watermark.offset >= end_offset;
 }
 
+/* Those who have not said who they are may be any number of applications. */
+static kf_holder_t
+holder_of(const kf_call_t *call)
+{
+    const kf_session_t *session = call->req->session;
+    kf_str_t            principal = session->principal;
+
+    return session->login.mechanism == NULL && kf_str_is(principal, "User:ANONYMOUS")
+               ? 0
+               : kf_holder(
+                   principal.data, principal.len,
+                   kf_get64(call->broker->node.options.zone->shared->run_id.bytes));
+}
+
+static void
+refuse_over_share(kf_call_t *call, const kf_partition_t *partition,
+                  kf_produced_partition_t *result)
+{
+    /* Clients retry for minutes. */
+    static int64_t quiet_until_ms[64];
+
+    int64_t *until_ms =
+        &quiet_until_ms[partition->rules.holder % KF_COUNT(quiet_until_ms)];
+
+    refuse(call, result, kf_log_error(KF_LOG_FAILED),
+           "this principal has as many idempotent producers as one may; reuse them");
+
+    if (kf_now_ms() >= *until_ms) {
+        *until_ms = kf_now_ms() + OVER_SHARE_REPORT_MS;
+        kf_request_report(call->req,
+                          "cannot take on another producer: \"%.*s\" has %" PRId64
+                          ", the quarter of the "
+                          "zone's that one principal may have; make it reuse producers, "
+                          "lower producer.id.expiration.ms or raise zone_size",
+                          KF_EXCERPT(call->req->session->principal),
+                          kf_producers_share(&partition->log.store->shared->producers));
+    }
+}
+
 /* False while it waits, or if it has ended the call. */
 static bool
 append(kf_call_t *call, state_t *state, kf_produced_partition_t *result)
@@ -206,6 +259,10 @@ append(kf_call_t *call, state_t *state, kf_produced_partition_t *result)
         return true;
     }
 
+    if (batch->producer_id > KF_NO_PRODUCER_ID) {
+        state->partition.rules.holder = holder_of(call);
+    }
+
     kf_log_status_t status = kf_log_append(&partition->log, &partition->rules,
                                            state->admitted.bytes, batch, &appended);
 
@@ -214,6 +271,11 @@ append(kf_call_t *call, state_t *state, kf_produced_partition_t *result)
     }
 
     result->log_start_offset = appended.log_start_offset;
+
+    if (appended.over_share) {
+        refuse_over_share(call, partition, result);
+        return true;
+    }
 
     if (status != KF_LOG_OK) {
         refuse(call, result, kf_log_error(status), NULL);
@@ -270,7 +332,7 @@ produce_item(kf_call_t *call, state_t *state, const item_t *item)
             && state->rules.max_inflated_bytes > 0) {
             state->rules.max_inflated_bytes = KF_MAX_INFLATED_BYTES;
             state->rules.max_rebuilt_bytes = 0;
-            kf_call_offload(call, admit, true);
+            kf_call_offload(call, admit_in_thread, true);
             return false;
         }
     }
@@ -365,6 +427,8 @@ produce_all(kf_call_t *call)
         kf_admitted_free(&state->admitted);
         state->judged = false;
     }
+
+    call->req->session->usage.spent_ns += state->thread_ns;
 
     if (state->unacknowledged != NULL) {
         KF_EACH (topic, out->responses) {

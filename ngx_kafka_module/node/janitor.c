@@ -104,6 +104,10 @@ make_round(kf_task_t *task)
                        && count_due(node->options.zone) > MAX_SINGLE_SYNCS
                        && syncfs(directory) == 0;
 
+    if (janitor->expire) {
+        kf_holdings_begin_census(&node->store.shared->holdings);
+    }
+
     KF_EACH (topic, janitor->image->topics) {
         kf_log_rules_t rules = kf_node_rules(node, topic->config, 0);
 
@@ -117,6 +121,10 @@ make_round(kf_task_t *task)
                 tend_log(janitor, &log, &rules);
             }
         }
+    }
+
+    if (janitor->expire) {
+        kf_holdings_end_census(&node->store.shared->holdings);
     }
 
     if (janitor->sweep) {

@@ -143,6 +143,111 @@ TEST(test_full_pool_refuses_new_producers_and_forgets_none)
     expect_offset(produce(1000, 0, 0, 1), room);
 }
 
+#define SHARE (RIG_PRODUCERS / 4)
+
+static kf_holder_t
+act_as(const char *principal)
+{
+    return rig.rules.holder = kf_holder(principal, strlen(principal), 1);
+}
+
+static int64_t
+held_by(kf_holder_t holder)
+{
+    return kf_holdings_held(&rig.zone->shared.holdings, holder);
+}
+
+static void
+take_share(int first_id)
+{
+    for (int id = first_id; id < first_id + SHARE; id++) {
+        assert_int_equal(produce(id, 0, 0, 1), KF_LOG_OK);
+    }
+
+    assert_int_equal(produce(first_id + SHARE, 0, 0, 1), KF_LOG_FAILED);
+    assert_true(rig.appended.over_share);
+}
+
+static void
+take_census(bool visit)
+{
+    kf_holdings_begin_census(&rig.zone->shared.holdings);
+
+    if (visit) {
+        kf_log_expire_producers(&rig.log, &rig.rules);
+        kf_holdings_end_census(&rig.zone->shared.holdings);
+    }
+}
+
+TEST(test_principal_with_its_share_keeps_it_and_locks_nobody_out)
+{
+    act_as("User:greedy");
+    take_share(1);
+    expect_offset(produce(1, 0, 0, 1), 0);
+    expect_offset(produce(1, 0, 1, 1), SHARE);
+
+    act_as("User:other");
+    take_share(1000);
+    assert_int_equal(rig.errors, 0);
+}
+
+TEST(test_share_comes_back_with_expiry_and_deletion)
+{
+    kf_holder_t greedy = act_as("User:greedy");
+
+    take_share(1);
+    rig.rules.now_ms += rig.rules.producer_expiration_ms;
+    expect_offset(produce(1, 0, 1, 1), SHARE);
+    rig.rules.now_ms++;
+    take_census(true);
+    assert_int_equal(held_by(greedy), 1);
+    assert_int_equal(produce(1000, 0, 0, 1), KF_LOG_OK);
+
+    kf_head_retire(&rig.store, rig.log.head);
+    assert_true(kf_head_vacate(&rig.store, rig.log.head));
+    assert_int_equal(held_by(greedy), 0);
+}
+
+TEST(test_census_mends_what_a_kill_left_wrong)
+{
+    kf_holdings_t *holdings = &rig.zone->shared.holdings;
+    kf_holder_t    holder = act_as("User:a");
+
+    for (int id = 1, error = -3; error <= 3; id++, error++) {
+        assert_int_equal(produce(id, 0, 0, 1), KF_LOG_OK);
+        kf_holdings_add(holdings, holdings->census, holder, error);
+        take_census(true);
+        take_census(true);
+        assert_int_equal(held_by(holder), id);
+    }
+}
+
+TEST(test_interrupted_census_loses_no_count)
+{
+    kf_holder_t holder = act_as("User:a");
+
+    take_share(1);
+
+    for (int i = 0; i < 8; i++) {
+        take_census(i % 4 == 3);
+        assert_int_equal(held_by(holder), SHARE);
+    }
+}
+
+TEST(test_loaded_producer_counts_from_its_next_batch)
+{
+    kf_holder_t holder = act_as("User:a");
+
+    take_share(1);
+    rig_checkpoint();
+    rig_restart();
+    rig_view();
+    assert_int_equal(held_by(holder), 0);
+    expect_offset(produce(2, 0, 0, 1), 1);
+    expect_offset(produce(2, 0, 1, 1), SHARE);
+    assert_int_equal(held_by(holder), 1);
+}
+
 TEST(test_pool_hands_out_each_cell_once)
 {
     uint64_t  memory[32] = {0};
@@ -226,6 +331,11 @@ main(void)
         RIG_TEST(test_producer_expires_by_our_clock_and_no_sooner),
         RIG_TEST(test_load_leaves_out_expired_producers),
         RIG_TEST(test_full_pool_refuses_new_producers_and_forgets_none),
+        RIG_TEST(test_principal_with_its_share_keeps_it_and_locks_nobody_out),
+        RIG_TEST(test_share_comes_back_with_expiry_and_deletion),
+        RIG_TEST(test_census_mends_what_a_kill_left_wrong),
+        RIG_TEST(test_interrupted_census_loses_no_count),
+        RIG_TEST(test_loaded_producer_counts_from_its_next_batch),
         RIG_TEST(test_pool_hands_out_each_cell_once),
         RIG_TEST(test_tree_agrees_with_a_model),
     };
