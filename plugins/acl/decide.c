@@ -43,8 +43,8 @@ smaller(size_t a, size_t b)
 static int
 compare_text(kafka_text_t a, kafka_text_t b)
 {
-    size_t len = smaller(a.len, b.len);
-    int    order = len > 0 ? memcmp(a.data, b.data, len) : 0;
+    int order =
+        a.len > 0 && b.len > 0 ? memcmp(a.data, b.data, smaller(a.len, b.len)) : 0;
 
     return order != 0 ? order : (a.len > b.len) - (a.len < b.len);
 }

@@ -35,34 +35,25 @@ check_password(void *self, void *state, kafka_ticket_t ticket)
                                           .reason = allowed ? NULL : account->reason));
 }
 
+/* `name` stays empty unless it is fit for the log. */
 static const char *
-parse(kafka_text_t message, kafka_text_t *name, kafka_text_t *password)
+parse(const kafka_host_t *host, kafka_text_t message, kafka_text_t *name,
+      kafka_text_t *password)
 {
-    kafka_text_t authzid = text_cut(&message, '\0');
-    bool         whole = text_has(message, '\0');
-    kafka_text_t claimed = text_cut(&message, '\0');
+    kafka_text_t claimed;
 
-    /* The second field of such a message may be a password, so it is not reported. */
-    if (!whole || text_has(message, '\0')) {
-        return "the PLAIN message does not have three fields";
+    if (!host->split_plain(message, &claimed, password)) {
+        return "the PLAIN message is malformed, lacks a name or a password, or has "
+               "another user's authorization id";
     }
 
-    if (claimed.len == 0 || claimed.len > KF_PASSWORD_MAX_NAME_LEN) {
-        return "the user's name is empty, or longer than 1000 bytes";
+    if (claimed.len > KF_PASSWORD_MAX_NAME_LEN) {
+        return "the user's name is longer than 1000 bytes";
     }
 
     *name = claimed;
-    *password = message;
-
-    if (password->len == 0 || password->len > KF_PASSWORD_MAX_LEN) {
-        return "the password is empty, or longer than 1024 bytes";
-    }
-
-    if (authzid.len > 0 && text_compare(authzid, claimed) != 0) {
-        return "the authorization id differs from the user's name";
-    }
-
-    return NULL;
+    return password->len > KF_PASSWORD_MAX_LEN ? "the password is longer than 1024 bytes"
+                                               : NULL;
 }
 
 void
@@ -72,7 +63,7 @@ kf_password_plain(const kf_accounts_t *accounts, kafka_exchange_t *exchange,
     const kafka_host_t *host = accounts->host;
     kafka_text_t        name = {0};
     kafka_text_t        password = {0};
-    const char         *problem = parse(message, &name, &password);
+    const char         *problem = parse(host, message, &name, &password);
 
     if (problem != NULL) {
         host->complete(exchange->ticket, KAFKA_ANSWER(.name = name, .reason = problem));

@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "session/plugin_text.h"
+
 fake_host_t fake;
 
 static const kafka_plugin_t *plugin;
@@ -141,6 +143,7 @@ static const kafka_host_t host = {
     .operation_name = operation_name,
     .resource_name = resource_name,
     .full_path = full_path,
+    .split_plain = kf_split_plain,
 };
 
 void
