@@ -97,7 +97,8 @@ allow User:alice describe topic=far  host=2001:DB8:0::/48
     nginx = make_nginx(secured=True, acls=rules)
     port = nginx.claim_port()
     nginx.stream = nginx.server_block(
-        [f"{port} proxy_protocol"], f"kafka_sasl PLAIN users; kafka_advertise {LOOPBACK}:{port};"
+        [f"{port} proxy_protocol"],
+        f"kafka_sasl PLAIN users; kafka_advertise {LOOPBACK}:{port}; set_real_ip_from {LOOPBACK};",
     )
     nginx.start()
     nginx.grant(access.allow(ALICE, "describe", "topic", "stored", host="192.0.2.9/25"))
