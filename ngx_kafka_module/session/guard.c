@@ -3,7 +3,7 @@
 
 typedef struct {
     kf_guard_status_t (*screen)(kf_guard_t *guard, void *in, void *refused);
-    void (*mender)(kf_guard_t *guard, void *out, void *refused);
+    void (*mender)(kf_guard_t *guard, void *out);
     bool is_change;
     bool exists;
 } row_t;
@@ -16,9 +16,9 @@ typedef struct {
         return kf_screen_##name(guard, in, refused);                                     \
     })                                                                                   \
     KF_IF_##mended(static void                                                           \
-    mend_##name(kf_guard_t *guard, void *out, void *refused)                             \
+    mend_##name(kf_guard_t *guard, void *out)                                            \
     {                                                                                    \
-        kf_mend_##name(guard, out, refused);                                             \
+        kf_mend_##name(guard, out);                                                      \
     })
 #include "session/access.def"
 #undef ACCESS
@@ -75,6 +75,10 @@ end_pass(kf_guard_t *guard, kf_timer_t *wake)
         return KF_GUARD_WAIT;
     }
 
+    if (kf_verdicts_abandoned(guard->req)) {
+        return KF_GUARD_FAIL;
+    }
+
     return guard->out_of_memory ? fail(guard->req, KF_OVER_MEMORY) : KF_GUARD_PASS;
 }
 
@@ -109,10 +113,6 @@ kf_guard_screen(kf_request_t *req, kf_timer_t *wake)
 
     if (!kf_guard_knows(req->api)) {
         return fail(req, "denied, since no rule says who may use this API");
-    }
-
-    if (kf_verdicts_abandoned(req)) {
-        return KF_GUARD_FAIL;
     }
 
     const row_t *row = &rows[req->api->key];
@@ -156,9 +156,10 @@ failed_as_a_whole(const kf_request_t *req, const uint8_t *out)
 }
 
 static void
-add_refusals(kf_guard_t *guard, uint8_t *out, const uint8_t *refused)
+add_refusals(kf_guard_t *guard, uint8_t *out)
 {
     const kf_request_t *req = guard->req;
+    const uint8_t *refused = guard->refused;
 
     if (failed_as_a_whole(req, out)) {
         return;
@@ -186,14 +187,6 @@ detach(kf_request_t *req)
                          (kf_str_t){(char *) encoded.bytes, encoded.len});
 }
 
-static void *
-copy_response(kf_request_t *req, const void *response)
-{
-    void *copy = kf_arena_reserve(&req->arena, req->api->response->size);
-
-    return copy ? memcpy(copy, response, req->api->response->size) : NULL;
-}
-
 kf_guard_status_t
 kf_guard_mend(kf_request_t *req, kf_timer_t *wake)
 {
@@ -204,25 +197,22 @@ kf_guard_mend(kf_request_t *req, kf_timer_t *wake)
         return KF_GUARD_PASS;
     }
 
-    if (kf_verdicts_abandoned(req)) {
-        return KF_GUARD_FAIL;
-    }
+    void *out = kf_arena_reserve(&req->arena, req->api->response->size);
 
-    void *out = copy_response(req, req->out);
-    void *refused = copy_response(req, guard->refused);
-
-    if (out == NULL || refused == NULL) {
+    if (out == NULL) {
         return fail(req, KF_OVER_MEMORY);
     }
 
+    memcpy(out, req->out, req->api->response->size);
+
     if (rows[req->api->key].mender != NULL) {
-        rows[req->api->key].mender(guard, out, refused);
+        rows[req->api->key].mender(guard, out);
     }
 
     kf_guard_status_t status = end_pass(guard, wake);
 
     if (status == KF_GUARD_PASS) {
-        add_refusals(guard, out, refused);
+        add_refusals(guard, out);
         req->out = out;
         return guard->out_of_memory ? fail(req, KF_OVER_MEMORY) : KF_GUARD_PASS;
     }

@@ -5,7 +5,7 @@
  * the service fails the request as a whole, the items of the arrays at the top of
  * `refused` are added to its response, after the mender has run.
  *
- * Both run in passes (verdicts.h), on shallow copies of `in`, `out` and `refused`.  So
+ * Both run in passes (verdicts.h), on shallow copies of `in` and `out`.  So
  * they may set the copy's own fields, but never write to what it points at: KF_SIFT makes
  * a new array.  They know the service only by service.h.  Nothing here reports a want of
  * memory to its caller: the request fails when the pass is over.
@@ -45,8 +45,7 @@ typedef struct kf_guard {
 #define ACCESS(kafka_name, name, screen, mender, change)                                 \
     KF_IF_##screen(kf_guard_status_t kf_screen_##name(                                   \
         kf_guard_t *guard, kf_##name##_request_t *in, kf_##name##_response_t *refused);) \
-    KF_IF_##mender(void kf_mend_##name(                                                  \
-        kf_guard_t *guard, kf_##name##_response_t *out, kf_##name##_response_t *refused);)
+    KF_IF_##mender(void kf_mend_##name(kf_guard_t *guard, kf_##name##_response_t *out);)
 #include "session/access.def"
 #undef ACCESS
 /* clang-format on */

@@ -105,11 +105,8 @@ kf_screen_consumer_group_heartbeat(kf_guard_t                             *guard
 }
 
 void
-kf_mend_list_groups(kf_guard_t *guard, kf_list_groups_response_t *out,
-                    kf_list_groups_response_t *refused)
+kf_mend_list_groups(kf_guard_t *guard, kf_list_groups_response_t *out)
 {
-    (void) refused;
-
     if (kf_cluster_grants(guard, KAFKA_DESCRIBE)) {
         return;
     }
@@ -138,11 +135,8 @@ kf_screen_describe_groups(kf_guard_t *guard, kf_describe_groups_request_t *in,
 }
 
 void
-kf_mend_describe_groups(kf_guard_t *guard, kf_describe_groups_response_t *out,
-                        kf_describe_groups_response_t *refused)
+kf_mend_describe_groups(kf_guard_t *guard, kf_describe_groups_response_t *out)
 {
-    (void) refused;
-
     KF_SIFT (guard, group, out->groups) {
         group->authorized_operations = kf_operations(guard, KAFKA_GROUP, group->group_id,
                                                      group->authorized_operations);
@@ -186,12 +180,9 @@ hides_a_topic(kf_guard_t *guard, const kf_described_assignment_t *assignment,
 
 void
 kf_mend_consumer_group_describe(kf_guard_t                            *guard,
-                                kf_consumer_group_describe_response_t *out,
-                                kf_consumer_group_describe_response_t *refused)
+                                kf_consumer_group_describe_response_t *out)
 {
     kf_map_t visible = {0};
-
-    (void) refused;
 
     KF_SIFT (guard, group, out->groups) {
         bool hidden = false;

@@ -14,10 +14,8 @@ cluster_operations(kf_guard_t *guard, int32_t offered)
 }
 
 void
-kf_mend_describe_cluster(kf_guard_t *guard, kf_describe_cluster_response_t *out,
-                         kf_describe_cluster_response_t *refused)
+kf_mend_describe_cluster(kf_guard_t *guard, kf_describe_cluster_response_t *out)
 {
-    (void) refused;
     out->cluster_authorized_operations =
         cluster_operations(guard, out->cluster_authorized_operations);
 }
@@ -109,14 +107,11 @@ wants_all(const kf_metadata_request_t *in, int16_t version)
 }
 
 void
-kf_mend_metadata(kf_guard_t *guard, kf_metadata_response_t *out,
-                 kf_metadata_response_t *refused)
+kf_mend_metadata(kf_guard_t *guard, kf_metadata_response_t *out)
 {
     /* In version 0, a request with all its topics refused has become one for all. */
     bool listed = wants_all(guard->req->in, guard->req->version);
     bool wanted = wants_all(guard->asked, guard->req->version);
-
-    (void) refused;
 
     KF_SIFT (guard, topic, out->topics) {
         if (listed && !(wanted && kf_sees(guard, KAFKA_TOPIC, topic->name))) {
@@ -210,8 +205,7 @@ kf_screen_describe_topic_partitions(kf_guard_t                              *gua
 
 void
 kf_mend_describe_topic_partitions(kf_guard_t                              *guard,
-                                  kf_describe_topic_partitions_response_t *out,
-                                  kf_describe_topic_partitions_response_t *refused)
+                                  kf_describe_topic_partitions_response_t *out)
 {
     const kf_describe_topic_partitions_request_t *asked = guard->asked;
 
@@ -223,14 +217,6 @@ kf_mend_describe_topic_partitions(kf_guard_t                              *guard
         } else {
             topic->topic_authorized_operations = kf_operations(
                 guard, KAFKA_TOPIC, topic->name, topic->topic_authorized_operations);
-        }
-    }
-
-    /* A refusal belongs to the page where its topic would be. */
-    KF_SIFT (guard, topic, refused->topics) {
-        if (out->next_cursor != NULL
-            && kf_str_compare(topic->name, out->next_cursor->topic_name) > 0) {
-            KF_DROP(topic);
         }
     }
 }

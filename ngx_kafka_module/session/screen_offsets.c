@@ -133,16 +133,13 @@ hide_topics(kf_guard_t *guard, kf_fetched_offsets_array_t *topics)
 }
 
 void
-kf_mend_offset_fetch(kf_guard_t *guard, kf_offset_fetch_response_t *out,
-                     kf_offset_fetch_response_t *refused)
+kf_mend_offset_fetch(kf_guard_t *guard, kf_offset_fetch_response_t *out)
 {
     const kf_offset_fetch_request_t *in = guard->req->in;
     const state_t                   *state = guard->state;
     kf_map_t places = {0}; /* of each id's first query, plus one */
     int32_t  next = 0;
     bool     lists = in->topics.is_null;
-
-    (void) refused;
 
     for (int32_t i = in->groups.count; i > 0; i--) {
         *kf_note(guard, &places, in->groups.items[i - 1].group_id) = i;

@@ -47,11 +47,8 @@ kf_screen_create_topics(kf_guard_t *guard, kf_create_topics_request_t *in,
 }
 
 void
-kf_mend_create_topics(kf_guard_t *guard, kf_create_topics_response_t *out,
-                      kf_create_topics_response_t *refused)
+kf_mend_create_topics(kf_guard_t *guard, kf_create_topics_response_t *out)
 {
-    (void) refused;
-
     KF_SIFT (guard, topic, out->topics) {
         if (guard->req->version >= 5 && topic->error_code == KF_NONE
             && !kf_may_quietly(guard->req, KAFKA_DESCRIBE_CONFIGS, KAFKA_TOPIC,

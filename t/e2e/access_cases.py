@@ -165,12 +165,12 @@ def hidden_group(group: str, code: Error = GROUP) -> Fields:
 
 def offset_commit(_: int, *items: Item) -> Fields:
     topics = [groups.commit_topic(each.topic, {0: 7}) for each in items]
-    return {"group_id": items[0].group, "topics": topics}
+    return {"group_id": items[-1].group, "topics": topics}
 
 
 def offset_delete(_: int, *items: Item) -> Fields:
     topics = [{"name": each.topic.name, "partitions": [{"partition_index": 0}]} for each in items]
-    return {"group_id": items[0].group, "topics": topics}
+    return {"group_id": items[-1].group, "topics": topics}
 
 
 def not_committed(code: Error) -> Callable[[Item, int], Fields]:
@@ -178,7 +178,13 @@ def not_committed(code: Error) -> Callable[[Item, int], Fields]:
 
 
 def offset_query(*items: Item) -> Fields:
-    return {"group_id": items[0].group, "topics": [named(i, partition_indexes=[0]) for i in items]}
+    topics = [{"name": each.topic.name, "partition_indexes": [0]} for each in items]
+    return {"group_id": items[-1].group, "topics": topics}
+
+
+def group_queries(_: int, *items: Item) -> Fields:
+    topics = {each: [named(each, partition_indexes=[0])] for each in items}
+    return {"groups": [{"group_id": each.group, "topics": topics[each]} for each in items]}
 
 
 def no_offsets(item: Item, code: Error) -> Fields:
@@ -364,7 +370,7 @@ CASES: dict[str, Case] = {
     ),
     "SyncGroup": whole(
         "read group",
-        stranger,
+        lambda *given: stranger(*given) | {"protocol_type": "consumer", "protocol_name": "range"},
         GROUP,
         fields={"protocol_type": None, "protocol_name": None, "assignment": b""},
         allowed=(Error.UNKNOWN_MEMBER_ID,),
@@ -452,14 +458,14 @@ CASES: dict[str, Case] = {
     ),
     "OffsetFetch-groups": Case(
         ("describe topic", "describe group"),
-        lambda _, *items: {"groups": [offset_query(each) for each in items]},
+        group_queries,
         lambda item, _: failed(GROUP, group_id=item.group, topics=[]),
         "groups",
         first=8,
     ),
     "OffsetFetch-topics": Case(
         ("describe group", "describe topic"),
-        lambda _, *items: {"groups": [offset_query(each) for each in items]},
+        group_queries,
         lambda item, _: failed(Error.NONE, group_id=item.group, topics=[no_offsets(item, TOPIC)]),
         "groups",
         first=8,

@@ -92,6 +92,9 @@ def every_version():
             yield pytest.param(name, version, id=f"{name}-v{version}", marks=marks)
 
 
+EVERY_VERSION = list(every_version())
+
+
 def errors_in(value):
     if isinstance(value, list):
         return {code for each in value for code in errors_in(each)}
@@ -118,7 +121,7 @@ def test_every_api_has_a_case(admin):
     assert served == {schema.api_key(api_of(each)) for each in [*CASES, *OPEN_TO_ALL]}
 
 
-@pytest.mark.parametrize(("name", "version"), every_version())
+@pytest.mark.parametrize(("name", "version"), EVERY_VERSION)
 def test_request_without_the_right_is_refused_and_changes_nothing(stage, name, version):
     case = CASES[name]
     *others, right = case.needs
@@ -134,7 +137,7 @@ def test_request_without_the_right_is_refused_and_changes_nothing(stage, name, v
     assert (stage.state(stage.own), stage.state(stage.foreign)) == before
 
 
-@pytest.mark.parametrize(("name", "version"), every_version())
+@pytest.mark.parametrize(("name", "version"), EVERY_VERSION)
 def test_request_with_just_the_right_is_served(stage, name, version):
     case = CASES[name]
     *others, right = case.needs
@@ -152,7 +155,7 @@ def is_divisible(case):
 
 
 @pytest.mark.parametrize(
-    ("name", "version"), [each for each in every_version() if is_divisible(CASES[each.values[0]])]
+    ("name", "version"), [each for each in EVERY_VERSION if is_divisible(CASES[each.values[0]])]
 )
 def test_request_that_is_partly_allowed_is_partly_served(stage, name, version):
     case = CASES[name]

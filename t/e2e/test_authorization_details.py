@@ -185,11 +185,11 @@ def test_pages_of_all_topics_never_name_a_hidden_one(client, grant, topics):
     assert pages(client, 3) == [({"b": [0, 1], "d": [0]}, ("d", 1)), ({"d": [1]}, None)]
 
 
-def test_pages_of_named_topics_refuse_each_hidden_one_once(client, grant, topics):
+def test_pages_of_named_topics_refuse_the_hidden_ones_from_the_cursor_on(client, grant, topics):
     grant("describe", "topic", topics[1].name, topics[3].name)
 
     assert pages(client, 1, topics * 2) == [
-        ({"a": TOPIC, "b": [0]}, ("b", 1)),
+        ({"a": TOPIC, "b": [0], "c": TOPIC}, ("b", 1)),
         ({"b": [1], "c": TOPIC}, ("d", 0)),
         ({"d": [0]}, ("d", 1)),
         ({"d": [1]}, None),
