@@ -485,3 +485,23 @@ def test_authorized_operations_of_a_classic_group(coordinated, admin, client, gr
     described = groups.describe(client, group, include_authorized_operations=True)
 
     assert described.authorized_operations == bits("delete", "describe")
+
+
+@pytest.mark.nginx_only
+@pytest.mark.parametrize(
+    ("name", "version", "field", "results"),
+    [
+        ("Metadata", 9, "topics", "topics"),
+        ("DescribeTopicPartitions", 0, "topics", "topics"),
+        ("DeleteTopics", 5, "topic_names", "responses"),
+        ("DeleteGroups", 2, "groups_names", "results"),
+    ],
+)
+def test_huge_request_gets_one_refusal_for_each_name(client, name, version, field, results):
+    names = [f"n{n}" for n in range(20000)] * 3
+    items = [{"name": each} for each in names] if field == "topics" else names
+
+    refusals = client.call(name, version, **{field: items})[results]
+
+    assert sorted(each.get("name") or each.group_id for each in refusals) == sorted(set(names))
+    assert all(each.error_code != Error.NONE for each in refusals)
