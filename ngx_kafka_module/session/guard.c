@@ -159,7 +159,7 @@ static void
 add_refusals(kf_guard_t *guard, uint8_t *out)
 {
     const kf_request_t *req = guard->req;
-    const uint8_t *refused = guard->refused;
+    const uint8_t      *refused = guard->refused;
 
     if (failed_as_a_whole(req, out)) {
         return;

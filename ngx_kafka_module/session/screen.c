@@ -172,7 +172,8 @@ kf_extend(kf_guard_t *guard, void *array, const void *more, size_t size)
     uint8_t   *items;
 
     if (added.count > 0
-        && (items = move(guard, old, old.count, (size_t) old.count + added.count, size))) {
+        && (items =
+                move(guard, old, old.count, (size_t) old.count + added.count, size))) {
         memcpy(items + old.count * size, added.items, added.count * size);
         store(array, items, old.count + added.count);
     }

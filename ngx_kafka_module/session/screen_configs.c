@@ -49,10 +49,10 @@ kf_screen_describe_configs(kf_guard_t *guard, kf_describe_configs_request_t *in,
     }
 
     KF_SIFT (guard, resource, in->resources) {
-        kf_error_t error = whole
-                               ?: check_resource(guard, KAFKA_DESCRIBE_CONFIGS,
-                                                 resource->resource_type,
-                                                 resource->resource_name);
+        kf_error_t error =
+            whole
+                ?: check_resource(guard, KAFKA_DESCRIBE_CONFIGS, resource->resource_type,
+                                  resource->resource_name);
 
         if (error != KF_NONE) {
             KF_REFUSE(resource, refused->results, error, whole ? UNKNOWN_TYPE : KF_DENIED,

@@ -139,7 +139,8 @@ names_cursor(const kf_describe_topic_partitions_request_t *in)
     return false;
 }
 
-/* The service's own pages of all topics could end with a cursor that names a hidden one. */
+/* The service's own pages of all topics could end with a cursor that names a hidden one.
+ */
 static void
 name_visible_topics(kf_guard_t *guard, kf_describe_topic_partitions_request_t *in,
                     kf_str_t first)

@@ -33,7 +33,8 @@ kf_guard_status_t
 kf_screen_offset_delete(kf_guard_t *guard, kf_offset_delete_request_t *in,
                         kf_offset_delete_response_t *refused)
 {
-    if ((refused->error_code = kf_check(guard, KAFKA_DELETE, KAFKA_GROUP, in->group_id))) {
+    if ((refused->error_code =
+             kf_check(guard, KAFKA_DELETE, KAFKA_GROUP, in->group_id))) {
         return KF_GUARD_ANSWER;
     }
 

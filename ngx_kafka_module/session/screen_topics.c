@@ -53,10 +53,10 @@ kf_mend_create_topics(kf_guard_t *guard, kf_create_topics_response_t *out)
         if (guard->req->version >= 5 && topic->error_code == KF_NONE
             && !kf_may_quietly(guard->req, KAFKA_DESCRIBE_CONFIGS, KAFKA_TOPIC,
                                topic->name)) {
-            *topic = (kf_created_topic_t){
-                topic->name, topic->topic_id,
-                .topic_config_error_code = KF_TOPIC_AUTHORIZATION_FAILED,
-                .num_partitions = -1, .replication_factor = -1};
+            *topic = (kf_created_topic_t){topic->name, topic->topic_id,
+                                          .topic_config_error_code =
+                                              KF_TOPIC_AUTHORIZATION_FAILED,
+                                          .num_partitions = -1, .replication_factor = -1};
         }
     }
 }

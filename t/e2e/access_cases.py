@@ -239,8 +239,9 @@ CASES: dict[str, Case] = {
     ),
     "ListOffsets": Case(
         ("describe topic",),
-        lambda version, *items: {"replica_id": -1}
-        | each_topic(partitions=[{"timestamp": api.LATEST}])(version, *items),
+        lambda version, *items: (
+            {"replica_id": -1} | each_topic(partitions=[{"timestamp": api.LATEST}])(version, *items)
+        ),
         lambda item, _: named(item, partitions=[not_listed(TOPIC)]),
         "topics",
     ),
@@ -318,8 +319,9 @@ CASES: dict[str, Case] = {
     ),
     "CreatePartitions": Case(
         ("alter topic",),
-        lambda version, *items: {"timeout_ms": 30000}
-        | each_topic(count=2, assignments=None)(version, *items),
+        lambda version, *items: (
+            {"timeout_ms": 30000} | each_topic(count=2, assignments=None)(version, *items)
+        ),
         lambda item, _: failed(TOPIC, name=item.topic.name),
         "results",
         alters=True,
@@ -470,7 +472,9 @@ CASES: dict[str, Case] = {
         "groups",
         first=8,
     ),
-    "DescribeLogDirs": whole("describe cluster", each_topic("topic"), CLUSTER, fields={"results": []}),
+    "DescribeLogDirs": whole(
+        "describe cluster", each_topic("topic"), CLUSTER, fields={"results": []}
+    ),
     "DescribeQuorum": whole(
         "describe cluster",
         lambda _, __: {"topics": [QUORUM]},

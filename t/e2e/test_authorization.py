@@ -7,6 +7,7 @@ import functools
 import uuid
 
 import pytest
+
 from access_cases import CASES, OPEN_TO_ALL, Item, new_acl, old_acl
 from rig import access, api, groups, records, schema
 from rig.access import allow, deny
@@ -85,10 +86,13 @@ def api_of(name):
 
 
 def every_version():
+    """Those between a case's first and last are slow, for their number."""
     for name, case in CASES.items():
         served = schema.stable_versions(api_of(name))
-        for version in range(case.first, served.stop if case.last is None else case.last + 1):
+        last = served.stop - 1 if case.last is None else case.last
+        for version in range(case.first, last + 1):
             marks = [] if version in served else [pytest.mark.dropped]
+            marks += [] if version in (case.first, last) else [pytest.mark.slow]
             yield pytest.param(name, version, id=f"{name}-v{version}", marks=marks)
 
 

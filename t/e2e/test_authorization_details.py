@@ -3,6 +3,7 @@
 import uuid
 
 import pytest
+
 from access_cases import GROUP, TOPIC, failed, hidden_group, hidden_topic, not_created
 from rig import api, groups, records
 from rig.access import Operation, allow, deny

@@ -19,7 +19,8 @@ static struct {
     unsigned rules;
     bool     late; /* a question is answered only after its pass */
     bool     guessed;
-    uint16_t asked[KAFKA_USER + 1][NAME_COUNT + 1], answered[KAFKA_USER + 1][NAME_COUNT + 1];
+    uint16_t asked[KAFKA_USER + 1][NAME_COUNT + 1],
+        answered[KAFKA_USER + 1][NAME_COUNT + 1];
 } authorizer;
 
 static unsigned
@@ -113,8 +114,8 @@ topic_id(kf_service_t *service, kf_str_t name)
     return (kf_uuid_t){{would_create(service, name) ? 0 : name.data[0] - 'a' + 1}};
 }
 
-static void
-fill_struct(kf_arena_t *arena, unsigned *seed, const kf_schema_t *schema, uint8_t *value);
+static void fill_struct(kf_arena_t *arena, unsigned *seed, const kf_schema_t *schema,
+                        uint8_t *value);
 
 static void
 fill_value(kf_arena_t *arena, unsigned *seed, const kf_field_t *field, uint8_t *value)
@@ -226,7 +227,7 @@ run(kf_arena_t *arena, const kf_api_t *api, unsigned seed, bool late, size_t mem
                          .version = (int16_t) (seed % (api->max_version + 1))};
     outcome_t     outcome = {0};
     kf_str_t      bytes;
-    const void   *asked = req.in = random_message(arena, &req, api->request, &seed, &bytes);
+    const void *asked = req.in = random_message(arena, &req, api->request, &seed, &bytes);
     kf_guard_status_t status;
 
     authorizer = (__typeof__(authorizer)){.rules = seed, .late = late};
@@ -313,8 +314,8 @@ test_want_of_memory_fails_the_request_or_changes_nothing(void **state)
             kf_arena_t arena = {.limit = ROOMY};
             outcome_t  outcome;
 
-            for (size_t memory = 0; (outcome = run(&arena, api, seed, false, memory)).failed;
-                 memory += 24) {
+            for (size_t memory = 0;
+                 (outcome = run(&arena, api, seed, false, memory)).failed; memory += 24) {
                 kf_arena_free(&arena);
                 arena = (kf_arena_t){.limit = ROOMY};
             }
