@@ -3,6 +3,7 @@
 import contextlib
 import random
 import re
+from contextlib import suppress
 import socket
 import ssl
 import struct
@@ -10,7 +11,7 @@ import subprocess
 
 import pytest
 
-from rig import api, groups, records, schema
+from rig import access, api, groups, records, schema
 from rig.binary import uvarint
 from rig.compression import CODECS, compress
 from rig.errors import Error
@@ -171,6 +172,9 @@ def valid_requests(topic, version=0):
     resource = {"resource_type": 2, "resource_name": topic.name}
     altered = {"resources": [resource | {"configs": [{"name": "flush.ms", "value": "900"}]}]}
     member = {"group_id": "classic", "member_id": "", "protocol_type": "consumer"}
+    acl = access.allow("User:a", "read", "topic", topic.name, host="10.0.0.0/8")
+    entity = access.quota_entity({"user": "nobody", "client-id": "none"})
+    credential = {"mechanism": 1, "iterations": 4096, "salt": b"s", "salted_password": b"p"}
     return {
         "Produce": api.produce_request(topic, records.batch([b"one", b"two"])),
         "Fetch": {"topics": [api.fetch_topic(topic, {0: 0, 1: 0})], "session_epoch": 0},
@@ -222,7 +226,20 @@ def valid_requests(topic, version=0):
         "DescribeProducers": {"topics": indexed},
         "DescribeQuorum": {"topics": [{"topic_name": "__cluster_metadata", "partitions": [{}]}]},
         "ListPartitionReassignments": {"topics": indexed},
-        "DescribeAcls": {"resource_type_filter": 1, "operation": 1, "permission_type": 1},
+        "DescribeAcls": access.acl_filter(acl),
+        "CreateAcls": {"creations": [acl]},
+        "DeleteAcls": {"filters": [access.acl_filter(acl)]},
+        "SaslHandshake": {"mechanism": "PLAIN"},
+        "SaslAuthenticate": {"auth_bytes": b"\0user\0password"},
+        "DescribeClientQuotas": {"components": [{"entity_type": "user", "match": "nobody"}]},
+        "AlterClientQuotas": {
+            "entries": [{"entity": entity, "ops": [{"key": "producer_byte_rate", "value": 1000}]}]
+        },
+        "DescribeUserScramCredentials": {"users": [{"name": "a"}]},
+        "AlterUserScramCredentials": {
+            "deletions": [{"name": "a", "mechanism": 1}],
+            "upsertions": [credential | {"name": "b"}],
+        },
     }
 
 
@@ -273,6 +290,24 @@ def test_mutated_requests_crash_no_worker(nginx):
             nginx.check_log()
 
     assert outcomes >= {(name, how) for name in requests for how in ("answered", "closed")}
+
+
+def test_mutated_acl_requests_crash_no_worker(make_nginx):
+    """Only with an authorizer do these get past error 54."""
+    nginx = make_nginx(secured=True)
+    nginx.start()
+    source, requests = random.Random(3), valid_requests(write_topic(nginx))
+    answered = set()
+
+    for name in ("CreateAcls", "DescribeAcls", "DeleteAcls"):
+        for version in [0, 1, 2, 3] * 40:
+            body = schema.encode(f"{name}Request", version, requests[name])
+            with nginx.connect() as conn, suppress(ClosedError):
+                conn.call(name, version, mutate(source, body))
+                answered.add((name, version))
+
+    assert len(answered) == 3 * 4
+    nginx.check_log()
 
 
 def test_mutated_records_under_a_right_checksum_never_spoil_the_log(make_nginx):

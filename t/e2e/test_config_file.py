@@ -114,3 +114,40 @@ def test_tls_listener_must_verify_clients_if_the_file_does(with_file, auth, veri
 
     result = with_file(f"listeners=SSL://:1\nssl.client.auth={auth}", config=config).test_config()
     assert result.returncode == status, result.stderr
+
+
+def test_file_with_logins_and_an_authorizer_suits_listeners_that_have_them(with_file):
+    text = """\
+listeners=SASL_PLAINTEXT://:9092
+sasl.enabled.mechanisms=PLAIN
+listener.name.sasl_plaintext.plain.sasl.jaas.config=a.B required \\
+    user_admin="admin-secret";
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+super.users=User:admin
+connections.max.reauth.ms=60000
+"""
+    plugins = "kafka_plugin users password; kafka_plugin rules acl;"
+    directives = "kafka_sasl PLAIN users; kafka_authorize rules;"
+    result = with_file(text, stream=plugins, server=directives).test_config()
+
+    assert result.returncode == 0, result.stderr
+    assert "jaas.config, listeners, sasl.enabled.mechanisms, super.users" in result.stderr
+    assert "reauth" not in result.stderr
+    assert "admin-secret" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("key", "directive"),
+    [
+        ("sasl.jaas.config", "kafka_sasl"),
+        ("authorizer.class.name", "kafka_authorize"),
+        ("super.users", "super_users="),
+        ("allow.everyone.if.no.acl.found", "allow_everyone_if_no_acl_found=on"),
+        ("principal.builder.class", "kafka_ssl_principal"),
+    ],
+)
+def test_security_setting_as_a_directive_names_its_replacement(make_nginx, key, directive):
+    result = make_nginx({key: "a-secret"}).test_config()
+    assert result.returncode == 1
+    assert directive in result.stderr
+    assert "a-secret" not in result.stderr
