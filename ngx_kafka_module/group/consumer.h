@@ -17,6 +17,9 @@
     (512 << 10) /* a member's names and classic protocols                                \
                  */
 
+/* Of the names that a guarded regex matches, which go from one worker to another. */
+#define KF_MAX_PERMIT_BYTES ((size_t) 8 << 20)
+
 /* The group's id times its members: each has records whose keys repeat that. */
 #define KF_MAX_MEMBER_KEY_BYTES ((size_t) 4 << 20)
 
@@ -49,6 +52,13 @@ typedef struct {
     kf_claims_t       revoking;
 } kf_progress_t;
 
+/* What the permitted topics of a guarded member rest on.  A load zeroes it. */
+typedef struct {
+    uint64_t asker; /* a hash of the principal and its address */
+    int64_t  image_index;
+    int64_t  ends_ms;
+} kf_clearance_t;
+
 typedef struct {
     kf_entry_t entry;    /* by member id */
     kf_entry_t instance; /* by instance id; a null key while it is not listed */
@@ -59,6 +69,7 @@ typedef struct {
     kf_progress_t          progress;
     bool                   has_target; /* whether the record exists */
     bool                   has_progress;
+    kf_clearance_t         clearance;
 
     /* It is removed at the first of these.  0 is never. */
     int64_t session_ends_ms;
@@ -133,6 +144,8 @@ typedef struct {
     kf_string_array_t     matches; /* of its regex; admission fills it in */
 } kf_candidate_t;
 
+size_t kf_names_bytes(kf_string_array_t names);
+
 bool kf_consumer_keys_fit(const kf_group_t *group, size_t member_count);
 
 /* Checks every limit and changes nothing.  The group may be of any kind, or NULL. */
@@ -152,6 +165,13 @@ void kf_consumer_departed(kf_coordinator_t *c, kf_group_t *group, kf_str_t last_
 void kf_consumer_wait(kf_coordinator_t *c, kf_group_t *group, int64_t *timer,
                       int32_t timeout_ms);
 void kf_consumer_touch(kf_coordinator_t *c, kf_group_t *group, kf_consumer_t *member);
+
+/*
+ * consumer_permit.c.  Gives the candidate the topics that its asker may reach by regex.
+ * If those must be authorized first, it sets the ask's `draft`, and the request stops.
+ */
+kf_refusal_t kf_consumer_permit(kf_coordinator_t *c, kf_ask_t *ask,
+                                kf_candidate_t *candidate, kf_clearance_t *clearance);
 
 /* consumer_reconcile.c */
 
@@ -175,7 +195,7 @@ void kf_consumer_retarget(kf_coordinator_t *c, kf_group_t *group, bool force);
 const char *kf_consumer_assignor(const kf_coordinator_t *c, const kf_consumer_group_t *g);
 bool        kf_assignor_is_offered(const kf_coordinator_t *c, kf_str_t name);
 
-/* What its regex matches; empty if it has none. */
+/* What its regex matches and may reach; empty if it has none. */
 kf_string_array_t kf_consumer_matches(const kf_consumer_group_t *g,
                                       const kf_consumer_t       *member);
 bool kf_consumer_subscribes(const kf_consumer_group_t *g, const kf_consumer_t *member,

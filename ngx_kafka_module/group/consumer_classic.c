@@ -136,6 +136,8 @@ updated_details(kf_coordinator_t *c, const kf_consumer_t *member, const kf_ask_t
                                        : in->rebalance_timeout_ms;
     details.subscribed_topic_names = kf_names_sorted(c, subscription->topics);
     details.subscribed_topic_regex = kf_str("");
+    details.is_guarded = false;
+    details.permitted_topics.count = 0;
     details.classic = kf_scratch(c, 1, sizeof(*details.classic));
     *details.classic = (kf_classic_details_t){in->session_timeout_ms, in->protocols};
 

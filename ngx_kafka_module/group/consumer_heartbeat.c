@@ -213,7 +213,7 @@ take_over(kf_coordinator_t *c, kf_group_t *group, const kf_candidate_t *candidat
 }
 
 static kf_refusal_t
-stay(kf_coordinator_t *c, kf_group_t *group, const kf_ask_t *ask, response_t *out)
+stay(kf_coordinator_t *c, kf_group_t *group, kf_ask_t *ask, response_t *out)
 {
     const request_t *in = ask->in;
     kf_claims_t      owned = kf_claims_from_ids(c, in->topic_partitions);
@@ -225,7 +225,15 @@ stay(kf_coordinator_t *c, kf_group_t *group, const kf_ask_t *ask, response_t *ou
         return refusal;
     }
 
+    kf_clearance_t clearance;
+
     candidate.details = updated_details(c, candidate.member, ask);
+    refusal = kf_consumer_permit(c, ask, &candidate, &clearance);
+
+    if (refusal.error != KF_NONE || ask->draft != NULL) {
+        return refusal;
+    }
+
     refusal = kf_consumer_admit(c, group, &candidate);
 
     if (refusal.error != KF_NONE) {
@@ -243,6 +251,7 @@ stay(kf_coordinator_t *c, kf_group_t *group, const kf_ask_t *ask, response_t *ou
     bool           reassigned;
     kf_consumer_t *member = kf_consumer_enter(c, group, &candidate, owned, &reassigned);
 
+    member->clearance = clearance;
     out->member_id = candidate.id;
     out->member_epoch = member->progress.epoch;
     out->heartbeat_interval_ms = c->config->group_consumer_heartbeat_interval_ms;
@@ -295,5 +304,5 @@ kf_ask_consumer_group_heartbeat(kf_coordinator_t *c, kf_ask_t *ask)
 
     out.error_code = refusal.error;
     out.error_message = kf_str(refusal.message);
-    kf_answer(c, ask, &out);
+    kf_answer(c, ask, ask->draft ? NULL : &out);
 }

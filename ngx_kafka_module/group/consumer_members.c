@@ -93,6 +93,8 @@ keeps_subscription(const kf_candidate_t *candidate)
 
     return old != NULL
            && same_text(old->subscribed_topic_regex, next->subscribed_topic_regex)
+           && old->is_guarded == next->is_guarded
+           && kf_names_equal(old->permitted_topics, next->permitted_topics)
            && kf_names_equal(old->subscribed_topic_names, next->subscribed_topic_names);
 }
 
@@ -115,14 +117,22 @@ keeps_details(const kf_candidate_t *candidate)
            && same_classic(old->classic, next->classic);
 }
 
-static size_t
-subscription_bytes(const kf_consumer_details_t *details)
+size_t
+kf_names_bytes(kf_string_array_t names)
 {
     size_t bytes = 0;
 
-    KF_EACH (name, details->subscribed_topic_names) {
+    KF_EACH (name, names) {
         bytes += name->len + NAME_OVERHEAD;
     }
+
+    return bytes;
+}
+
+static size_t
+subscription_bytes(const kf_consumer_details_t *details)
+{
+    size_t bytes = kf_names_bytes(details->subscribed_topic_names);
 
     if (details->classic != NULL) {
         KF_EACH (protocol, details->classic->supported_protocols) {
@@ -137,7 +147,8 @@ static size_t
 details_bytes(const kf_consumer_details_t *details)
 {
     return subscription_bytes(details) + details->subscribed_topic_regex.len
-           + details->instance_id.len + details->rack_id.len + details->client_id.len;
+           + kf_names_bytes(details->permitted_topics) + details->instance_id.len
+           + details->rack_id.len + details->client_id.len;
 }
 
 /* What an assignment costs grows with these sums. */
@@ -180,7 +191,10 @@ admit_subscription(kf_coordinator_t *c, const kf_consumer_group_t *g,
     const kf_regex_t *known = g ? kf_map_find(&g->regexes, pattern) : NULL;
     const char       *problem = NULL;
 
-    if (known != NULL) {
+    if (candidate->details.is_guarded) {
+        candidate->matches = candidate->details.permitted_topics;
+
+    } else if (known != NULL) {
         candidate->matches = known->matches->topics;
 
     } else if (pattern.len > 0) {
@@ -273,7 +287,7 @@ kf_consumer_enter(kf_coordinator_t *c, kf_group_t *group, const kf_candidate_t *
     bool     resubscribed = !keeps_subscription(candidate);
     bool     changed = !keeps_details(candidate);
 
-    if (resubscribed && pattern.len > 0
+    if (resubscribed && pattern.len > 0 && !candidate->details.is_guarded
         && kf_map_find(&group->consumer->regexes, pattern) == NULL) {
         kf_commit_regex(c, group, pattern, &candidate->matches);
     }

@@ -150,6 +150,13 @@ kf_subscription_digest(const kf_consumer_details_t *details)
     kf_str_t regex = details->subscribed_topic_regex;
     uint64_t digest = regex.len ? XXH3_64bits_withSeed(regex.data, regex.len, 1) : 0;
 
+    /* With its own seed, so that these do not pass for the first of the names. */
+    KF_EACH (name, details->permitted_topics) {
+        digest = XXH3_64bits_withSeed(name->data, name->len, digest + 1);
+    }
+
+    digest += details->is_guarded;
+
     KF_EACH (name, details->subscribed_topic_names) {
         digest = XXH3_64bits_withSeed(name->data, name->len, digest);
     }

@@ -85,12 +85,21 @@ kf_consumer_assignor(const kf_coordinator_t *c, const kf_consumer_group_t *g)
     return elect_assignor(c, g)->name;
 }
 
+/* NULL if it has none, or has its own list of topics. */
+static kf_regex_t *
+shared_regex(const kf_consumer_group_t *g, const kf_consumer_details_t *details)
+{
+    return details->is_guarded
+               ? NULL
+               : kf_map_find(&g->regexes, details->subscribed_topic_regex);
+}
+
 kf_string_array_t
 kf_consumer_matches(const kf_consumer_group_t *g, const kf_consumer_t *member)
 {
-    kf_regex_t *regex = kf_map_find(&g->regexes, member->details->subscribed_topic_regex);
+    kf_regex_t *regex = shared_regex(g, member->details);
 
-    return regex ? regex->matches->topics : (kf_string_array_t){0};
+    return regex ? regex->matches->topics : member->details->permitted_topics;
 }
 
 bool
@@ -342,8 +351,7 @@ refresh_regexes(kf_coordinator_t *c, kf_group_t *group)
     bool                 is_done = true;
 
     KF_MAP_EACH (kf_consumer_t, member, &g->members) {
-        kf_regex_t *regex =
-            kf_map_find(&g->regexes, member->details->subscribed_topic_regex);
+        kf_regex_t *regex = shared_regex(g, member->details);
 
         if (regex != NULL) {
             regex->is_used = true;

@@ -133,6 +133,7 @@ kf_coordinator_ask(kf_coordinator_t *c, kf_ask_t *ask)
     }
 
     ask->partition = KF_NO_PARTITION;
+    ask->draft = NULL;
 
     /*
      * The answer that was lost may have held an assignment, and a second would not. After

@@ -17,6 +17,10 @@
 #include "base/map.h"
 #include "metadata/image.h"
 
+#include "protocol/schema_structs.h"
+#include "group/envelope.def"
+#include "protocol/schema_end.h"
+
 #define KF_OFFSETS_TOPIC "__consumer_offsets"
 
 #define KF_MAX_GROUP_BYTES  ((size_t) 256 << 20) /* of all groups; past it, none grows */
@@ -26,7 +30,7 @@
 #define KF_SEVERAL_PARTITIONS (-1)
 #define KF_NO_PARTITION       (-2)
 
-/* A request.  The host sets the first seven fields, and keeps it until it is answered. */
+/* A request.  The host sets the first nine fields, and keeps it until it is answered. */
 typedef struct kf_ask {
     const kf_api_t *api;
     int16_t         version;
@@ -34,10 +38,14 @@ typedef struct kf_ask {
     kf_str_t        client_host; /* as Kafka prints it: "/127.0.0.1" */
     const void     *in;
     kf_arena_t     *arena;
-    bool repeated; /* it may have taken effect already, unknown to its client */
+    bool     repeated;  /* it may have taken effect already, unknown to its client */
+    kf_str_t principal; /* null unless an authorizer guards the asker */
+    const kf_permit_t *permit; /* NULL unless it is asked again, after a `draft` */
 
     int32_t  partition; /* whose writes the answer waits for */
     kf_str_t answer;    /* the encoded response; null if it was too large */
+    kf_permit_t
+        *draft; /* in place of an answer: nothing is done until it is authorized */
     STAILQ_ENTRY(kf_ask) link;
 } kf_ask_t;
 

@@ -30,7 +30,7 @@ send_answer(kf_group_duty_t *duty, visit_t *visit)
 {
     duty->visit_bytes -= visit->bytes;
     kf_letter_answer(visit->letter, &kf_return_envelope_schema,
-                     &(kf_return_envelope_t){visit->ask.answer});
+                     &(kf_return_envelope_t){visit->ask.answer, visit->ask.draft});
 }
 
 static visit_t *
@@ -409,6 +409,8 @@ deliver(kf_desk_t *desk, kf_letter_t *letter)
     visit->ask = (kf_ask_t){
         api, envelope->api_version,  envelope->client_id, envelope->client_host,
         in,  .arena = &letter->arena};
+    visit->ask.principal = envelope->principal;
+    visit->ask.permit = envelope->permit;
     visit->letter = letter;
     visit->bytes = letter->arena.used;
     duty->visit_bytes += visit->bytes;

@@ -14,10 +14,6 @@
 #include "node/mailbox.h"
 #include "node/node.h"
 
-#include "protocol/schema_structs.h"
-#include "group/envelope.def"
-#include "protocol/schema_end.h"
-
 typedef TAILQ_HEAD(, kf_visit) kf_visit_queue_t;
 
 typedef struct {

@@ -72,6 +72,12 @@ take_effects(bool event_succeeded)
 
         STAILQ_REMOVE_HEAD(&coord.c->answered, link);
         assert_null(call->out);
+
+        if (call->ask.draft != NULL) {
+            assert_true(STAILQ_EMPTY(&coord.c->writes));
+            continue;
+        }
+
         call->out = kf_decode_new(&coord.arena, kf_api_format(api, call->ask.version),
                                   api->response, call->ask.answer);
         assert_non_null(call->out);
@@ -228,7 +234,9 @@ coord_send(kf_api_key_t key, int16_t version, const void *in)
                            .in = kf_decode_new(&coord.arena, format, api->request,
                                                (kf_str_t){(char *) wire.bytes, wire.len}),
                            .arena = &coord.arena,
-                           .repeated = coord.repeating};
+                           .repeated = coord.repeating,
+                           .principal = kf_str(coord.principal),
+                           .permit = coord.permit};
 
     assert_non_null(call->ask.in);
     take_effects(kf_coordinator_ask(ready(coord.c), &call->ask));

@@ -36,6 +36,8 @@ typedef struct {
     uint64_t           seed;
     int64_t            now_ms;
     bool               repeating; /* asks are marked as put again */
+    const char        *principal; /* of asks; NULL with no authorizer */
+    kf_permit_t       *permit;    /* of asks */
     coord_record_t    *log;
     size_t             log_len;
     size_t             log_room;
@@ -45,7 +47,7 @@ extern coord_t coord;
 
 typedef struct {
     kf_ask_t    ask;
-    const void *out; /* NULL while it is parked */
+    const void *out; /* NULL while it is parked, and for a draft */
 } coord_call_t;
 
 int      coord_start(void **state);
