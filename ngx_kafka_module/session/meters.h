@@ -40,9 +40,9 @@ typedef struct {
 
 typedef struct {
     kf_str_t     service;
-    kf_metered_t rate;
     kf_str_t     user;
     kf_str_t     client_id;
+    kf_metered_t rate;
     bool         by_user; /* whether each of the two tells meters apart */
     bool         by_client_id;
     bool         chosen; /* any other id would have had a meter too */

@@ -112,14 +112,14 @@ TEST(test_huge_amounts_do_not_wrap)
 TEST(test_every_part_of_a_name_counts)
 {
     const kf_meter_name_t names[] = {
-        {{"s", 1}, KF_METERED_FETCH, {"ab", 2}, {"c", 1}, true, true, false},
-        {{"t", 1}, KF_METERED_FETCH, {"ab", 2}, {"c", 1}, true, true, false},
-        {{"s", 1}, KF_METERED_PRODUCE, {"ab", 2}, {"c", 1}, true, true, false},
-        {{"s", 1}, KF_METERED_FETCH, {"a", 1}, {"bc", 2}, true, true, false},
-        {{"sa", 2}, KF_METERED_FETCH, {"b", 1}, {"c", 1}, true, true, false},
-        {{"s", 1}, KF_METERED_FETCH, {"ab", 2}, {"", 0}, true, true, false},
-        {{"s", 1}, KF_METERED_FETCH, {"ab", 2}, {"c", 1}, true, false, false},
-        {{"s", 1}, KF_METERED_FETCH, {"ab", 2}, {"c", 1}, false, true, false}};
+        {{"s", 1}, {"ab", 2}, {"c", 1}, KF_METERED_FETCH, true, true, false},
+        {{"t", 1}, {"ab", 2}, {"c", 1}, KF_METERED_FETCH, true, true, false},
+        {{"s", 1}, {"ab", 2}, {"c", 1}, KF_METERED_PRODUCE, true, true, false},
+        {{"s", 1}, {"a", 1}, {"bc", 2}, KF_METERED_FETCH, true, true, false},
+        {{"sa", 2}, {"b", 1}, {"c", 1}, KF_METERED_FETCH, true, true, false},
+        {{"s", 1}, {"ab", 2}, {"", 0}, KF_METERED_FETCH, true, true, false},
+        {{"s", 1}, {"ab", 2}, {"c", 1}, KF_METERED_FETCH, true, false, false},
+        {{"s", 1}, {"ab", 2}, {"c", 1}, KF_METERED_FETCH, false, true, false}};
 
     for (size_t i = 0; i < sizeof(names) / sizeof(names[0]); i++) {
         kf_meter_add(find(names[i]), 1, now_ms);

@@ -18,7 +18,6 @@ static const int8_t levels[8][2] = {
 
 static int64_t       now_ms;
 static int           reports;
-static kf_quota_t    stored[8], configured[8];
 static kf_catalog_t  catalog;
 static kf_listener_t listener;
 static kf_service_t  service;
@@ -52,10 +51,11 @@ set_up(void **state)
 {
     (void) state;
     now_ms = 7000456;
-    catalog = (kf_catalog_t){.quotas.items = stored};
+    catalog = (kf_catalog_t){.quotas.items = calloc(8, sizeof(kf_quota_t))};
     service = (kf_service_t){.name = "main", .catalog = get_catalog};
-    listener.quotas = (kf_quota_rules_t){
-        kf_meters_create((kf_meters_size_t){256, 256, 8}), {.items = configured}};
+    listener.quotas =
+        (kf_quota_rules_t){kf_meters_create((kf_meters_size_t){256, 256, 8}),
+                           {.items = calloc(8, sizeof(kf_quota_t))}};
 
     return listener.quotas.meters == NULL;
 }
@@ -65,6 +65,8 @@ tear_down(void **state)
 {
     (void) state;
     kf_meters_destroy(listener.quotas.meters);
+    free(listener.quotas.configured.items);
+    free(catalog.quotas.items);
     kf_arena_free(&req.arena);
     req = (kf_request_t){0};
 
