@@ -5,10 +5,10 @@
  * the service fails the request as a whole, the items of the arrays at the top of
  * `refused` are added to its response, after the mender has run.
  *
- * Both run in passes (verdicts.h), on shallow copies of `in` and `out`.  So
- * they may set the copy's own fields, but never write to what it points at: KF_SIFT makes
- * a new array.  They know the service only by service.h.  Nothing here reports a want of
- * memory to its caller: the request fails when the pass is over.
+ * Both run in passes (verdicts.h), on shallow copies of `in` and `out`.  So they may set
+ * the copy's own fields, but never write to what it points at: KF_SIFT makes a new array.
+ * They know the service only by service.h.  Nothing here reports a want of memory to its
+ * caller: the request fails when the pass is over.
  */
 
 #ifndef KF_SCREEN_H

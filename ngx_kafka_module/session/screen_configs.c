@@ -50,9 +50,10 @@ kf_screen_describe_configs(kf_guard_t *guard, kf_describe_configs_request_t *in,
 
     KF_SIFT (guard, resource, in->resources) {
         kf_error_t error =
-            whole
-                ?: check_resource(guard, KAFKA_DESCRIBE_CONFIGS, resource->resource_type,
-                                  resource->resource_name);
+            (kf_error_t) (whole
+                              ?: check_resource(guard, KAFKA_DESCRIBE_CONFIGS,
+                                                resource->resource_type,
+                                                resource->resource_name));
 
         if (error != KF_NONE) {
             KF_REFUSE(resource, refused->results, error, whole ? UNKNOWN_TYPE : KF_DENIED,
@@ -72,12 +73,12 @@ static bool
 refuses_change(kf_guard_t *guard, int8_t type, kf_str_t name, refusals_t *refusals)
 {
     kf_altered_resource_array_t *results = refusals->results;
+    kf_error_t                   error = KF_INVALID_REQUEST;
 
     /* Loggers can only be altered incrementally. */
-    kf_error_t error =
-        type == KF_RESOURCE_LOGGER && guard->req->api->key == KF_API_AlterConfigs
-            ? KF_INVALID_REQUEST
-            : check_resource(guard, KAFKA_ALTER_CONFIGS, type, name);
+    if (type != KF_RESOURCE_LOGGER || guard->req->api->key != KF_API_AlterConfigs) {
+        error = check_resource(guard, KAFKA_ALTER_CONFIGS, type, name);
+    }
 
     if (error == KF_NONE) {
         return false;

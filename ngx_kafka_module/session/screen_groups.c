@@ -52,7 +52,8 @@ kf_screen_find_coordinator(kf_guard_t *guard, kf_find_coordinator_request_t *in,
         }
     }
 
-    return kf_pass_rest(guard, in->coordinator_keys.count);
+    /* Even with no key, the service might create its topic of offsets. */
+    return in->coordinator_keys.count > 0 ? KF_GUARD_PASS : KF_GUARD_ANSWER;
 }
 
 static kf_guard_status_t
@@ -98,7 +99,8 @@ kf_screen_consumer_group_heartbeat(kf_guard_t                             *guard
     kf_error_t error = kf_check(guard, KAFKA_READ, KAFKA_GROUP, in->group_id);
 
     KF_EACH (name, in->subscribed_topic_names) {
-        error = error ?: kf_check(guard, KAFKA_DESCRIBE, KAFKA_TOPIC, *name);
+        error =
+            (kf_error_t) (error ?: kf_check(guard, KAFKA_DESCRIBE, KAFKA_TOPIC, *name));
     }
 
     return kf_pass_unless(refused->error_code = error);

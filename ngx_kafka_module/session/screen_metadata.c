@@ -83,7 +83,7 @@ kf_screen_metadata(kf_guard_t *guard, kf_metadata_request_t *in,
         }
 
         kf_error_t hidden = kf_check_topic(guard, KAFKA_DESCRIBE, name, id);
-        kf_error_t error = hidden ?: check_creation(guard, in, name);
+        kf_error_t error = (kf_error_t) (hidden ?: check_creation(guard, in, name));
 
         if (error != KF_NONE) {
             KF_REFUSE(wanted, refused->topics, error, name, id,
@@ -139,8 +139,7 @@ names_cursor(const kf_describe_topic_partitions_request_t *in)
     return false;
 }
 
-/* The service's own pages of all topics could end with a cursor that names a hidden one.
- */
+/* The service's own pages of all topics could name a hidden one in their cursor. */
 static void
 name_visible_topics(kf_guard_t *guard, kf_describe_topic_partitions_request_t *in,
                     kf_str_t first)

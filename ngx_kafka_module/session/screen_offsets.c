@@ -14,7 +14,9 @@ kf_screen_offset_commit(kf_guard_t *guard, kf_offset_commit_request_t *in,
     KF_SIFT (guard, topic, in->topics) {
         kf_partition_result_array_t results = {0};
         kf_error_t                  error =
-            whole ?: kf_check_topic(guard, KAFKA_READ, topic->name, topic->topic_id);
+            (kf_error_t) (whole
+                              ?: kf_check_topic(guard, KAFKA_READ, topic->name,
+                                                topic->topic_id));
 
         if (error != KF_NONE) {
             KF_EACH (partition, topic->partitions) {
@@ -63,7 +65,9 @@ sift_queries(kf_guard_t *guard, kf_offset_query_array_t *queries, kf_error_t who
     KF_SIFT (guard, query, *queries) {
         kf_fetched_offset_array_t results = {0};
         kf_error_t                error =
-            whole ?: kf_check_topic(guard, KAFKA_DESCRIBE, query->name, query->topic_id);
+            (kf_error_t) (whole
+                              ?: kf_check_topic(guard, KAFKA_DESCRIBE, query->name,
+                                                query->topic_id));
 
         if (error != KF_NONE) {
             KF_EACH (index, query->partition_indexes) {

@@ -54,7 +54,9 @@ kf_screen_produce(kf_guard_t *guard, kf_produce_request_t *in,
     KF_SIFT (guard, topic, in->topic_data) {
         kf_produced_partition_array_t results = {0};
         kf_error_t                    error =
-            whole ?: kf_check_topic(guard, KAFKA_WRITE, topic->name, topic->topic_id);
+            (kf_error_t) (whole
+                              ?: kf_check_topic(guard, KAFKA_WRITE, topic->name,
+                                                topic->topic_id));
 
         if (error == KF_NONE) {
             continue;
@@ -107,7 +109,8 @@ kf_screen_fetch(kf_guard_t *guard, kf_fetch_request_t *in, kf_fetch_response_t *
     }
 
     bool       by_replica = in->replica_id >= 0 || in->replica_state.replica_id >= 0;
-    kf_error_t whole = by_replica ? kf_check_cluster(guard, KAFKA_CLUSTER_ACTION) : 0;
+    kf_error_t whole =
+        (kf_error_t) (by_replica ? kf_check_cluster(guard, KAFKA_CLUSTER_ACTION) : 0);
 
     TAILQ_FOREACH (entry, &set->entries, link) {
         int32_t *verdict =
