@@ -25,7 +25,7 @@ class Plugged(Nginx):
     """
 
     def __init__(self, plugin: Path, options: str = "", uses: str = "", **more: Any) -> None:
-        super().__init__(**{"workers": 1} | more)
+        super().__init__(workers=1, **more)
         self.plugin = plugin
         self.options = options
         self.uses = uses
