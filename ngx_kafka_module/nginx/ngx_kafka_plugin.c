@@ -201,11 +201,30 @@ ngx_kafka_start_plugins(ngx_kafka_main_conf_t *kmcf)
     }
 }
 
+/*
+ * The cycle's newest cleanup runs first, after every module's exit_process.  The others
+ * would free the memory, and unload the code, that a hanging thread returns to.
+ */
+static void
+ngx_kafka_exit_early(void *data)
+{
+    ngx_log_error(NGX_LOG_WARN, ngx_cycle->log, 0,
+                  "kafka: exiting while work of plugin \"%s\" still runs",
+                  ((kf_plugin_t *) data)->name);
+    _exit(0);
+}
+
 void
 ngx_kafka_stop_plugins(ngx_kafka_main_conf_t *kmcf)
 {
     KF_EACH (kp, NGX_KAFKA_ITEMS(ngx_kafka_plugin_t *, &kmcf->plugins)) {
-        kf_plugin_stop(&(*kp)->plugin);
+        ngx_pool_cleanup_t *cleanup;
+
+        if (!kf_plugin_stop(&(*kp)->plugin)
+            && (cleanup = ngx_pool_cleanup_add(ngx_cycle->pool, 0)) != NULL) {
+            cleanup->handler = ngx_kafka_exit_early;
+            cleanup->data = &(*kp)->plugin;
+        }
     }
 
     kf_exchanges_stop();

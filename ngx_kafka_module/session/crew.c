@@ -48,8 +48,6 @@ work(void *data)
         crew->busy--;
     }
 
-    crew->threads--;
-    pthread_cond_broadcast(&crew->changed);
     pthread_mutex_unlock(&crew->mutex);
 
     return NULL;
@@ -58,14 +56,12 @@ work(void *data)
 static void
 hire(kf_crew_t *crew)
 {
-    sigset_t  all, before;
-    pthread_t thread;
+    sigset_t all, before;
 
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);
 
-    if (pthread_create(&thread, NULL, work, crew) == 0) {
-        pthread_detach(thread);
+    if (pthread_create(&crew->ids[crew->threads], NULL, work, crew) == 0) {
         crew->threads++;
     }
 
@@ -122,16 +118,15 @@ kf_crew_stop(kf_crew_t *crew)
     pthread_mutex_lock(&crew->mutex);
     crew->stopping = true;
     pthread_cond_broadcast(&crew->changed);
-
-    while (crew->threads > 0
-           && pthread_cond_clockwait(&crew->changed, &crew->mutex, CLOCK_MONOTONIC,
-                                     &deadline)
-                  == 0) {
-    }
-
-    bool ended = crew->threads == 0;
-
     pthread_mutex_unlock(&crew->mutex);
 
-    return ended;
+    /* Only a join proves that a thread has left this code, which nginx then unloads. */
+    while (crew->threads > 0
+           && pthread_clockjoin_np(crew->ids[crew->threads - 1], NULL, CLOCK_MONOTONIC,
+                                   &deadline)
+                  == 0) {
+        crew->threads--;
+    }
+
+    return crew->threads == 0;
 }

@@ -13,6 +13,7 @@
 #include "base/each.h"
 
 #define KF_MAX_WAITING_CHORES 1024
+#define KF_MAX_CREW_THREADS   64
 
 typedef struct kf_chore kf_chore_t;
 
@@ -27,6 +28,7 @@ typedef struct {
     pthread_cond_t  changed;
     unsigned        max_threads;
     unsigned        threads;
+    pthread_t       ids[KF_MAX_CREW_THREADS];
     unsigned        busy;
     size_t          waiting_count;
     bool            stopping;

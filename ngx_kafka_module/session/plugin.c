@@ -10,7 +10,6 @@
 #include "session/exchange.h"
 #include "session/plugin_text.h"
 
-#define MAX_THREADS  64
 #define MESSAGE_SIZE 1024
 
 extern const kafka_plugin_t kafka_plugin_acl, kafka_plugin_password;
@@ -242,7 +241,7 @@ kf_plugin_start(kf_plugin_t *plugin)
 {
     sigset_t all, before;
 
-    kf_crew_init(&plugin->crew, MIN(MAX(plugin->setup.threads, 1), MAX_THREADS));
+    kf_crew_init(&plugin->crew, MIN(MAX(plugin->setup.threads, 1), KF_MAX_CREW_THREADS));
 
     /* Its threads inherit the mask, and so take none of nginx's signals. */
     sigfillset(&all);
@@ -256,7 +255,7 @@ kf_plugin_start(kf_plugin_t *plugin)
     }
 }
 
-void
+bool
 kf_plugin_stop(kf_plugin_t *plugin)
 {
     /* Work that hangs may still use `self`, which is then left to the process's end. */
@@ -270,4 +269,6 @@ kf_plugin_stop(kf_plugin_t *plugin)
     }
 
     kf_verdict_cache_clear(&plugin->cache);
+
+    return !plugin->running;
 }

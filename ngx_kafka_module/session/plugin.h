@@ -47,7 +47,9 @@ const char *kf_plugin_mechanism(const kf_plugin_t *plugin, const char *name);
 
 /* In a worker, after kf_exchanges_start().  A failure has been logged. */
 void kf_plugin_start(kf_plugin_t *plugin);
-void kf_plugin_stop(kf_plugin_t *plugin);
+
+/* False if work hangs: the plugin and this code must then stay loaded. */
+bool kf_plugin_stop(kf_plugin_t *plugin);
 
 const char *kf_operation_name(kafka_operation_t operation);
 const char *kf_resource_name(kafka_resource_t resource);

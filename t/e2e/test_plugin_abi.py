@@ -297,6 +297,13 @@ def test_every_exchange_ends_when_a_worker_exits(probe):
             assert events(nginx, name).count("ended") == 1
 
 
+def test_offload_threads_are_gone_before_stop(probe):
+    with Plugged(probe, "", LOGS_IN) as nginx:
+        assert attempt(nginx, "offload-linger") == ALICE
+        nginx.stop()
+        assert nginx.log_lines("stopping with 0 lingering")
+
+
 def test_members_beyond_a_plugins_size_are_not_called(folder):
     with Plugged(build(folder, "OLDER"), "", LOGS_IN) as nginx:
         assert attempt(nginx, "now") == ALICE

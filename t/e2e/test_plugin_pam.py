@@ -111,6 +111,7 @@ def test_hanging_module_does_not_hold_up_a_reload():
             nginx.wait_for_exit(nginx.reload())
         finally:
             sign.unlink()
+        assert nginx.log_lines("exiting while work of plugin .it. still runs")
 
 
 def test_mistakes_stop_nginx_t():

@@ -109,6 +109,28 @@ answer_later(void *data)
     return NULL;
 }
 
+static atomic_int lingering;
+
+static void
+linger(void *data)
+{
+    (void) data;
+    nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
+    lingering--;
+}
+
+/* As libraries do, it leaves the thread something to clean up at its very end. */
+static void
+delay_thread_end(void)
+{
+    pthread_key_t key;
+
+    if (pthread_key_create(&key, linger) == 0
+        && pthread_setspecific(key, &lingering) == 0) {
+        lingering++;
+    }
+}
+
 static void
 work(void *self, void *state, kafka_ticket_t ticket)
 {
@@ -116,6 +138,11 @@ work(void *self, void *state, kafka_ticket_t ticket)
 
     NOTE((probe_t *) self, "working %s.", task->order);
     task->ticket = ticket;
+
+    if (says(task, "linger")) {
+        delay_thread_end();
+    }
+
     pass_gate(task);
     answer(task);
 }
@@ -242,6 +269,7 @@ stop(void *self)
 {
     probe_t *probe = self;
 
+    NOTE(probe, "stopping with %d lingering", lingering);
     probe->is_stopping = true;
 
     while (probe->threads > 0) {
