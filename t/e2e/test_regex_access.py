@@ -1,5 +1,6 @@
 """A subscription by regex reaches only the topics that its member may describe."""
 
+import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -10,7 +11,10 @@ from rig.cases import differs
 from rig.errors import Error
 from rig.groups import Consumer, describe_consumers, settle
 from rig.host import wait_for
+from rig.kafka import java
+from rig.plugins import Plugged, shipped
 from rig.secured import ALICE
+from rig.service import Service, reply
 
 SETTINGS = {**groups.QUICK, "group.consumer.regex.refresh.interval.ms": 10000}
 
@@ -52,8 +56,8 @@ def reader(secured, group, stem):
 
 def held(member):
     """The ids of its topics after one more heartbeat."""
-    reply = member.acknowledge() if member.epoch > 0 else member.join()
-    assert reply.error_code == Error.NONE, reply
+    answer = member.acknowledge() if member.epoch > 0 else member.join()
+    assert answer.error_code == Error.NONE, answer
     return {topic_id for topic_id, _ in member.assigned}
 
 
@@ -92,8 +96,8 @@ def test_grants_and_revocations_take_effect(secured, topics, reader):
 
 def test_wrong_regex_is_refused(reader):
     _, member = reader()
-    reply = member.join(subscribed_topic_regex="(")
-    assert reply.error_code == Error.INVALID_REGULAR_EXPRESSION
+    answer = member.join(subscribed_topic_regex="(")
+    assert answer.error_code == Error.INVALID_REGULAR_EXPRESSION
 
 
 def test_member_gains_nothing_from_the_rights_of_another(secured, topics, reader):
@@ -129,3 +133,37 @@ def test_reload_keeps_the_filter_and_applies_new_rules(make_nginx, group):
     groups.wait_for_coordinator(nginx)
     with nginx.connect(user=ALICE) as member.conn:
         reach(member, first, second, never=[hidden])
+
+
+def test_authorizer_that_answers_later_or_fails(group):
+    """A failure denies, but only until the next heartbeat."""
+    statuses = {"t0": 204, "t1": 500}
+
+    def answer(request):
+        asked = request.input
+        return reply(statuses.get(asked["name"], 403) if asked["resource"] == "Topic" else 204)
+
+    with Service() as service:
+        service.answer = answer
+        options, uses = f"authorize={service.url}/allow", "kafka_authorize it;"
+        with Plugged(shipped("http"), options, uses, settings=groups.QUICK) as nginx:
+            nginx.allow_log('plugin "it" failed')
+            groups.wait_for_coordinator(nginx)
+            with nginx.connect() as admin, nginx.dial() as conn:
+                first, second, *rest = (api.create_topic(admin, name=f"t{n}") for n in range(40))
+                member = Consumer(conn, group, subscribed_topic_regex="t.*")
+                reach(member, first, never=[second, *rest])
+                statuses["t1"] = 204
+                reach(member, first, second, never=rest)
+
+
+@pytest.mark.slow
+@pytest.mark.nginx_only
+def test_kafkas_decoder_reads_the_record_of_a_guarded_member(secured, group, stem, topics, reader):
+    _, member = reader(topics[0])
+    reach(member, topics[0])
+    folder = secured.partition_folder("__consumer_offsets", groups.partition_of(group))
+    (segment,) = folder.glob("*.log")
+    command = java("kafka.tools.DumpLogSegments", "--offsets-decoder", "--files", segment)
+    text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert f'"subscribedTopicRegex":"{stem}.*"' in text
