@@ -253,6 +253,12 @@ shake_hands(kf_request_t *req, round_t *round)
         return;
     }
 
+    /* Kafka tells only a first login which mechanisms there are. */
+    if (renews && mechanism == NULL) {
+        kf_request_fail(req, NULL);
+        return;
+    }
+
     out->mechanisms.items = kf_arena_alloc(
         &req->arena, session->listener->mechanisms.count, sizeof(kf_str_t));
 

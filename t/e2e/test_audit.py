@@ -12,6 +12,7 @@ from rig import access, api, bearer, records, sasl
 from rig.access import allow
 from rig.errors import Error
 from rig.host import LOOPBACK, wait_for
+from rig.observe import answers
 from rig.sasl import PLAIN, SCRAM_256, SCRAM_512, User
 from rig.secured import ADMIN, ALICE
 
@@ -183,7 +184,31 @@ def test_kafka_close_reason_tells_the_causes_apart(start_secured):
 
     reasons = {cause: logged(nginx, conn)["close_reason"] for cause, conn in ended.items()}
 
-    assert all(reasons.values()) and len(set(reasons.values())) == len(ended), reasons
+    assert reasons == {
+        "deadline": "login_timeout",
+        "password": "login_failed",
+        "size": "refused",
+        "early": "login_failed",
+        "client": "client",
+    }
+
+
+def test_kafka_close_reason_names_the_limit_that_ended_a_session(start_secured):
+    limits = "kafka_idle_timeout 1s; kafka_auth_lifetime 100ms; kafka_max_pending_logins 1;"
+    nginx = start_secured(workers=1, stream=ACCESS, server=limits)
+    crowded = nginx.dial()
+    crowded.call("ApiVersions", 0)
+    ended = {"crowded": crowded, "idle": nginx.connect(), "login_expired": nginx.connect()}
+    wait_for(lambda: not answers(ended["login_expired"]), "the login to expire")
+
+    for reason, conn in ended.items():
+        assert conn.is_closed()
+        assert logged(nginx, conn)["close_reason"] == reason
+
+    with nginx.connect() as conn:
+        nginx.reload()
+        assert conn.is_closed()
+        assert logged(nginx, conn)["close_reason"] == "shutdown"
 
 
 def test_a_clients_text_stays_text_in_every_log(start_secured):

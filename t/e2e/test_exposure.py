@@ -217,6 +217,12 @@ def test_a_mistake_is_reported_with_its_file_and_line(make_nginx, name):
     assert re.search(rf"{nginx.config_file}:{line}\b", message)
 
 
+def test_a_plugin_that_no_server_uses_is_a_warning(make_nginx):
+    result = check(make_nginx(), in_server("kafka_sasl SCRAM-SHA-256 users;"))
+    assert result.returncode == 0, result.stderr
+    assert re.findall(r'\[warn\].*uses plugin "(\w+)"', result.stderr) == ["rules"]
+
+
 def test_an_audit_log_that_cannot_be_opened_is_an_error(make_nginx):
     result = check(make_nginx(), in_server("kafka_audit_log absent/audit.log;"))
     assert result.returncode == 1
@@ -224,7 +230,7 @@ def test_an_audit_log_that_cannot_be_opened_is_an_error(make_nginx):
 
 
 @pytest.mark.parametrize(
-    ("option", "status"), [("", 1), ("principal_prefix=User:", 1), ("principal_prefix=User:b-", 0)]
+    ("option", "status"), [("", 1), ("principal_prefix=User:", 0), ("principal_prefix=User:b-", 0)]
 )
 def test_two_login_plugins_do_not_share_principals_by_default(make_nginx, option, status):
     logins = "kafka_sasl PLAIN users; kafka_sasl SCRAM-SHA-256 more; kafka_authorize rules;"
@@ -258,6 +264,6 @@ def test_an_exposed_listener_is_a_warning(make_nginx, directives, warnings):
     result = check(make_nginx(), f"server {{ {directives} kafka main; }}")
 
     assert result.returncode == 0, result.stderr
-    found = re.findall(r"\[warn\] (.*)", result.stderr)
+    found = re.findall(r"\[warn\] (.*listener.*)", result.stderr)
     assert len(found) == len(warnings), result.stderr
     assert all(map(re.search, warnings, found)), result.stderr

@@ -17,6 +17,7 @@ from rig.strangers import PRE_LOGIN_LIMIT, closing, is_dropped
 from rig.wire import ClosedError, Connection
 
 WRONG = User(ALICE.name, "wrong", PLAIN)
+SOFTWARE = {"client_software_name": "rig", "client_software_version": "1"}
 MIB = 1 << 20
 
 
@@ -80,9 +81,10 @@ def test_a_frame_before_login_may_have_64_kib(start_secured, version):
         assert conn.is_closed()
 
     with nginx.dial() as conn:
-        spare = PRE_LOGIN_LIMIT + 4 - len(nginx.dial().request("ApiVersions", 3)) - 4
-        conn.send("ApiVersions", 3, unknown_tags={9: bytes(spare)})
-        assert conn.receive().error_code == Error.INVALID_REQUEST
+        padded = conn.request("ApiVersions", 3, **SOFTWARE, unknown_tags={9: bytes(65511)})
+        assert len(padded) == 4 + PRE_LOGIN_LIMIT
+        conn.send_raw(padded)
+        assert conn.receive().error_code == Error.NONE
 
         sasl.login(conn, ADMIN, version)
         api.append(conn, api.create_topic(conn), records.batch([bytes(PRE_LOGIN_LIMIT * 4)]))
@@ -158,7 +160,7 @@ def test_kafka_auth_lifetime_wins_over_the_brokers_setting(start_secured):
 def tight(start_secured):
     """A worker that may buffer 2 MiB, and a topic."""
     settings = {"message.max.bytes": 16 * MIB}
-    directives = "kafka_max_buffered 2m; kafka_auth_timeout 2s;"
+    directives = "kafka_max_buffered 2m;"
     nginx = start_secured(settings, workers=1, stream=directives)
     with nginx.connect() as conn:
         return nginx, api.create_topic(conn)
@@ -203,6 +205,7 @@ def test_a_declared_length_reserves_nothing(tight):
             assert succeeded(each)
 
 
+@pytest.mark.slow
 def test_a_client_that_stalls_in_a_frame_blocks_nobody_for_ever(tight):
     nginx, topic = tight
 

@@ -58,10 +58,7 @@ def test_a_login_gives_the_users_rights_and_no_lifetime(secured, mechanism, vers
     for user, code in (ADMIN, Error.NONE), (ALICE, Error.CLUSTER_AUTHORIZATION_FAILED):
         with secured.dial(tls) as conn:
             assert sasl.login(conn, user.using(mechanism), version) == 0
-            assert conn.call("InitProducerId", 4, transactional_id=None).error_code in (
-                code,
-                Error.COORDINATOR_LOAD_IN_PROGRESS if user == ADMIN else code,
-            )
+            assert conn.call("DescribeLogDirs", 4, topics=[]).error_code == code
 
 
 @versions("SaslHandshake")
@@ -293,7 +290,6 @@ def error_codes(value):
 
 @pytest.mark.parametrize("stage", STAGES)
 def test_no_other_api_is_served_before_login(secured, admin, stage):
-    """Within an exchange, Kafka sends the API's reply with error 34 before it closes."""
     reach, served = STAGES[stage]
     names = schema.api_names()
     offered = admin.call("ApiVersions", 3, **SOFTWARE).api_keys
@@ -311,6 +307,7 @@ def test_no_other_api_is_served_before_login(secured, admin, stage):
         with conn:
             if not conn.is_closed():
                 assert "SaslAuthenticate" in served, name
+                assert name == "SaslHandshake" or not differs(secured, "mid-login"), name
                 reply = conn.receive()
                 assert error_codes(reply) <= {Error.ILLEGAL_SASL_STATE}, name
                 assert not reply.get("brokers") and not reply.get("cluster_id"), name
