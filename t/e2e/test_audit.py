@@ -22,7 +22,7 @@ FIELDS = ", ".join(f'"{name}": "$kafka_{name}"' for name in VARIABLES)
 ACCESS = f"""log_format all escape=json '{{"port": $remote_port, {FIELDS}}}';
              access_log access.log all;"""
 
-HOSTILE = 'a"b\\c\r\nFORGED [emerg] %s%n\x1b[2J\x7f\t$remote_addr é'
+HOSTILE = 'a"b\\c\r\nFORGED [error] %s%n\x1b[2J\x7f\t$remote_addr é'
 
 
 @pytest.fixture
@@ -89,6 +89,7 @@ def test_a_denial_is_audited_and_allowed_traffic_is_not(nginx):
     assert entries(nginx, "denied") == [
         {
             "event": "denied",
+            "service": "main",
             "principal": "User:alice",
             "address": LOOPBACK,
             "client_id": "rig",
@@ -108,7 +109,7 @@ def test_each_admin_change_is_audited_with_what_it_changed(nginx):
         access.create_acls(conn, acl)
         access.delete_acls(conn, acl)
         access.alter_credentials(conn, upsertions=[access.upsertion(User(topic.name, "secret"))])
-        access.set_quotas(conn, {"user": topic.name}, producer_byte_rate=1000.5)
+        access.set_quotas(conn, {"user": topic.name}, request_percentage=1000.5)
         setting = {"name": "retention.ms", "config_operation": 0, "value": "1000"}
         resource = {"resource_type": 2, "resource_name": topic.name, "configs": [setting]}
         conn.call("IncrementalAlterConfigs", 1, resources=[resource])

@@ -156,7 +156,7 @@ MISTAKES = {
     "plugin of unknown kind": (in_stream("kafka_plugin more passwords;"), "passwords"),
     "plugin not found": (in_stream("kafka_plugin more missing.so;"), "missing.so"),
     "plugin option unknown": (in_stream("kafka_plugin more password colour=blue;"), "colour"),
-    "plugin option without value": (in_stream("kafka_plugin more password file;"), "file"),
+    "plugin option without value": (in_stream("kafka_plugin more password file;"), "key=value"),
     "plugin file missing": (in_stream("kafka_plugin more password file=absent;"), "absent"),
     "plugin prefix without type": (
         in_stream("kafka_plugin more password principal_prefix=sso-;"),
@@ -181,7 +181,7 @@ MISTAKES = {
     "lifetime not a time": (in_server("kafka_auth_lifetime long;"), "kafka_auth_lifetime"),
     "delay not a time": (in_server("kafka_auth_delay -1;"), "kafka_auth_delay"),
     "pending not a number": (in_server("kafka_max_pending_logins many;"), "max_pending_logins"),
-    "pending 0": (in_server("kafka_max_pending_logins 0;"), "max_pending_logins"),
+    "pending 0": (in_server("kafka_max_pending_logins 0;"), "greater than 1"),
     "buffered not a size": (in_stream("kafka_max_buffered big;"), "kafka_max_buffered"),
     "buffered 0": (in_stream("kafka_max_buffered 0;"), "kafka_max_buffered"),
     "buffered in server": (in_server("kafka_max_buffered 1g;"), "not allowed here"),
