@@ -55,7 +55,8 @@ kf_api_versions(kf_call_t *call, const kf_api_versions_request_t *in,
     out->error_code = check(call, in);
 
     KF_EACH (api, kf_apis) {
-        if (out->error_code == KF_NONE || (call->req->too_new && api == call->req->api)) {
+        if (out->error_code == KF_NONE ? !api->relayed
+                                       : call->req->too_new && api == call->req->api) {
             *KF_PUSH(out->api_keys) = (kf_api_range_t){api->key, 0, api->max_version};
         }
     }

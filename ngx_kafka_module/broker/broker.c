@@ -33,12 +33,10 @@ topic_name(kf_service_t *service, kf_uuid_t id)
     return topic ? topic->record->name : KF_NULL_STR;
 }
 
-static kf_uuid_t
-topic_id(kf_service_t *service, kf_str_t name)
+static bool
+has_topic(kf_service_t *service, kf_str_t name)
 {
-    const kf_topic_t *topic = kf_image_topic(broker_of(service)->node.image, name);
-
-    return topic ? topic->record->id : (kf_uuid_t){{0}};
+    return kf_image_topic(broker_of(service)->node.image, name) != NULL;
 }
 
 static kf_str_t
@@ -158,7 +156,7 @@ kf_broker_start(kf_broker_t *broker, const kf_node_options_t *options)
                                      .refresh = refresh,
                                      .catalog = catalog,
                                      .topic_name = topic_name,
-                                     .topic_id = topic_id,
+                                     .has_topic = has_topic,
                                      .topic_at = topic_at,
                                      .would_create = would_create,
                                      .dispatch = kf_call_dispatch};

@@ -52,6 +52,7 @@ begin(kf_call_t *call)
     switch (req->api->key) {
 #define GROUP_API(...)
 #define SESSION_API(...)
+#define RELAYED_API(...)
 #define API(key, kafka_name, name, ...)                                                  \
     case KF_API_##kafka_name:                                                            \
         kf_##name(call, req->in, req->out);                                              \

@@ -60,6 +60,7 @@ struct kf_call {
 
 #define GROUP_API(...)
 #define SESSION_API(...)
+#define RELAYED_API(...)
 #define API(key, kafka_name, name, ...)                                                  \
     void kf_##name(kf_call_t *call, const kf_##name##_request_t *in,                     \
                    kf_##name##_response_t *out);

@@ -23,6 +23,7 @@ typedef struct {
     int16_t            key;
     int16_t            max_version;
     int16_t            flexible_since;
+    bool               relayed; /* only the proxy takes it */
 } kf_api_t;
 
 typedef KF_ARRAY_OF(const kf_api_t) kf_api_array_t;

@@ -38,7 +38,7 @@ read_header(kf_request_t *req, kf_decoder_t *decoder)
     req->client_id = kf_arena_copy(&req->arena, header.client_id);
     kf_session_note_client_id(req->session, req->client_id);
 
-    if (req->api == NULL) {
+    if (req->api == NULL || (req->api->relayed && !req->session->service->relays)) {
         kf_socket_report(socket, "unsupported API key %d, version %d, from \"%.*s\"",
                          header.request_api_key, req->version,
                          KF_EXCERPT(req->client_id));

@@ -86,7 +86,7 @@ judge_name(kf_guard_t *guard, kf_str_t name)
     kf_error_t error = kf_check(guard, KAFKA_DESCRIBE, KAFKA_TOPIC, name);
 
     if (error == KF_NONE && (error = kf_check(guard, KAFKA_DELETE, KAFKA_TOPIC, name))
-        && kf_uuid_is_zero(guard->service->topic_id(guard->service, name))) {
+        && !guard->service->has_topic(guard->service, name)) {
         return (kf_deleted_topic_t){name, KF_NO_ID, KF_UNKNOWN_TOPIC_OR_PARTITION,
                                     kf_str("there is no such topic")};
     }

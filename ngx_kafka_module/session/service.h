@@ -12,13 +12,14 @@ struct kf_service {
     const char   *name;
     kf_threads_t *threads;
     size_t        sessions; /* open ones */
+    bool          relays;   /* it takes a RELAYED_API too */
 
     /* False while it cannot serve.  What those below gave is void after this call. */
     bool (*refresh)(kf_service_t *service);
 
     const kf_catalog_t *(*catalog)(kf_service_t *service);
     kf_str_t (*topic_name)(kf_service_t *service, kf_uuid_t id); /* null if unknown */
-    kf_uuid_t (*topic_id)(kf_service_t *service, kf_str_t name); /* zero if unknown */
+    bool (*has_topic)(kf_service_t *service, kf_str_t name);
     kf_str_t (*topic_at)(kf_service_t *service, size_t index);   /* null past the last */
     bool (*would_create)(kf_service_t *service, kf_str_t topic); /* for a Metadata */
 

@@ -108,10 +108,10 @@ would_create(kf_service_t *service, kf_str_t name)
     return kf_str_is(name, names[NAME_COUNT - 1]);
 }
 
-static kf_uuid_t
-topic_id(kf_service_t *service, kf_str_t name)
+static bool
+has_topic(kf_service_t *service, kf_str_t name)
 {
-    return (kf_uuid_t){{would_create(service, name) ? 0 : name.data[0] - 'a' + 1}};
+    return !would_create(service, name);
 }
 
 static void fill_struct(kf_arena_t *arena, unsigned *seed, const kf_schema_t *schema,
@@ -218,7 +218,7 @@ static outcome_t
 run(kf_arena_t *arena, const kf_api_t *api, unsigned seed, bool late, size_t memory)
 {
     kf_service_t  service = {.topic_name = topic_name,
-                             .topic_id = topic_id,
+                             .has_topic = has_topic,
                              .topic_at = topic_at,
                              .would_create = would_create};
     kf_listener_t listener = {.authorizer = (void *) &authorizer};
