@@ -5,13 +5,13 @@
 #include "protocol/schema_end.h"
 
 /* clang-format off */
-#define ROW(relayed, key, kafka_name, name, max_version, flexible_since)                 \
+#define ROW(relayed, key, kafka_name, name, max_version, flexible_since, min_version)    \
     {#kafka_name, &kf_##name##_request_schema, &kf_##name##_response_schema, key,        \
-     max_version, flexible_since, relayed},
+     min_version, max_version, flexible_since, relayed},
 /* clang-format on */
 
 static const kf_api_t apis[] = {
-#define API(...)         ROW(false, __VA_ARGS__)
+#define API(...)         ROW(false, __VA_ARGS__, 0)
 #define RELAYED_API(...) ROW(true, __VA_ARGS__)
 #include "protocol/apis.def"
 #undef API

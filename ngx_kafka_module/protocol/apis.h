@@ -21,6 +21,7 @@ typedef struct {
     const kf_schema_t *request;
     const kf_schema_t *response;
     int16_t            key;
+    int16_t            min_version;
     int16_t            max_version;
     int16_t            flexible_since;
     bool               relayed; /* only the proxy takes it */

@@ -48,6 +48,7 @@ typedef kf_payload_t kf_wire_records_t;
 
 typedef KF_ARRAY_OF(void) kf_array_t;
 typedef KF_ARRAY_OF(int8_t) kf_int8_array_t;
+typedef KF_ARRAY_OF(int16_t) kf_int16_array_t;
 typedef KF_ARRAY_OF(int32_t) kf_int32_array_t;
 typedef KF_ARRAY_OF(int64_t) kf_int64_array_t;
 typedef KF_ARRAY_OF(kf_uuid_t) kf_uuid_array_t;

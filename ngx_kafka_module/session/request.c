@@ -45,7 +45,7 @@ read_header(kf_request_t *req, kf_decoder_t *decoder)
         return false;
     }
 
-    if (req->version >= 0 && req->version <= req->api->max_version) {
+    if (req->version >= req->api->min_version && req->version <= req->api->max_version) {
         return true;
     }
 
@@ -56,8 +56,8 @@ read_header(kf_request_t *req, kf_decoder_t *decoder)
         return true;
     }
 
-    kf_request_report(req, "unsupported version; the highest is %d",
-                      req->api->max_version);
+    kf_request_report(req, "unsupported version; the lowest is %d, the highest is %d",
+                      req->api->min_version, req->api->max_version);
 
     return false;
 }

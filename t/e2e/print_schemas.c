@@ -51,7 +51,7 @@ int
 main(void)
 {
     KF_EACH (api, kf_apis) {
-        for (int16_t version = 0; version <= api->max_version; version++) {
+        for (int16_t version = api->min_version; version <= api->max_version; version++) {
             printf(
                 "{\"api\":\"%s\",\"key\":%d,\"version\":%d,\"flexible\":%d,\"Request\":",
                 api->name, api->key, version, version >= api->flexible_since);

@@ -223,10 +223,11 @@ run(kf_arena_t *arena, const kf_api_t *api, unsigned seed, bool late, size_t mem
                              .would_create = would_create};
     kf_listener_t listener = {.authorizer = (void *) &authorizer};
     kf_session_t  session = {.listener = &listener, .service = &service};
-    kf_request_t  req = {&session, .arena.limit = memory, .api = api,
-                         .version = (int16_t) (seed % (api->max_version + 1))};
-    outcome_t     outcome = {0};
-    kf_str_t      bytes;
+    kf_request_t  req = {
+         &session, .arena.limit = memory, .api = api,
+         .version = MAX((int16_t) (seed % (api->max_version + 1)), api->min_version)};
+    outcome_t   outcome = {0};
+    kf_str_t    bytes;
     const void *asked = req.in = random_message(arena, &req, api->request, &seed, &bytes);
     kf_guard_status_t status;
 
