@@ -26,6 +26,7 @@ typedef struct {
     kafka_context_t    *context;
     const char         *service;
     const char         *confdir;
+    char                path[PATH_MAX]; /* of the service's file */
 } plugin_t;
 
 typedef struct {
@@ -67,19 +68,17 @@ read_option(plugin_t *plugin, kafka_setup_t *setup, const char *key, const char 
 
 /* Without the file, PAM would fall back on the service "other". */
 static bool
-has_service(const plugin_t *plugin, const kafka_setup_t *setup)
+has_service(plugin_t *plugin, const kafka_setup_t *setup)
 {
-    char path[PATH_MAX];
-
     if (plugin->service == NULL) {
         return REFUSE(setup, "service= is missing; name a file of /etc/pam.d");
     }
 
-    snprintf(path, sizeof(path), "%s/%s",
+    snprintf(plugin->path, sizeof(plugin->path), "%s/%s",
              plugin->confdir ? plugin->confdir : "/etc/pam.d", plugin->service);
 
-    return access(path, R_OK) == 0
-           || REFUSE(setup, "cannot read the PAM service \"%s\": %s", path,
+    return access(plugin->path, R_OK) == 0
+           || REFUSE(setup, "cannot read the PAM service \"%s\": %s", plugin->path,
                      strerror(errno));
 }
 
@@ -225,13 +224,17 @@ check(void *self, void *state, kafka_ticket_t ticket)
     const void     *user = login->user;
     char            reason[256];
 
-    int status = pam_start_confdir(plugin->service, login->user, &conversation,
-                                   plugin->confdir, &pam);
+    /* That the master could read it says nothing of this worker, or of now. */
+    bool is_readable = access(plugin->path, R_OK) == 0;
+    int  status = is_readable ? pam_start_confdir(plugin->service, login->user,
+                                                  &conversation, plugin->confdir, &pam)
+                              : PAM_ABORT;
 
     if (status != PAM_SUCCESS) {
         snprintf(reason, sizeof(reason),
-                 "cannot start the PAM service \"%s\"; check that workers may read it",
-                 plugin->service);
+                 "workers cannot %s the PAM service \"%s\"; check its file, and that "
+                 "nginx's user may read it",
+                 is_readable ? "start" : "read", plugin->service);
         plugin->host->complete(ticket,
                                KAFKA_ANSWER(.verdict = KAFKA_FAIL, .reason = reason));
         return;
@@ -258,17 +261,20 @@ check(void *self, void *state, kafka_ticket_t ticket)
     pam_end(pam, status);
 }
 
-/* Modules copy the name into syslog as it is. */
+/*
+ * Modules copy the name into syslog as it is.  LDAP ignores spaces at its ends, so they
+ * would let one user in under several names, past any deny.
+ */
 static bool
-has_control(kafka_text_t text)
+is_clean_name(kafka_text_t text)
 {
     for (size_t i = 0; i < text.len; i++) {
         if ((unsigned char) text.data[i] < ' ' || text.data[i] == '\177') {
-            return true;
+            return false;
         }
     }
 
-    return false;
+    return text.data[0] != ' ' && text.data[text.len - 1] != ' ';
 }
 
 static void
@@ -286,8 +292,8 @@ log_in(void *self, kafka_exchange_t *exchange, const char *mechanism,
         reason = "the PLAIN message is malformed";
     } else if (user.len > MAX_USER_LEN || password.len >= PAM_MAX_RESP_SIZE) {
         reason = "the name or the password is too long for PAM";
-    } else if (has_control(user)) {
-        reason = "the name has a control character";
+    } else if (!is_clean_name(user)) {
+        reason = "the name has a control character, or a space at one end";
     } else if ((login = calloc(1, sizeof(*login))) == NULL) {
         reason = "out of memory";
     }

@@ -13,6 +13,7 @@ from rig.sasl import PLAIN, User
 
 MATRIX = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), "pam_wrapper/pam_matrix.so")
 ALICE = User("alice", "wonderland", PLAIN)
+UNCLEAN = "refused: the name has a control character, or a space at one end"
 
 # The last field is the service that the account may use.
 ACCOUNTS = "alice:wonderland:kafka\nbob:builder:mail\nslow:x:kafka\n"
@@ -63,7 +64,9 @@ def running():
         (b"\0bob\0builder", "refused: PAM: Permission denied"),
         (b"\0alice\0", "refused: the PLAIN message is malformed"),
         (b"bob\0alice\0wonderland", "refused: the PLAIN message is malformed"),
-        (b"\0alice\n\0wonderland", "refused: the name has a control character"),
+        (b"\0alice\n\0wonderland", UNCLEAN),
+        (b"\0alice \0wonderland", UNCLEAN),
+        (b"\0 alice\0wonderland", UNCLEAN),
         (b"\0alice\0" + b"x" * 512, "refused: the name or the password is too long for PAM"),
         (b"\0" + b"x" * 256 + b"\0x", "refused: the name or the password is too long for PAM"),
     ],
@@ -91,6 +94,17 @@ def test_broken_stack_denies_and_is_logged():
     with pam_nginx("auth required {prefix}/pam_missing.so") as nginx:
         assert nginx.attempt(ALICE) == "refused: PAM: Module is unknown"
         assert nginx.log_lines(r"\[error\].*Module is unknown")
+
+
+@pytest.mark.parametrize("lose", [lambda path: path.chmod(0), Path.unlink], ids=["mode", "gone"])
+def test_service_that_workers_cannot_read_does_not_fall_back_on_other(lose):
+    with pam_nginx() as nginx:
+        anyone = "auth required pam_permit.so\naccount required pam_permit.so\n"
+        (nginx.prefix / "pam.d/other").write_text(anyone)
+        lose(nginx.prefix / "pam.d/kafka")
+
+        outcome = nginx.attempt(User("zed", "x", PLAIN))
+        assert outcome.startswith("refused: workers cannot read the PAM service")
 
 
 def test_hanging_module_stalls_only_its_login():
