@@ -36,7 +36,14 @@ finish(void *self, http_call_t *call, const char *error)
         answer.verdict = KAFKA_FAIL;
         answer.reason = reason;
     } else {
-        http_read_reply(call, plugin->options.user_header, &answer);
+        http_read_reply(call, &plugin->options, &answer);
+    }
+
+    /* A client can tell KAFKA_FAIL, and a 404 or a 500 may strike only unknown users. */
+    if (call->is_login && answer.verdict == KAFKA_FAIL && !error
+        && !http_is_outage(call)) {
+        plugin->host->log(plugin->context, KAFKA_LOG_ERROR, "%s", answer.reason);
+        answer.verdict = KAFKA_DENY;
     }
 
     if (call->is_bearer && answer.verdict == KAFKA_DENY) {

@@ -169,17 +169,36 @@ decide(kafka_answer_t *answer, kafka_verdict_t verdict, const char *reason)
     answer->reason = reason;
 }
 
+/* With no length, a service that dies after its headers seems to have sent no body. */
+static bool
+lacks_its_json(const http_call_t *call, long status)
+{
+    const char *type = NULL;
+    curl_off_t  len = -1;
+
+    curl_easy_getinfo(call->easy, CURLINFO_CONTENT_TYPE, &type);
+    curl_easy_getinfo(call->easy, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &len);
+
+    return status != 204 && len != 0 && type && strcasestr(type, "json");
+}
+
 /* A 2xx alone proves little: a wrong URL gives one with a page, and OPA with its "no". */
 static void
-read_body(const http_call_t *call, kafka_answer_t *answer)
+read_body(const http_call_t *call, long status, kafka_answer_t *answer)
 {
+    if (call->body_len == 0 && lacks_its_json(call, status)) {
+        decide(answer, KAFKA_FAIL, "the service's reply announces JSON, but has no body");
+        return;
+    }
+
     if (call->body_len == 0) {
         decide(answer, KAFKA_ALLOW, NULL);
         return;
     }
 
-    json_t *reply = json_loadb(call->body, call->body_len,
-                               JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, NULL);
+    json_t *reply = json_loadb(
+        call->body, call->body_len,
+        JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
     json_t *result = json_object_get(reply, "result");
 
     if (reply == NULL) {
@@ -196,13 +215,14 @@ read_body(const http_call_t *call, kafka_answer_t *answer)
 }
 
 static void
-read_user(const http_call_t *call, const char *user_header, kafka_answer_t *answer)
+read_user(const http_call_t *call, const http_options_t *options, kafka_answer_t *answer)
 {
     struct curl_header *header;
     CURLHcode           code =
-        curl_easy_header(call->easy, user_header, 0, CURLH_HEADER, -1, &header);
+        curl_easy_header(call->easy, options->user_header, 0, CURLH_HEADER, -1, &header);
 
-    if (code == CURLHE_MISSING && !call->is_bearer) {
+    if ((code == CURLHE_MISSING || code == CURLHE_NOHEADERS) && !call->is_bearer
+        && !options->needs_user_header) {
         return;
     }
 
@@ -222,7 +242,7 @@ read_user(const http_call_t *call, const char *user_header, kafka_answer_t *answ
 }
 
 void
-http_read_reply(http_call_t *call, const char *user_header, kafka_answer_t *answer)
+http_read_reply(http_call_t *call, const http_options_t *options, kafka_answer_t *answer)
 {
     long status = 0;
 
@@ -235,9 +255,19 @@ http_read_reply(http_call_t *call, const char *user_header, kafka_answer_t *answ
         return;
     }
 
-    read_body(call, answer);
+    read_body(call, status, answer);
 
     if (call->is_login && answer->verdict == KAFKA_ALLOW) {
-        read_user(call, user_header, answer);
+        read_user(call, options, answer);
     }
+}
+
+bool
+http_is_outage(const http_call_t *call)
+{
+    long status = 0;
+
+    curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &status);
+
+    return status >= 502 && status <= 504;
 }

@@ -324,6 +324,7 @@ http_read_options(const kafka_setup_t *setup, http_options_t *options)
     options->login_url = values[LOGIN];
     options->authorize_url = values[AUTHORIZE];
     options->user_header = values[USER_HEADER] ? values[USER_HEADER] : "X-Kafka-User";
+    options->needs_user_header = values[USER_HEADER] != NULL;
 
     if (options->login_url == NULL && options->authorize_url == NULL) {
         return REFUSE(setup, "there is nothing to ask; give login=, authorize= or both");

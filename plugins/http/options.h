@@ -12,8 +12,9 @@ typedef struct {
     const char        *authorize_url; /* or NULL */
     const char        *unix_socket;   /* or NULL */
     const char        *user_header;
-    char              *authorities; /* PEM; if NULL, the system's */
-    struct curl_slist *headers;     /* from header_file= */
+    bool               needs_user_header; /* for PLAIN too */
+    char              *authorities;       /* PEM; if NULL, the system's */
+    struct curl_slist *headers;           /* from header_file= */
     int64_t            timeout_ms;
     int64_t            cache_ms;
     int64_t            deny_cache_ms;

@@ -109,6 +109,10 @@ def test_idempotent_producer_asks_about_any_topic(running, asked):
 REPLIES = {
     "204": (reply(204), True),
     "empty 200": (reply(200), True),
+    "empty 200 of JSON's type": (reply(200, b"", "Content-Type: application/json"), True),
+    "empty 200 of no length": (b"HTTP/1.0 200 OK\r\n\r\n", True),
+    "204 of no length": (b"HTTP/1.0 204 OK\r\nContent-Type: application/json\r\n\r\n", True),
+    "long number": (reply(200, {"result": True, "id": 2**64}), True),
     "true": (reply(200, {"result": True, "decision_id": "1"}), True),
     "allow": (reply(200, {"result": {"allow": True}}), True),
     "chunked": (
@@ -137,6 +141,10 @@ REPLIES = {
     "cut in the headers": (b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nCon", False),
     "cut after a 100": (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\n", False),
     "cut before the body": (reply(200, b"12345", "Connection: close")[:-5], False),
+    "cut before JSON of no length": (
+        b"HTTP/1.0 200 OK\r\nContent-Type: application/json\r\n\r\n",
+        False,
+    ),
     "not HTTP": (b"\0\1\2 garbage\r\n\r\n", False),
     "nothing": (b"", False),
 }
@@ -164,6 +172,23 @@ def test_service_names_the_user(running, asked):
     for headers in ["X-Kafka-User:"], ["X-Kafka-User: a", "X-Kafka-User: b"]:
         asked.answer = reply(204, b"", *headers)
         assert running.attempt(ALICE) == unnamed
+
+
+@pytest.mark.parametrize("user", [ALICE, BEARER], ids=["plain", "bearer"])
+def test_client_cannot_tell_how_the_service_refused_it(running, asked, user):
+    def seen(answer):
+        asked.answer = answer
+        with running.begin(user.mechanism, next(sasl.exchange(user))) as conn:
+            return conn.receive()
+
+    wrong_password = seen(reply(401))
+    for status in 302, 400, 404, 423, 500:
+        assert seen(reply(status)) == wrong_password
+        running.wait_for_log(rf"\[error\].*the service answered {status}")
+    assert seen(reply(200, b"no such user")) == wrong_password
+
+    for status in 502, 503, 504:
+        assert "could not be checked" in seen(reply(status)).error_message
 
 
 def test_refused_token_has_an_error_round(running, asked):
@@ -327,6 +352,9 @@ def test_unix_socket_and_user_header():
     with Service(unix=nginx.prefix / "auth.sock") as service, nginx:
         service.answer = reply(204, b"", "Remote-User: bob", "X-Kafka-User: eve")
         assert nginx.attempt(ALICE) == "User:bob"
+
+        service.answer = reply(204)
+        assert "did not name one valid user" in nginx.attempt(ALICE)
 
 
 def test_proxy_in_the_environment_is_ignored(service):
