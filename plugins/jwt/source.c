@@ -224,6 +224,11 @@ download(jwt_source_t *source, jwt_bytes_t *out, char error[JWT_ERROR_LEN])
 
     if (code == CURLE_WRITE_ERROR) {
         snprintf(error, JWT_ERROR_LEN, "it is longer than 1 MiB");
+    } else if (code == CURLE_OPERATION_TIMEDOUT || code == CURLE_COULDNT_CONNECT) {
+        /* libcurl's words hold the time taken, so a lasting fault would seem ever new. */
+        snprintf(error, JWT_ERROR_LEN, "%s",
+                 code == CURLE_COULDNT_CONNECT ? "the connection failed"
+                                               : "the request timed out");
     } else if (code != CURLE_OK) {
         snprintf(error, JWT_ERROR_LEN, "%s",
                  detail[0] ? detail : curl_easy_strerror(code));

@@ -44,9 +44,10 @@ decode_object(kafka_text_t part)
         return NULL;
     }
 
-    json_t *object = memchr(text, '\0', len)
-                         ? NULL
-                         : json_loadb((char *) text, len, JSON_REJECT_DUPLICATES, NULL);
+    /* As integers, it would refuse numbers beyond 63 bits. */
+    size_t  flags = JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL;
+    json_t *object =
+        memchr(text, '\0', len) ? NULL : json_loadb((char *) text, len, flags, NULL);
 
     free(text);
 

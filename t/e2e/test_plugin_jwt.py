@@ -104,6 +104,7 @@ def test_algorithm_takes_a_good_signature_only(running, keys, kid, algorithm):
         ({"iss": "second", "aud": ["web", "also"]}, ALICE),
         ({"sub": "zoë"}, "User:zoë"),
         ({"exp": 1e300}, ALICE),
+        ({"account": 2**64}, ALICE),
         ({"iss": ISSUER + "/"}, "wrong issuer"),
         ({"iss": [ISSUER]}, "wrong issuer"),
         ({"iss": None}, "wrong issuer"),
@@ -351,6 +352,13 @@ def test_url_that_goes_wrong_keeps_the_last_keys(keys, service):
         service.answer = reply(200, rotated)
         wait_for(lambda: attempt(nginx, old.token()) == UNKNOWN, "the old key to go")
         assert {request.path for request in service.requests} == {"/"}
+
+
+def test_lasting_timeout_is_logged_once(service):
+    service.answer = Held()
+    with jwt_nginx(f"jwks={service.url} refresh=1ms timeout=20ms") as nginx:
+        wait_for(lambda: len(service.requests) > 30, "many reads")
+        assert len(nginx.log_lines("cannot renew the keys")) == 1
 
 
 def test_https_is_verified(keys, folder):
