@@ -151,10 +151,15 @@ collect(const source_t *source, kafka_text_t name, kf_account_t *out)
 }
 
 static bool
+has_scram(const kf_account_t *account)
+{
+    return account->has[KF_PASSWORD_SCRAM_256] || account->has[KF_PASSWORD_SCRAM_512];
+}
+
+static bool
 has_password(const kf_account_t *account)
 {
-    return account->has[KF_PASSWORD_SCRAM_256] || account->has[KF_PASSWORD_SCRAM_512]
-           || account->has[KF_PASSWORD_HTPASSWD];
+    return has_scram(account) || account->has[KF_PASSWORD_HTPASSWD];
 }
 
 static void
@@ -198,7 +203,7 @@ pick_model(const source_t *file, const source_t *store, const kf_decoy_t *decoy,
            bool scram, kf_account_t *out)
 {
     size_t in_file = scram ? file->accounts->scram_count : file->count;
-    size_t index = kf_decoy_pick(decoy, in_file + store->count);
+    size_t index = kf_decoy_pick(decoy, scram ? 1 : 0, in_file + store->count);
 
     if (index < in_file) {
         collect(file, name_at(file, scram ? file->accounts->scram[index] : index), out);
@@ -244,21 +249,27 @@ kf_account_for_scram(const kf_accounts_t *accounts, const kafka_store_t *store,
 {
     source_t     file = file_source(accounts);
     source_t     stored = store_source(accounts, store);
-    kf_account_t model;
+    kf_account_t picked[2];
     kf_decoy_t   decoy;
 
     find(&file, &stored, name, out);
     seed_decoy(&stored, name, &decoy);
-    pick_model(&file, &stored, &decoy, true, &model);
+    pick_model(&file, &stored, &decoy, false, &picked[0]);
+    pick_model(&file, &stored, &decoy, true, &picked[1]);
+
+    /* A name looks like one user in every mechanism: itself, or the one PLAIN imitates.
+     */
+    const kf_account_t *first = out->decoy ? &picked[0] : out;
+    const kf_account_t *model = has_scram(first) ? first : &picked[1];
 
     kf_password_kind_t other =
         kind == KF_PASSWORD_SCRAM_256 ? KF_PASSWORD_SCRAM_512 : KF_PASSWORD_SCRAM_256;
-    kf_password_kind_t       shape = model.has[kind] ? kind : other;
+    kf_password_kind_t       shape = model->has[kind] ? kind : other;
     kf_password_credential_t made;
 
-    kf_decoy_make(&decoy, model.has[shape] ? &model.credentials[shape] : NULL, kind,
+    kf_decoy_make(&decoy, model->has[shape] ? &model->credentials[shape] : NULL, kind,
                   &made);
-    OPENSSL_cleanse(&model, sizeof(model));
+    OPENSSL_cleanse(picked, sizeof(picked));
 
     if (!out->decoy && !out->has[kind]) {
         out->decoy = true;

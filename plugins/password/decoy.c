@@ -23,12 +23,12 @@ kf_decoy_seed(kf_decoy_t *decoy, kafka_text_t secret, kafka_text_t name)
 }
 
 size_t
-kf_decoy_pick(const kf_decoy_t *decoy, size_t count)
+kf_decoy_pick(const kf_decoy_t *decoy, size_t draw, size_t count)
 {
     uint64_t fraction = 0;
 
     for (size_t i = 0; i < 4; i++) {
-        fraction = fraction << 8 | decoy->seed[i];
+        fraction = fraction << 8 | decoy->seed[4 * draw + i];
     }
 
     return (size_t) (fraction * count >> 32);

@@ -17,8 +17,11 @@ typedef struct {
 
 void kf_decoy_seed(kf_decoy_t *decoy, kafka_text_t secret, kafka_text_t name);
 
-/* An index below `count`, or 0.  It moves by at most one when `count` does. */
-size_t kf_decoy_pick(const kf_decoy_t *decoy, size_t count);
+/*
+ * An index below `count`, or 0.  It moves by at most one when `count` does.  The draws, 0
+ * to 7, are independent.
+ */
+size_t kf_decoy_pick(const kf_decoy_t *decoy, size_t draw, size_t count);
 
 /* The salt and the iterations look like the model's, which may be NULL. */
 void kf_decoy_make(const kf_decoy_t *decoy, const kf_password_credential_t *model,

@@ -80,6 +80,10 @@ check_extensions(kafka_text_t list)
             return malformed;
         }
 
+        if (text_compare(key, text_of("m")) == 0) {
+            return "mandatory extensions are not supported";
+        }
+
         if (text_compare(key, text_of("tokenauth")) == 0 && value.len == 4
             && strncasecmp(value.data, "true", 4) == 0) {
             return "delegation tokens are not supported";

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "htpasswd.h"
+#include "invisible.h"
 #include "text.h"
 
 #define BLANKS         " \t\r"
@@ -79,12 +80,6 @@ trim(kafka_text_t text)
     return text;
 }
 
-static bool
-is_invisible(unsigned long c)
-{
-    return c < ' ' || (c >= 0x7f && c <= 0xa0) || c == 0x200b || c == 0xfeff;
-}
-
 const char *
 kf_users_check_name(kafka_text_t name)
 {
@@ -94,8 +89,11 @@ kf_users_check_name(kafka_text_t name)
 
     if (text_has(name, ':') || name.data[0] == '#' || trim(name).len != name.len) {
         return "a name in the file cannot have \":\", begin with \"#\" or have a space "
-               "at "
-               "one end; store such a user with kafka-configs";
+               "at one end; store such a user with kafka-configs";
+    }
+
+    if (name.data[0] == '"') {
+        return "a name takes no quotes, even if it has spaces; remove them";
     }
 
     while (name.len > 0) {
@@ -106,7 +104,7 @@ kf_users_check_name(kafka_text_t name)
             return "the name is not UTF-8; save it as UTF-8";
         }
 
-        if (is_invisible(c)) {
+        if (kf_is_invisible(c)) {
             return "the name has an invisible character, such as a tab or a no-break "
                    "space; type it again";
         }

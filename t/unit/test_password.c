@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "password/credential.h"
+#include "password/account.h"
 #include "support/fake_host.h"
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -224,6 +224,7 @@ test_bad_first_messages_are_denied(void **unused)
                                            "n,,n=us=er,r=a",
                                            "n,,n=us=2cer,r=a",
                                            "n,,n=user,r=a,x",
+                                           "n,,n=user,r=a,m=x",
                                            "n,,n=user,r=a,tokenauth=TRUE"};
 
     (void) unused;
@@ -421,6 +422,80 @@ test_decoys_imitate_each_kind_of_user(void **unused)
     assert_in_range(like_kafka, 70, 130);
 }
 
+static int
+iterations_of(const char *mechanism, const char *name)
+{
+    char message[64];
+
+    (void) snprintf(message, sizeof(message), "n,,n=%s,r=abc", name);
+    fake_hang_up();
+    assert_int_equal(fake_login(mechanism, fake_text(message)), KAFKA_CONTINUE);
+    return (int) strtol(strstr(fake.reply, ",i=") + 3, NULL, 10);
+}
+
+/* Or a name whose two challenges differ in shape would be a real user's. */
+static void
+test_both_mechanisms_show_one_shape_for_a_name(void **unused)
+{
+    char name[16];
+
+    (void) unused;
+    fake.secret = "one";
+    assert_true(load("user:" PENCIL));
+
+    for (int i = 0; i < 20; i++) {
+        (void) snprintf(name, sizeof(name), "real%d", i);
+        store(name, "x", "1qz8w0d7k3m5n9p2r4t6v8x0yb", 5000);
+        assert_int_equal(iterations_of("SCRAM-SHA-512", name), 5000);
+
+        name[0] = 'd';
+        assert_int_equal(iterations_of("SCRAM-SHA-512", name),
+                         iterations_of(SCRAM, name));
+    }
+}
+
+static void *configured;
+
+static void *
+configure_and_keep(kafka_setup_t *setup)
+{
+    return configured = kafka_plugin_password.configure(setup);
+}
+
+/* Or a name whose PLAIN takes longer than its challenge suggests would be unknown. */
+static void
+test_plain_and_scram_imitate_the_same_user(void **unused)
+{
+    static kafka_plugin_t plugin;
+
+    kf_account_t plain_decoy, scram_decoy;
+    int          compared = 0;
+
+    (void) unused;
+    fake.secret = "one";
+    store("stored", "x", "salt", 5000);
+    plugin = kafka_plugin_password;
+    plugin.configure = configure_and_keep;
+    assert_true(fake_configure(
+        &plugin, fake_text("a:" SHA_PENCIL "\nb:" SHA_PENCIL "\nuser:" PENCIL), NULL,
+        NULL));
+
+    for (int i = 0; i < 100; i++) {
+        kafka_text_t name = fake_text(FORMAT("nobody%d", i));
+
+        kf_account_for_plain(configured, NULL, name, &plain_decoy);
+        kf_account_for_scram(configured, NULL, name, KF_PASSWORD_SCRAM_256, &scram_decoy);
+
+        if (plain_decoy.has[KF_PASSWORD_SCRAM_256]) {
+            compared++;
+            assert_int_equal(plain_decoy.credentials[KF_PASSWORD_SCRAM_256].iterations,
+                             scram_decoy.credentials[KF_PASSWORD_SCRAM_256].iterations);
+        }
+    }
+
+    assert_in_range(compared, 30, 70);
+}
+
 static void
 test_mistakes_are_refused_by_line(void **unused)
 {
@@ -433,6 +508,9 @@ test_mistakes_are_refused_by_line(void **unused)
         {":" PENCIL, "1 to 1000 bytes"},
         {"jos\xe9:" PENCIL, "not UTF-8"},
         {"a\xc2\xa0:" PENCIL, "invisible"},
+        {"a\xe2\x80\x8e:!", "invisible"},
+        {"a\xe3\x80\x80:!", "invisible"},
+        {"\"a\":!", "quotes"},
         {"a:$argon2id$hunter2", "unknown kind"},
         {"a:SCRAM-SHA-1$4096:" SALT "$" KEYS, "unknown kind"},
         {"a:SCRAM-SHA-512$4096:" SALT "$" KEYS, "whole keys"},
@@ -478,6 +556,8 @@ main(void)
         TEST(test_a_user_deleted_between_rounds_is_out),
         TEST(test_decoys_follow_from_the_secret_and_the_name),
         TEST(test_decoys_imitate_each_kind_of_user),
+        TEST(test_both_mechanisms_show_one_shape_for_a_name),
+        TEST(test_plain_and_scram_imitate_the_same_user),
         TEST(test_mistakes_are_refused_by_line),
     };
 
