@@ -26,6 +26,18 @@ skip_indent(kf_properties_t *r)
     }
 }
 
+/* At the start of any line, as when two files have been joined. */
+static void
+skip_mark(kf_properties_t *r)
+{
+    size_t len = strlen(BYTE_ORDER_MARK);
+
+    if ((size_t) (r->end - r->next) >= len
+        && memcmp(r->next, BYTE_ORDER_MARK, len) == 0) {
+        r->next += len;
+    }
+}
+
 static void
 skip_line(kf_properties_t *r)
 {
@@ -36,6 +48,7 @@ skip_line(kf_properties_t *r)
     if (r->next < r->end) {
         r->next += r->end - r->next > 1 && memcmp(r->next, "\r\n", 2) == 0 ? 2 : 1;
         r->line++;
+        skip_mark(r);
     }
 }
 
@@ -48,8 +61,13 @@ peek(kf_properties_t *r)
         skip_indent(r);
     }
 
-    return ends_line(r, r->next) ?
-END : (unsigned char) *r->next;
+    if (ends_line(r, r->next)) {
+        return
+END
+;
+}
+
+return (unsigned char) *r->next;
 }
 
 static void
@@ -104,6 +122,22 @@ unescape(char c)
     }
 }
 
+static bool
+rest_is_blank(const kf_properties_t *r)
+{
+    const char *at = r->next;
+
+    while (at < r->end && is_blank(*at)) {
+        at++;
+    }
+
+    return ends_line(r, at);
+}
+
+/*
+ * Java takes both of these slips, and so makes an unknown key of a setting, or of the
+ * rest of a secret.  That key would be passed over, and logged.
+ */
 static kf_str_t
 read_text(kf_properties_t *r, bool is_key)
 {
@@ -114,8 +148,15 @@ read_text(kf_properties_t *r, bool is_key)
            && !(is_key && (c == '=' || c == ':' || is_blank(c)))) {
         r->next++;
 
-        if (c != '\\') {
+        if (is_key && c > '~') {
+            r->problem = "the key has a character that is not ASCII, such as a no-break "
+                         "space; type the line again";
+
+        } else if (c != '\\') {
             *to++ = (char) c;
+
+        } else if (rest_is_blank(r)) {
+            r->problem = "blanks follow the \\ that would continue the line; remove them";
 
         } else if (*r->next++ == 'u') {
             to = unescape_code(r, to);
@@ -136,11 +177,8 @@ kf_properties_t
 kf_properties_open(char *text, size_t len)
 {
     kf_properties_t reader = {text, text + len, .line = 1};
-    size_t          mark = strlen(BYTE_ORDER_MARK);
 
-    if (len >= mark && memcmp(text, BYTE_ORDER_MARK, mark) == 0) {
-        reader.next += mark;
-    }
+    skip_mark(&reader);
 
     if (memchr(text, '\0', len) != NULL) {
         reader.problem = "the file has zero bytes, as UTF-16 does; save it as UTF-8";

@@ -1,6 +1,7 @@
 /*
  * Reads the text of a Java properties file, by the rules of java.util.Properties, and
- * passes over a UTF-8 byte-order mark.  It unescapes in place and allocates nothing: keys
+ * passes over a UTF-8 byte-order mark.  It refuses a key that is not ASCII, and blanks
+ * after a line's last backslash.  It unescapes in place and allocates nothing: keys
  * and values borrow from the text.  Any thread may call.
  */
 

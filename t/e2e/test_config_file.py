@@ -88,14 +88,36 @@ def test_path_starts_at_the_configurations_folder(with_file):
         ("listeners=SSL://:9093", r"server.properties:1 asks for TLS.*nginx.conf:\d+$"),
         ("\nlisteners=SASL_PLAINTEXT://:9093", r"server.properties:2 asks for SASL"),
         ("authorizer.class.name=a.B", r"server.properties:1 asks for an authorizer"),
+        ("#\n\ufeffauthorizer.class.name=a.B", r"server.properties:2 asks for an authorizer"),
+        ("#\n\u00a0authorizer.class.name=a.B", r"no-break space.*server.properties:2$"),
+        ("listeners\u00a0=SSL://:9093", r"no-break space.*server.properties:1$"),
+        ("#\nssl.keystore.key=BEGIN \\ \r\n s3cret", r"blanks follow.*server.properties:2$"),
+        ('\nnode.id="7"', r"node.id.*whole number.*server.properties:2$"),
+        ("compression.type=ZSTD", r"ZSTD.*or zstd in.*server.properties:1$"),
+        ("compression.type=", r"compression.type.*or zstd in.*server.properties:1$"),
         ("#" * (1 << 20) + "#", r"1m at most.*nginx.conf:\d+$"),
     ],
-    ids=["value", "escape", "tls", "sasl", "authorizer", "size"],
+    ids=[
+        "value",
+        "escape",
+        "tls",
+        "sasl",
+        "authorizer",
+        "joined",
+        "indent",
+        "key",
+        "continuation",
+        "quotes",
+        "case",
+        "empty",
+        "size",
+    ],
 )
 def test_mistake_is_reported_with_its_file_and_line(with_file, text, words):
     result = with_file(text).test_config()
     assert result.returncode == 1
     assert re.search(words, re.findall(r"\[emerg\] (.*)", result.stderr)[0])
+    assert "s3cret" not in result.stderr
 
 
 @pytest.mark.parametrize(
