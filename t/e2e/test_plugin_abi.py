@@ -330,6 +330,37 @@ def test_unfit_plugin_stops_nginx_t(folder, probe):
         assert "PLAIN" in nginx.config_error()
 
 
+def layout(header, folder):
+    """Each struct's size, each member's offset and size, and each enumerator's value."""
+    text = re.sub(r"/\*.*?\*/", "", header.read_text(), flags=re.DOTALL)
+    facts = re.findall(r"^    (KAFKA_\w+)", text, re.MULTILINE)
+    for body, struct in re.findall(r"typedef struct \{(.*?)\} (\w+);", text, re.DOTALL):
+        facts.append(f"sizeof({struct})")
+        for declaration in body.split(";")[:-1]:
+            member = re.search(r"\(\*(\w+)\)|(\w+)$", declaration)[0].strip("(*)")
+            facts += [f"offsetof({struct}, {member})", f"sizeof((({struct} *) 0)->{member})"]
+
+    lines = "".join(f'printf("%zu ", (size_t) {fact});' for fact in facts)
+    source = f'#include "{header}"\n#include <stdio.h>\nint main(void) {{ {lines} }}'
+    subprocess.run(["cc", "-xc", "-o", folder / "layout", "-"], input=source.encode(), check=True)
+    numbers = subprocess.check_output(folder / "layout").split()
+    return dict(zip(facts, map(int, numbers), strict=True))
+
+
+def test_header_keeps_the_layout_of_version_1(folder):
+    frozen = layout(REPO / "t/e2e/plugins/v1/kafka_plugin.h", folder)
+    current = layout(REPO / "plugins/kafka_plugin.h", folder)
+    growing = {f"sizeof({each})" for each in re.findall(r"offsetof\((\w+), size\)", str(frozen))}
+
+    assert "sizeof(kafka_host_t)" in growing and "offsetof(kafka_host_t, acl)" in frozen
+    assert all(current[fact] == frozen[fact] for fact in frozen.keys() - growing)
+
+    # KAFKA_HAS() would find a member that lies in the padding of an older host's struct.
+    for fact in current.keys() - frozen.keys():
+        if added := re.match(r"offsetof\((\w+)", fact):
+            assert current[fact] >= frozen.get(f"sizeof({added[1]})", 0), fact
+
+
 def test_example_in_the_manual_works(folder):
     page = (REPO / "docs/plugins.md").read_text()
     (source,) = re.findall(r"```c\n(.*?)```", page, re.DOTALL)

@@ -8,10 +8,13 @@
  *
  *   - Zero means deny, or "not offered".  So does silence: the host owns the deadlines.
  *   - Structs begin with their size and grow only at the end.  Check it with KAFKA_HAS()
- *     before using a member that a later header added.
+ *     before using a member that a later header added.  No such member lies in an earlier
+ *     header's padding.  kafka_text_t and kafka_option_t have no size, and never grow.
  *   - Arguments are borrowed until the callback returns, and results are copied.
  *   - `configure` and `release` run in nginx's master, often as root and also for
  *     "nginx -t".  Read secrets there.  Start no thread and open no connection.
+ *   - Each "kafka_plugin" line and each reload calls `configure`, while an earlier
+ *     `self` may live on.  So keep settings in `self`, and not in static variables.
  *   - The other callbacks run on a worker's event loop, which may also serve a website.
  *     They must not block: use `offload`, or threads of your own made in `start`.
  *   - Each question has a ticket, which is never reused.  Answer it with `complete`, at
@@ -39,7 +42,7 @@
 #define KAFKA_MAX_NAME_LEN  1024  /* of an answer's name, with the principal_prefix */
 #define KAFKA_MAX_REPLY_LEN 65536 /* of a SASL message, either way */
 
-/* Not terminated, and it may hold any byte.  All but `address` is the client's word. */
+/* Not terminated, and it may hold any byte.  `data` may be NULL if `len` is 0. */
 typedef struct {
     const char *data;
     size_t      len;
@@ -86,6 +89,7 @@ typedef uint64_t             kafka_ticket_t;
 typedef struct kafka_context kafka_context_t; /* the host's side of one "kafka_plugin" */
 typedef struct kafka_store   kafka_store_t;   /* what Kafka's admin APIs have stored */
 
+/* A client chooses its `server_name` and `client_id`, so they prove nothing. */
 typedef struct {
     size_t               size;
     const char          *address;     /* as text, after any PROXY protocol header */
@@ -126,7 +130,8 @@ typedef enum {
     KAFKA_DENY,
     KAFKA_ALLOW,
     KAFKA_CONTINUE, /* a login needs another round */
-    KAFKA_FAIL      /* denies, and logs `reason` as a fault of the server's */
+    KAFKA_FAIL      /* denies, and logs `reason` as a fault of the server's.  A client can
+                       tell it from a denial, so it must not depend on who exists */
 } kafka_verdict_t;
 
 typedef struct {
@@ -208,15 +213,14 @@ typedef struct {
 
     /*
      * Any thread.  These split a client's first message, or give false if it is
-     * malformed. PLAIN's authzid must be empty or the user.  OAUTHBEARER's is for the
+     * malformed.  PLAIN's authzid must be empty or the user.  OAUTHBEARER's is for the
      * plugin to check, and its extensions are skipped.
      */
     bool (*split_plain)(kafka_text_t message, kafka_text_t *user, kafka_text_t *password);
     bool (*split_bearer)(kafka_text_t message, kafka_text_t *token,
                          kafka_text_t *authzid);
 
-    /* Any thread.  "500ms", "30s", "5m", "1h" or "1d", up to 24 days; -1 for other text.
-     */
+    /* Any thread.  "500ms", "30" or "30s", "5m", "1h", "1d", up to 24 days; else -1. */
     int64_t (*duration_ms)(const char *text);
 } kafka_host_t;
 
@@ -229,7 +233,7 @@ typedef struct {
 typedef struct {
     size_t                size;
     const kafka_host_t   *host;
-    kafka_context_t      *context;
+    kafka_context_t      *context; /* it lasts until `release` */
     const kafka_option_t *options;
     size_t                option_count;
 
