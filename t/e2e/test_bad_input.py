@@ -3,11 +3,11 @@
 import contextlib
 import random
 import re
-from contextlib import suppress
 import socket
 import ssl
 import struct
 import subprocess
+from contextlib import suppress
 
 import pytest
 
