@@ -1,5 +1,7 @@
 #include "broker/automatic.h"
 
+#include "session/audit.h"
+
 #define MIN_SEGMENT_BYTES (1 << 20) /* that segment.bytes takes */
 
 bool
@@ -35,13 +37,17 @@ kf_automatic_topic(kf_call_t *call, kf_str_t name, kf_new_topic_t *topic)
 }
 
 kf_str_t
-kf_report_creation(kf_call_t *call, const kf_outcome_t *outcome)
+kf_report_creation(kf_call_t *call, const kf_new_topic_t *topics,
+                   const kf_outcome_t *outcome)
 {
     kf_str_t problem = outcome->message;
 
     KF_EACH (verdict, outcome->verdicts) {
-        if (verdict->error_code != KF_NONE
-            && verdict->error_code != KF_TOPIC_ALREADY_EXISTS) {
+        if (verdict->error_code == KF_NONE) {
+            kf_audit_creation(call->req,
+                              topics[verdict - outcome->verdicts.items].wanted.name);
+
+        } else if (verdict->error_code != KF_TOPIC_ALREADY_EXISTS) {
             problem = verdict->message;
         }
     }

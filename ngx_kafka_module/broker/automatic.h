@@ -10,8 +10,11 @@
 /* With the settings that Kafka gives a topic of that name.  False ends the call. */
 bool kf_automatic_topic(kf_call_t *call, kf_str_t name, kf_new_topic_t *topic);
 
-/* Logs why one was not created, since its client sees little of that.  Null if all were.
+/*
+ * Audits those of the command's `topics` that it created, and logs why one was not, since
+ * its client sees little of that.  Gives that reason, or null if there is none.
  */
-kf_str_t kf_report_creation(kf_call_t *call, const kf_outcome_t *outcome);
+kf_str_t kf_report_creation(kf_call_t *call, const kf_new_topic_t *topics,
+                            const kf_outcome_t *outcome);
 
 #endif

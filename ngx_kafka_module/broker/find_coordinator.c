@@ -79,7 +79,7 @@ answer_after_creating(kf_call_t *call)
     const kf_outcome_t *outcome = kf_call_outcome(call);
 
     if (outcome != NULL) {
-        answer(call, kf_report_creation(call, outcome));
+        answer(call, kf_report_creation(call, call->state, outcome));
     }
 }
 
@@ -87,17 +87,17 @@ void
 kf_find_coordinator(kf_call_t *call, const kf_find_coordinator_request_t *in,
                     kf_find_coordinator_response_t *out)
 {
-    kf_str_t       name = kf_str(KF_OFFSETS_TOPIC);
-    kf_new_topic_t topic;
+    kf_str_t        name = kf_str(KF_OFFSETS_TOPIC);
+    kf_new_topic_t *topic;
 
     (void) out;
 
     if (in->key_type != GROUP_KEY || kf_image_topic(call->image, name) != NULL) {
         answer(call, KF_NULL_STR);
 
-    } else if (kf_automatic_topic(call, name, &topic)) {
-        kf_call_command(call,
-                        &(kf_command_t){.new_topics = {.items = &topic, .count = 1}},
+    } else if ((topic = call->state = kf_call_alloc(call, 1, sizeof(*topic))) != NULL
+               && kf_automatic_topic(call, name, topic)) {
+        kf_call_command(call, &(kf_command_t){.new_topics = {.items = topic, .count = 1}},
                         KF_AUTOMATIC_TIMEOUT_MS, answer_after_creating);
     }
 }

@@ -7,7 +7,8 @@
 /* The topics asked for, each once. */
 typedef struct {
     KF_ARRAY_OF(kf_mention_t) wanted;
-    bool all;
+    bool                  all;
+    const kf_new_topic_t *missing; /* those that the controller is asked to create */
 } state_t;
 
 static kf_metadata_topic_t *
@@ -106,10 +107,11 @@ answer(kf_call_t *call)
 static void
 answer_after_creating(kf_call_t *call)
 {
+    const state_t      *state = call->state;
     const kf_outcome_t *outcome = kf_call_outcome(call);
 
     if (outcome != NULL) {
-        kf_report_creation(call, outcome);
+        kf_report_creation(call, state->missing, outcome);
         answer(call);
     }
 }
@@ -117,9 +119,9 @@ answer_after_creating(kf_call_t *call)
 static void
 create_missing(kf_call_t *call)
 {
-    const state_t *state = call->state;
-    kf_command_t   command = {0};
-    int32_t        most =
+    state_t     *state = call->state;
+    kf_command_t command = {0};
+    int32_t      most =
         KF_MAX_PARTITIONS_PER_COMMAND / call->broker->node.options.config->num_partitions;
 
     /* The client asks again for any that are left over. */
@@ -146,6 +148,7 @@ create_missing(kf_call_t *call)
     }
 
     if (command.new_topics.count > 0) {
+        state->missing = command.new_topics.items;
         kf_call_command(call, &command, KF_AUTOMATIC_TIMEOUT_MS, answer_after_creating);
     } else {
         answer(call);

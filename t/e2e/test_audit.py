@@ -129,6 +129,30 @@ def test_each_admin_change_is_audited_with_what_it_changed(nginx):
     assert "1000.5" in json.dumps(changes[4]["request"])
 
 
+def test_a_topic_that_a_request_creates_by_naming_it_is_audited_once(nginx):
+    nginx.grant(allow(ALICE, "describe", "topic", "*"), allow(ALICE, "describe", "group", "g"))
+    nginx.grant(allow(ALICE, "create", "topic", "new", prefixed=True))
+    with nginx.connect() as admin:
+        for name in "new-old", "new.clash":
+            api.create_topic(admin, name=name)
+    names = ["new-old", "new_clash", "new-1", "denied", "new illegal", "new-2", "new-1"]
+
+    with nginx.connect(user=ALICE) as conn:
+        conn.call("Metadata", 12, topics=[{"name": "new-3"}], allow_auto_topic_creation=False)
+        for _ in range(2):
+            topics = [{"name": name} for name in names]
+            conn.call("Metadata", 12, topics=topics, allow_auto_topic_creation=True)
+            conn.call("FindCoordinator", 3, key="g")
+
+    changes = entries(nginx, "change", principal=ALICE.principal, address=LOOPBACK)
+    assert [(each["api"], each["created"]) for each in changes] == [
+        ("Metadata", "new-1"),
+        ("Metadata", "new-2"),
+        ("FindCoordinator", "__consumer_offsets"),
+    ]
+    assert len(nginx.log_lines("cannot create a topic.*differs from it only")) == 2
+
+
 def test_kafka_audit_log_off_overrides_the_stream_level(start_secured):
     nginx = start_secured(stream=AUDIT, server="kafka_audit_log off;")
     try_login(nginx, User("alice", "wrong"))
