@@ -35,8 +35,9 @@ answer(kf_call_t *call)
 static const char *
 name_problem(int8_t part, kf_str_t name)
 {
-    return part == KF_ENTITY_NAMED && (name.len == 0 || name.len > KF_MAX_CATALOG_TEXT)
-               ? "a user or client id must have 1 to 1024 bytes; null is the default"
+    return part == KF_ENTITY_NAMED && (name.len == 0 || !kf_is_catalog_text(name))
+               ? "a user or client id must be 1 to 1024 bytes of UTF-8; "
+                 "null is the default"
                : NULL;
 }
 

@@ -46,11 +46,11 @@ check_upsertion(const kf_scram_upsertion_t *upsertion)
                           "the iterations must be from 4096 to 16384");
     }
 
-    if (upsertion->name.len > KF_MAX_CATALOG_TEXT
+    if (!kf_is_catalog_text(upsertion->name)
         || MAX(upsertion->salt.len, upsertion->salted_password.len) > MAX_SALT_LEN) {
         return kf_refusal(KF_UNACCEPTABLE_CREDENTIAL,
-                          "a name may have 1024 bytes at most, and a salt or salted "
-                          "password 256");
+                          "a name must be UTF-8 of 1024 bytes at most, and a salt or "
+                          "salted password may have 256");
     }
 
     return upsertion->salted_password.len == 0

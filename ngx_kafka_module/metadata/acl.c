@@ -80,9 +80,9 @@ kf_acl_problem(const kf_acl_t *acl)
         return "the resource name is empty; \"*\" stands for every name";
     }
 
-    if (MAX(acl->name.len, MAX(acl->principal.len, acl->host.len))
-        > KF_MAX_CATALOG_TEXT) {
-        return "a resource name, principal or host may have 1024 bytes at most";
+    if (!kf_is_catalog_text(acl->name) || !kf_is_catalog_text(acl->principal)
+        || !kf_is_catalog_text(acl->host)) {
+        return "a resource name, principal or host must be UTF-8 of 1024 bytes at most";
     }
 
     if (acl->principal.len == 0

@@ -29,6 +29,9 @@ _Static_assert(sizeof(kf_setting_t) == sizeof(kf_config_pair_t)
                    && offsetof(kf_setting_t, value) == offsetof(kf_config_pair_t, value),
                "a decoded pair is a setting");
 
+/* Whether the catalog may store it.  Clients cannot decode a list with other text. */
+bool kf_is_catalog_text(kf_str_t text);
+
 /* The two arguments with which config.h takes a topic's overrides. */
 #define KF_OVERRIDES(pairs) (const kf_setting_t *) (pairs).items, (pairs).count
 #define KF_SETTINGS(pairs)  ((kf_settings_t){KF_OVERRIDES(pairs)})

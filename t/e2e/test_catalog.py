@@ -36,6 +36,35 @@ def own(make_nginx):
     return nginx
 
 
+@pytest.mark.parametrize("bad", [b"\x80", b"\xe2\x82", b"\xc0\xaf", b"\xed\xa0\x80"])
+def test_text_that_is_not_utf_8_is_never_stored(own, bad):
+    """One such name would keep every client that decodes strictly from listing the rest."""
+    good = "é😀"
+    acl = allow(CAROL, "read", "topic", good)
+    rate = {"key": "producer_byte_rate", "value": 5, "remove": False}
+
+    with own.connect() as conn:
+        for field in "resource_name", "principal", "host":
+            assert create(conn, [acl | {field: b"User:" + bad}]) == {Error.INVALID_REQUEST}
+        assert create(conn, [acl]) == {Error.NONE}
+
+        for name in bad, good:
+            users = [access.upsertion(CAROL) | {"name": name}]
+            entities = [access.quota_entity({kind: name}) for kind in ("user", "client-id")]
+            entries = [{"entity": each, "ops": [rate]} for each in entities]
+            # These replies repeat the names.
+            conn.send("AlterUserScramCredentials", 0, upsertions=users)
+            conn.send("AlterClientQuotas", 1, entries=entries)
+            conn.discard_reply()
+            conn.discard_reply()
+
+        assert acl_names(conn) == {good}
+        users = conn.call("DescribeUserScramCredentials", 0, users=None).results
+        assert [each.user for each in users] == [good]
+        entries = conn.call("DescribeClientQuotas", 1, components=[]).entries
+        assert [each.entity[0].entity_name for each in entries] == [good, good]
+
+
 @pytest.mark.parametrize("clean", [True, False], ids=["stop", "kill"])
 def test_what_was_acknowledged_outlives_snapshots_and_restarts(own, clean):
     acls, gone = topic_acls(SNAPSHOT_AFTER_ENTRIES + 10), own.new_user()
