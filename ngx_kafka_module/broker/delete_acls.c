@@ -71,7 +71,7 @@ match(kf_call_t *call, const kf_acl_query_t *query, kf_deleted_acl_array_t *matc
         return false;
     }
 
-    for (const kf_acl_t *acl = acls.items; matches->count < count; acl++) {
+    KF_EACH (acl, acls) {
         if (!kf_acl_matches(acl, query)) {
             continue;
         }
