@@ -158,7 +158,8 @@ class SecuredNginx(Secured, Nginx):
             logins += f"kafka_sasl {OAUTHBEARER} tokens;"
             plugins += f""" principal_prefix=User:;
     kafka_plugin tokens {BUILD}/plugins/kafka_jwt.so jwks={self.jwks}
-                 issuer={bearer.ISSUER} audience={bearer.AUDIENCE} principal_prefix=User:"""
+                 issuer={bearer.ISSUER} audience={bearer.AUDIENCE} leeway=0
+                 principal_prefix=User:"""
         certificates = f"""\
         ssl_verify_client optional;
         ssl_client_certificate {self.authority.certificate};"""
