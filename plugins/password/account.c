@@ -257,8 +257,7 @@ kf_account_for_scram(const kf_accounts_t *accounts, const kafka_store_t *store,
     pick_model(&file, &stored, &decoy, false, &picked[0]);
     pick_model(&file, &stored, &decoy, true, &picked[1]);
 
-    /* A name looks like one user in every mechanism: itself, or the one PLAIN imitates.
-     */
+    /* In every mechanism a name looks like one user: itself, or PLAIN's model. */
     const kf_account_t *first = out->decoy ? &picked[0] : out;
     const kf_account_t *model = has_scram(first) ? first : &picked[1];
 

@@ -1,11 +1,13 @@
 """The acl plugin's file and options, in nginx."""
 
+import re
+
 import pytest
 
 from rig import access, sasl
 from rig.errors import Error
-from rig.host import LOOPBACK
-from rig.secured import ALICE, BOB
+from rig.host import LOOPBACK, REPO
+from rig.secured import ADMIN, ALICE, BOB
 from rig.wire import Connection
 
 RULES = """\
@@ -33,7 +35,11 @@ def untidy(text):
     return "\ufeff" + "\r\n\r\n# a comment\r\n".join(lines)
 
 
-@pytest.mark.parametrize("text", [RULES, untidy(RULES)], ids=["tidy", "untidy"])
+@pytest.mark.parametrize(
+    "text",
+    [RULES, untidy(RULES), RULES.replace("\n", " \r\n \n", 1) + "\n\n"],
+    ids=["tidy", "untidy", "mixed"],
+)
 def test_rules_are_in_force(make_nginx, text):
     nginx = make_nginx(secured=True, acls=text)
     nginx.start()
@@ -41,6 +47,17 @@ def test_rules_are_in_force(make_nginx, text):
 
     assert visible(nginx, ALICE, *topics) == ["orders.eu"]
     assert visible(nginx, BOB, *topics) == topics
+
+
+def test_example_in_the_manual_shows_its_topics_to_both_users(make_nginx):
+    page = (REPO / "docs/users-and-acls.md").read_text()
+    rules = "".join(re.findall(r"^    (?:allow|deny) .*\n", page, re.MULTILINE))
+    users = [sasl.User(name, "secret", sasl.PLAIN) for name in ("orders", "billing")]
+    nginx = make_nginx(secured=True, acls=rules, users=sasl.users_file(ADMIN, *users))
+    nginx.start()
+
+    for user in users:
+        assert visible(nginx, user, "orders.eu", "stock") == ["orders.eu"]
 
 
 def test_a_deny_wins_whether_stored_or_in_the_file(make_nginx):
