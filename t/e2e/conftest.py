@@ -1,6 +1,7 @@
 """Fixtures. A test that takes a broker runs once for each kind named in `--brokers`.
 
 Kafka 4.4 is the reference, except for tests marked `dropped`, where it is Kafka 3.9.
+The `proxy-` kinds are the proxy in front of Kafka 4.4, routing by SNI or by port, or of our broker.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,23 +16,34 @@ pytest.register_assert_rewrite("rig")
 
 from rig import api, disk, groups  # noqa: E402
 from rig.broker import Broker, Settings  # noqa: E402
+from rig.gateway import PORT, SNI  # noqa: E402
 from rig.host import KAFKA_3  # noqa: E402
 from rig.kafka import Kafka  # noqa: E402
 from rig.nginx import Nginx  # noqa: E402
+from rig.proxied import front_cluster, front_kafka, front_nginx  # noqa: E402
 from rig.secured import Secured, SecuredKafka, SecuredNginx  # noqa: E402
 from rig.tools import Tools  # noqa: E402
 from rig.wire import Connection  # noqa: E402
+
+ROUTINGS = {"proxy-sni": SNI, "proxy-port": PORT}
+PROXIES = [*ROUTINGS, "proxy-nginx"]
+
+# Three brokers serve the settings that most tests share. Others are not worth three JVMs.
+CLUSTERED = ({}, groups.QUICK)
 
 KINDS: dict[str, Callable[..., Broker]] = {
     "nginx": Nginx,
     "kafka": Kafka,
     "kafka3": partial(Kafka, version=KAFKA_3),
+    **{kind: partial(front_kafka, routing) for kind, routing in ROUTINGS.items()},
+    "proxy-nginx": front_nginx,
 }
 
 SECURED_KINDS: dict[str, Callable[..., Secured]] = {
     "nginx": SecuredNginx,
     "kafka": SecuredKafka,
     "kafka3": partial(SecuredKafka, version=KAFKA_3),
+    **{kind: partial(KINDS[kind], secured=True) for kind in PROXIES},
 }
 
 SHARED = pytest.StashKey[dict[str, Broker]]()
@@ -56,17 +68,23 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def applies(item: pytest.Item, kinds: list[str]) -> bool:
     fixtures = getattr(item, "fixturenames", ())
     if "broker_kind" not in fixtures:
-        return "nginx" in kinds or "make_nginx" not in fixtures
+        return "nginx" in kinds
 
     kind = item.callspec.params["broker_kind"]  # type: ignore[attr-defined]
     if item.get_closest_marker("nginx_only"):
         return kind == "nginx"
-    return kind in ("nginx", "kafka3" if item.get_closest_marker("dropped") else "kafka")
+    if item.get_closest_marker("dropped"):
+        return kind in ("nginx", "proxy-nginx", "kafka3")
+    return kind != "kafka3"
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     kinds = config.getoption("brokers").split(",")
     items[:] = [item for item in items if applies(item, kinds)]
+    for item in items:
+        for marker in item.iter_markers("direct"):
+            if item.callspec.params["broker_kind"] in PROXIES:  # type: ignore[attr-defined]
+                item.add_marker(pytest.mark.skip(reason=f"not through a proxy: {marker.args[0]}"))
 
 
 @pytest.fixture(scope="session")
@@ -84,8 +102,10 @@ def shared_broker(broker_kind: str, pytestconfig: pytest.Config) -> Iterator[Cal
         def get(settings: Settings, secured: bool = False, **options: Any) -> Broker:
             key = repr((secured, options, sorted(settings.items())))
             if key not in running:
-                kinds = SECURED_KINDS if secured else KINDS
-                running[key] = stack.enter_context(kinds[broker_kind](settings, **options))
+                make = (SECURED_KINDS if secured else KINDS)[broker_kind]
+                if broker_kind in ROUTINGS and settings in CLUSTERED and not secured:
+                    make = partial(front_cluster, ROUTINGS[broker_kind])
+                running[key] = stack.enter_context(make(settings, **options))
             return running[key]
 
         yield get

@@ -7,6 +7,7 @@ from rig.cases import differs, versions
 from rig.errors import Error
 from rig.expect import ANY, NO_TEXT, TEXT, Where, expect
 from rig.host import wait_for
+from rig.proxied import Proxied
 from rig.records import batch, parse
 
 POSITIVE = Where("above 0", lambda value: value > 0)
@@ -176,13 +177,16 @@ def test_quorum_has_one_voter_and_its_log_grows(broker, conn, version):
     voter = {"replica_id": 1, "replica_directory_id": ANY, "log_end_offset": POSITIVE}
     voter |= {"last_fetch_timestamp": POSITIVE, "last_caught_up_timestamp": POSITIVE}
     state = {"leader_id": 1, "leader_epoch": POSITIVE, "high_watermark": POSITIVE}
-    state |= {"current_voters": [voter], "observers": []}
+    others = list(broker.nodes[1:])
+    observers = Where("the other nodes", lambda got: sorted(o.replica_id for o in got) == others)
+    state |= {"current_voters": [voter], "observers": observers}
     expect(before, partition_index=0, error_code=Error.NONE, error_message=NO_TEXT, **state)
     api.create_topic(conn)
     wait_for(lambda: log().high_watermark > before.high_watermark, "the log to grow")
 
     (listener,) = quorum(conn).nodes[0].listeners
-    assert (listener.port == broker.port) == differs(broker, "quorum-endpoint")
+    for_clients = (listener.host, listener.port) == broker.advertised(1, conn.tls)
+    assert for_clients == (differs(broker, "quorum-endpoint") or isinstance(broker, Proxied))
     other = quorum(conn, "other", version).topics[0].partitions[0]
     assert other.error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
 

@@ -154,4 +154,4 @@ def test_many_requests_in_one_write_are_answered_in_order(broker, tls):
         conn.send_raw(b"".join(pairs))
         for _ in range(250):
             assert conn.receive().error_code == Error.NONE
-            assert conn.receive().controller_id == broker.node_id
+            assert conn.receive().controller_id in broker.nodes

@@ -85,7 +85,8 @@ def test_client_reads_what_the_broker_compressed(broker, conn, reader, codec):
 def test_kcat_lists_all_topics_and_looks_up_times(broker, conn, topic, tls):
     """M1"""
     listing = json.loads(kcat(broker, "-L", "-J", tls=tls))
-    assert listing["brokers"] == [{"id": broker.node_id, "name": broker.address(tls)}]
+    nodes = sorted((each["id"], each["name"]) for each in listing["brokers"])
+    assert nodes == [(n, "{}:{}".format(*broker.advertised(n, tls))) for n in broker.nodes]
     assert topic.name in [each["topic"] for each in listing["topics"]]
 
     time = now_ms()
@@ -101,7 +102,7 @@ def test_admin_client_creates_lists_and_deletes_topics(broker, conn):
     admin.create_topics([NewTopic(topic.name, 3)])[topic.name].result()
     api.wait_until_served(conn, topic, 3)
     assert len(admin.list_topics(timeout=30).topics[topic.name].partitions) == 3
-    assert admin.describe_cluster().result().controller.id == broker.node_id
+    assert admin.describe_cluster().result().controller.id in broker.nodes
 
     with pytest.raises(KafkaException) as refusal:
         admin.create_topics([NewTopic(topic.name, 1)])[topic.name].result()
@@ -150,6 +151,7 @@ def fill_segments(conn, topic):
     return count
 
 
+@pytest.mark.direct("it reads the files of a stopped broker")
 def test_kafkas_dump_tool_accepts_segments_and_indexes(own_broker, tmp_path):
     broker = own_broker()
     with broker.connect() as conn:

@@ -13,10 +13,15 @@ GROUP, TRANSACTION, SHARE = 0, 1, 2
 
 
 @pytest.fixture
-def conn(shared_broker):
+def broker(shared_broker):
     """Small internal topics, which Kafka creates at the first lookup."""
     settings = {"offsets.topic.num.partitions": 1, "transaction.state.log.num.partitions": 1}
-    with shared_broker(settings).connect() as connection:
+    return shared_broker(settings)
+
+
+@pytest.fixture
+def conn(broker):
+    with broker.connect() as connection:
         api.new_producer_id(connection)
         yield connection
 
@@ -49,7 +54,8 @@ def test_coordinator_is_looked_up(broker, conn, version, key_type):
 
     wait_for(lambda: find(conn, min(version, 3), key_type, "a").node_id >= 0, "a coordinator")
     reply = find(conn, version, key_type, *keys)
-    expect_coordinator(reply, keys, Error.NONE, broker.node_id, *conn.socket.getpeername())
+    address = broker.advertised(broker.node_id, conn.tls)
+    expect_coordinator(reply, keys, Error.NONE, broker.node_id, *address)
 
 
 def test_first_lookup_creates_the_offsets_topic(own_broker):
@@ -58,7 +64,8 @@ def test_first_lookup_creates_the_offsets_topic(own_broker):
         assert api.describe(conn, OFFSETS).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
         reply = find(conn, 6, GROUP, "a")
         if differs(broker, "auto-create"):
-            expect_coordinator(reply, "a", Error.NONE, broker.node_id, broker.host, broker.port)
+            address = broker.advertised(broker.node_id, conn.tls)
+            expect_coordinator(reply, "a", Error.NONE, broker.node_id, *address)
         else:
             expect_coordinator(reply, "a", Error.COORDINATOR_NOT_AVAILABLE)
         wait_for(lambda: len(api.describe(conn, OFFSETS).partitions) == 50, "the offsets topic")

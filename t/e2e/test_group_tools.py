@@ -70,9 +70,10 @@ def test_live_group_is_described(broker, consumer_groups, group, live, topic):
         "GROUP CONSUMER-ID HOST CLIENT-ID #PARTITIONS",
         f"{group} {who} 1",
     ]
+    host, port = broker.advertised(1)
     assert consumer_groups("--describe", "--group", group, "--state") == [
         "GROUP COORDINATOR (ID) ASSIGNMENT-STRATEGY STATE #MEMBERS",
-        f"{group} {broker.address()} (1) {assignor} Stable 1",
+        f"{group} {host}:{port} (1) {assignor} Stable 1",
     ]
     share = f"{topic.name}:0"
     target = f"- {share} - -" if kind == "classic" else f"{a.epoch} {share} {a.epoch} {share}"

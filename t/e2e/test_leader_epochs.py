@@ -107,7 +107,8 @@ def test_epoch_after_a_crash_fences_older_clients_and_keeps_its_history(own_brok
 
         # From version 16 the refusal says where to go.
         leader = {"leader_id": broker.node_id, "leader_epoch": epoch}
-        node = {"node_id": broker.node_id, "host": broker.host, "port": broker.port, "rack": None}
+        host, port = broker.advertised(broker.node_id, conn.tls)
+        node = {"node_id": broker.node_id, "host": host, "port": port, "rack": None}
         expect(
             conn.call("Fetch", 16, topics=[api.fetch_topic(topic, {0: 0}, **behind)]),
             **fetch_reply(topic, not_fetched(error, current_leader=leader), node_endpoints=[node]),

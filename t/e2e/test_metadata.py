@@ -12,7 +12,7 @@ from rig.errors import Error
 from rig.expect import ANY, TEXT, Where, expect
 from rig.host import wait_for
 from rig.records import batch, values_of
-from rig.replies import NO_OPERATIONS
+from rig.replies import NO_OPERATIONS, any_node, listing
 from rig.schema import ZERO_ID
 
 CLUSTER_ID = Where("a cluster id", lambda text: bool(re.fullmatch(r"[\w-]{22}", text or "")))
@@ -22,13 +22,12 @@ ALL_TOPIC_OPERATIONS = 0b1101_1111_1000
 ALL_CLUSTER_OPERATIONS = 0b1_1111_1010_0000
 
 
-def reply_with(broker, topics, port=None, **fields):
-    node = {"node_id": broker.node_id, "host": broker.host, "port": port or broker.port}
+def reply_with(broker, conn, topics, **fields):
     return {
         "throttle_time_ms": 0,
-        "brokers": [node | {"rack": None}],
+        "brokers": listing(broker, conn, "node_id", rack=None),
         "cluster_id": CLUSTER_ID,
-        "controller_id": broker.node_id,
+        "controller_id": any_node(broker),
         "topics": topics,
         "cluster_authorized_operations": NO_OPERATIONS,
         "error_code": Error.NONE,
@@ -73,13 +72,15 @@ def test_topic_is_described(broker, conn, version):
     reply = conn.call("Metadata", version, topics=[{"name": topic.name}])
 
     reply.topics[0].partitions.sort(key=lambda each: each.partition_index)
-    expect(reply, **reply_with(broker, [described(broker, topic, 3)]))
+    expect(reply, **reply_with(broker, conn, [described(broker, topic, 3)]))
 
 
 def test_tls_listener_advertises_its_own_port(broker):
     with broker.connect(tls=True) as conn:
-        expect(conn.call("Metadata", 13, topics=[]), **reply_with(broker, [], broker.tls_port))
-        assert conn.call("DescribeCluster", 2).brokers[0].port == broker.tls_port
+        expect(conn.call("Metadata", 13, topics=[]), **reply_with(broker, conn, []))
+        assert conn.call("DescribeCluster", 2).brokers == listing(
+            broker, conn, "broker_id", rack=None, is_fenced=False
+        )
 
 
 @versions("Metadata")
@@ -104,7 +105,7 @@ def test_unknown_topic_is_not_created_unless_allowed(broker, conn, version):
     """M3"""
     name = api.unique_name()
     reply = conn.call("Metadata", version, topics=[{"name": name}], allow_auto_topic_creation=False)
-    expect(reply, **reply_with(broker, [refused(Error.UNKNOWN_TOPIC_OR_PARTITION, name)]))
+    expect(reply, **reply_with(broker, conn, [refused(Error.UNKNOWN_TOPIC_OR_PARTITION, name)]))
 
     # Creations take effect in order, so an earlier one would show by the time this one does.
     api.create_topic(conn)
@@ -199,24 +200,26 @@ def test_authorized_operations_are_given_on_request(broker, conn, topic, version
     )
     entry = described(broker, topic, topic_authorized_operations=ALL_TOPIC_OPERATIONS)
     expect(
-        reply, **reply_with(broker, [entry], cluster_authorized_operations=ALL_CLUSTER_OPERATIONS)
+        reply,
+        **reply_with(broker, conn, [entry], cluster_authorized_operations=ALL_CLUSTER_OPERATIONS),
     )
 
 
 @versions("Metadata", first=12)
 def test_topic_is_found_by_id(broker, conn, topic, version):
     reply = conn.call("Metadata", version, topics=[{"name": None, "topic_id": topic.id}])
-    expect(reply, **reply_with(broker, [described(broker, topic)]))
+    expect(reply, **reply_with(broker, conn, [described(broker, topic)]))
 
     unknown = uuid.uuid4()
     reply = conn.call("Metadata", version, topics=[{"name": None, "topic_id": unknown}])
-    expect(reply, **reply_with(broker, [refused(Error.UNKNOWN_TOPIC_ID, None, unknown)]))
+    expect(reply, **reply_with(broker, conn, [refused(Error.UNKNOWN_TOPIC_ID, None, unknown)]))
 
 
 def test_names_are_ignored_beside_an_id(broker, conn, topic):
     wanted = [{"name": api.unique_name()}, {"name": "other", "topic_id": topic.id}]
     expect(
-        conn.call("Metadata", 12, topics=wanted), **reply_with(broker, [described(broker, topic)])
+        conn.call("Metadata", 12, topics=wanted),
+        **reply_with(broker, conn, [described(broker, topic)]),
     )
 
 
@@ -225,14 +228,18 @@ def test_names_are_ignored_beside_an_id(broker, conn, topic):
 def test_ids_are_refused_before_version_12(broker, conn, topic, version, name):
     reply = conn.call("Metadata", version, topics=[{"name": name, "topic_id": topic.id}])
     entry = refused(Error.INVALID_REQUEST, name or "", topic.id)
-    expect(reply, **reply_with(broker, [entry], brokers=[], cluster_id=None, controller_id=-1))
+    expect(
+        reply, **reply_with(broker, conn, [entry], brokers=[], cluster_id=None, controller_id=-1)
+    )
 
 
 def test_topic_with_neither_name_nor_id_is_refused(broker, conn):
     named = differs(broker, "named-errors")
     entry = refused(Error.INVALID_REQUEST if named else Error.UNKNOWN_SERVER_ERROR, "")
     reply = conn.call("Metadata", 12, topics=[{"name": None}])
-    expect(reply, **reply_with(broker, [entry], brokers=[], cluster_id=None, controller_id=-1))
+    expect(
+        reply, **reply_with(broker, conn, [entry], brokers=[], cluster_id=None, controller_id=-1)
+    )
 
 
 def test_topic_created_again_is_a_new_topic(broker, conn, topic):
@@ -263,7 +270,6 @@ def test_every_connection_sees_a_topic_once_one_does(broker, conn):
 @versions("DescribeCluster")
 @pytest.mark.parametrize("operations", [False, True])
 def test_cluster_is_described(broker, conn, version, operations):
-    node = {"broker_id": broker.node_id, "host": broker.host, "port": broker.port}
     fields = {"include_cluster_authorized_operations": operations, "include_fenced_brokers": True}
     expect(
         conn.call("DescribeCluster", version, **fields),
@@ -272,8 +278,8 @@ def test_cluster_is_described(broker, conn, version, operations):
         error_message=None,
         endpoint_type=1,
         cluster_id=conn.call("Metadata", 12, topics=[]).cluster_id,
-        controller_id=broker.node_id,
-        brokers=[node | {"rack": None, "is_fenced": False}],
+        controller_id=any_node(broker),
+        brokers=listing(broker, conn, "broker_id", rack=None, is_fenced=False),
         cluster_authorized_operations=ALL_CLUSTER_OPERATIONS if operations else NO_OPERATIONS,
     )
 

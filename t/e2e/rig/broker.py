@@ -24,6 +24,7 @@ class Broker(ABC):
 
     host = LOOPBACK
     node_id = 1
+    nodes: tuple[int, ...] = (1,)
 
     def __init__(self, kind: str, settings: Settings | None) -> None:
         self.kind = kind
@@ -106,6 +107,10 @@ class Broker(ABC):
 
     def address(self, tls: bool = False) -> str:
         return f"{self.host}:{self.tls_port if tls else self.port}"
+
+    def advertised(self, node: int, tls: bool = False) -> tuple[str, int]:
+        """The host and port that clients are told for one of `nodes`."""
+        return self.host, self.tls_port if tls else self.port
 
     def connect(
         self, tls: bool = False, server_name: str | None = None, timeout: float = 30

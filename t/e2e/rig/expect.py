@@ -28,19 +28,19 @@ NO_TEXT = Where("null or empty", lambda value: value in (None, ""))
 MAYBE_TEXT = Where("null or text", lambda value: value is None or isinstance(value, str))
 
 
-def _mismatches(actual: Any, expected: Any, path: str) -> list[str]:
+def mismatches(actual: Any, expected: Any, path: str = "reply") -> list[str]:
     if isinstance(actual, Struct) and isinstance(expected, dict):
         found = []
         for name, value in actual.items():
             if name in expected:
-                found += _mismatches(value, expected[name], f"{path}.{name}")
+                found += mismatches(value, expected[name], f"{path}.{name}")
             else:
                 found.append(f"{path}.{name} is {value!r:.200}, and nothing is expected of it")
         return found
 
     if isinstance(actual, list) and isinstance(expected, list) and len(actual) == len(expected):
         pairs = enumerate(zip(actual, expected, strict=True))
-        return [each for i, (a, e) in pairs for each in _mismatches(a, e, f"{path}[{i}]")]
+        return [each for i, (a, e) in pairs for each in mismatches(a, e, f"{path}[{i}]")]
 
     return [] if expected == actual else [f"{path} is {actual!r:.600}, expected {expected!r:.600}"]
 
@@ -48,5 +48,5 @@ def _mismatches(actual: Any, expected: Any, path: str) -> list[str]:
 def expect(actual: Struct, **expected: Any) -> None:
     """Every field of `actual` must be named and equal. Those its version lacks are ignored."""
     __tracebackhide__ = True
-    if found := _mismatches(actual, expected, "reply"):
+    if found := mismatches(actual, expected):
         raise AssertionError("\n".join(found))

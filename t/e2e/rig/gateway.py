@@ -13,6 +13,7 @@ from typing import Any
 
 from .authority import Authority
 from .host import LOOPBACK
+from .namespaces import add_name
 from .nginx import Nginx
 from .secured import SecuredNginx
 from .wire import Connection
@@ -84,6 +85,11 @@ class Gateway(Nginx):
         if tls and self.routing == SNI:
             return f"b{node}.{self.domain}", listener
         return self.host, self.base_port(listener) + node
+
+    def publish_names(self) -> None:
+        """Makes the nodes' names resolve, for real clients. It needs root."""
+        for node in self.nodes:
+            add_name(f"b{node}.{self.domain}", self.host)
 
     def dial_node(self, node: int, tls: bool = False, timeout: float = 30) -> Connection:
         """A connection to a node's advertised address, on which nothing has been sent."""

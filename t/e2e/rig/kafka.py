@@ -25,6 +25,10 @@ def java(
     return ["java", *jvm_options, *logging, *classes, *map(str, arguments)]
 
 
+def new_id() -> str:
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
 class Kafka(Broker):
     def __init__(
         self,
@@ -35,6 +39,7 @@ class Kafka(Broker):
     ) -> None:
         super().__init__("kafka3" if version == KAFKA_3 else "kafka", settings)
         self.version = version
+        self.cluster_id = new_id()
         self.jvm_options = jvm_options
         self.controller_port = self.claim_port()
         self.config_file = self.prefix / "server.properties"
@@ -77,9 +82,8 @@ class Kafka(Broker):
     def format(self) -> None:
         """Prepares the data directory; `start` does so if it is missing."""
         self.write_config()
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         options = [
-            f"--cluster-id={cluster_id}",
+            f"--cluster-id={self.cluster_id}",
             "--config",
             self.config_file,
             *self.format_options(),
@@ -88,13 +92,14 @@ class Kafka(Broker):
         result = subprocess.run(command, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
 
-    def start(self) -> None:
+    def start(self, ready: bool = True) -> None:
         if not self.data.exists():
             self.format()
         self.write_config()
         main = ("kafka.Kafka", self.config_file)
         self._spawn(java(*main, version=self.version, jvm_options=self.jvm_options))
-        self.wait_until_ready(timeout=120)
+        if ready:
+            self.wait_until_ready(timeout=120)
 
     def stop(self) -> None:
         if self.process:

@@ -5,8 +5,11 @@ from typing import Any
 
 from . import records
 from .api import Topic
+from .broker import Broker
 from .errors import Error
-from .expect import MAYBE_TEXT, Where
+from .expect import MAYBE_TEXT, Where, mismatches
+from .schema import Struct
+from .wire import Connection
 
 Fields = dict[str, Any]
 
@@ -92,3 +95,22 @@ def listed(offset: int, timestamp: int = -1, **fields: Any) -> Fields:
 
 def not_listed(error: Error = Error.NONE, **fields: Any) -> Fields:
     return listed(-1, error_code=error, leader_epoch=-1, old_style_offsets=[]) | fields
+
+
+def listing(broker: Broker, conn: Connection, id_field: str, **fields: Any) -> Where:
+    """Every node at its advertised address, in any order, each with exactly these `fields`."""
+    wanted = []
+    for node in broker.nodes:
+        host, port = broker.advertised(node, conn.tls)
+        wanted.append({id_field: node, "host": host, "port": port} | fields)
+
+    def matches(found: list[Struct]) -> bool:
+        ordered = sorted(found, key=lambda each: each[id_field])
+        return len(found) == len(wanted) and not any(map(mismatches, ordered, wanted))
+
+    return Where(str(wanted), matches)
+
+
+def any_node(broker: Broker) -> Where:
+    """Kafka names a broker at random as the controller."""
+    return Where(f"one of {broker.nodes}", lambda node: node in broker.nodes)

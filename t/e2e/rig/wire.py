@@ -58,6 +58,7 @@ class Connection:
     ) -> None:
         """`source` is the address to dial from, and `preface` goes out before any TLS."""
         self.client_id: str | None = "rig"
+        self.tls = tls is not None
         self.socket = socket.create_connection(
             (host, port), timeout, (source, 0) if source else None
         )
