@@ -128,6 +128,7 @@ test-all: test
 	@$(MAKE) sanitize
 
 bench: test-deps
+	@scripts/test-deps.sh bench
 	@$(MAKE) all
 	KAFKA_BUILD=$(abspath $(BUILD)) $(VENV)/python t/bench/bench.py
 

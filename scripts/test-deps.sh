@@ -1,7 +1,8 @@
 #!/bin/sh
 # Installs what the end-to-end tests need under build/: a Python environment, kafka-python 2.0 and
 # the jars of Apache Kafka. Each part keeps a copy of the file it was made from, and is made again
-# only when that file changes. With the argument "all", also the Go and Node.js clients.
+# only when that file changes. With the argument "all", also the Go and Node.js clients, and
+# with "bench", Kroxylicious.
 
 set -eu
 cd "$(dirname "$0")/.."
@@ -45,6 +46,10 @@ install_part build/venv t/requirements.txt python_environment
 install_part build/kafka-python-2 t/requirements-kafka-python-2.txt python_folder
 install_part build/kafka/4.4.0 t/java/kafka-4.4.0.pom.xml jars
 install_part build/kafka/3.9.1 t/java/kafka-3.9.1.pom.xml jars
+
+if [ "${1:-}" = bench ]; then
+    install_part build/kroxylicious t/java/kroxylicious.pom.xml jars
+fi
 
 if [ "${1:-}" = all ]; then
     install_part build/node t/node/package-lock.json node_modules

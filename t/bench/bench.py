@@ -15,6 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 
 import consumer_groups
 import footprint
+import proxy
 import security
 import transfer
 from contenders import FULL, QUICK, Plan
@@ -25,6 +26,7 @@ WORKLOADS: dict[str, Callable[[Plan], list[Figure]]] = {
     "transfer": transfer.measure,
     "groups": consumer_groups.measure,
     "security": security.measure,
+    "proxy": proxy.measure,
 }
 
 

@@ -1,5 +1,6 @@
 """A measured figure with its target, and the table that shows them."""
 
+import math
 import os
 import platform
 import re
@@ -10,6 +11,8 @@ from statistics import median
 
 from rig.broker import Broker
 from rig.host import KAFKA_4
+
+NO_TARGET = math.inf
 
 
 @dataclass
@@ -37,6 +40,8 @@ def _spread(samples: Sequence[float]) -> str:
 
 
 def _row(figure: Figure) -> tuple[str, ...]:
+    if figure.limit == NO_TARGET:
+        return figure.name, _spread(figure.ours), "-", "-", "-", "-"
     return (
         figure.name,
         _spread(figure.ours),
