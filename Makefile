@@ -111,9 +111,13 @@ unit: all $(UNITS:%.c=$(BUILD)/%)
 e2e: all $(PROBES:%.c=$(BUILD)/%)
 	$(PYTEST) -m 'not slow' $(TESTS)
 
+# The behaviour tests that "make test" repeats through the proxy.
+PROXIED := api_versions metadata coordinators produce fetch fetch_waiting consumer_groups sasl
+
 test: test-deps
 	@$(MAKE) unit
 	@$(MAKE) e2e
+	@$(MAKE) e2e TESTS='--brokers=proxy-nginx $(PROXIED:%=t/e2e/test_%.py)'
 
 # The stock binary runs the instrumented module.  nginx itself leaks by design.
 sanitize: test-deps
@@ -125,6 +129,7 @@ test-all: test
 	@scripts/test-deps.sh all
 	$(PYTEST) -m slow
 	$(PYTEST) --brokers=kafka,kafka3
+	$(PYTEST) --brokers=proxy-sni,proxy-port,proxy-nginx
 	@$(MAKE) sanitize
 
 bench: test-deps

@@ -20,6 +20,7 @@ from rig.gateway import PORT, SNI  # noqa: E402
 from rig.host import KAFKA_3  # noqa: E402
 from rig.kafka import Kafka  # noqa: E402
 from rig.nginx import Nginx  # noqa: E402
+from rig.observe import needs_root  # noqa: E402
 from rig.proxied import front_cluster, front_kafka, front_nginx  # noqa: E402
 from rig.secured import Secured, SecuredKafka, SecuredNginx  # noqa: E402
 from rig.tools import Tools  # noqa: E402
@@ -82,9 +83,11 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     kinds = config.getoption("brokers").split(",")
     items[:] = [item for item in items if applies(item, kinds)]
     for item in items:
-        for marker in item.iter_markers("direct"):
-            if item.callspec.params["broker_kind"] in PROXIES:  # type: ignore[attr-defined]
-                item.add_marker(pytest.mark.skip(reason=f"not through a proxy: {marker.args[0]}"))
+        kind = item.callspec.params.get("broker_kind") if hasattr(item, "callspec") else None
+        if kind == "proxy-sni":
+            item.add_marker(needs_root)
+        if kind in PROXIES and (direct := item.get_closest_marker("direct")):
+            item.add_marker(pytest.mark.skip(reason=f"not through a proxy: {direct.args[0]}"))
 
 
 @pytest.fixture(scope="session")

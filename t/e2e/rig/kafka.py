@@ -13,7 +13,10 @@ QUICK_JVM = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-Us
 
 
 def java(
-    *arguments: object, version: str = KAFKA_4, jvm_options: Sequence[str] = QUICK_JVM
+    *arguments: object,
+    version: str = KAFKA_4,
+    jvm_options: Sequence[str] = QUICK_JVM,
+    class_path: Sequence[object] = (),
 ) -> list[str]:
     """The command that runs a class or a source file with Kafka's jars, logging to stderr."""
     logging = [
@@ -21,7 +24,7 @@ def java(
         if version == KAFKA_3
         else f"-Dlog4j2.configurationFile={REPO / 't/java/log4j2.properties'}"
     ]
-    classes = ["-cp", f"{kafka_jars(version)}/*"]
+    classes = ["-cp", ":".join(map(str, [kafka_jars(version) / "*", *class_path]))]
     return ["java", *jvm_options, *logging, *classes, *map(str, arguments)]
 
 
@@ -41,6 +44,7 @@ class Kafka(Broker):
         self.version = version
         self.cluster_id = new_id()
         self.jvm_options = jvm_options
+        self.class_path: Sequence[object] = ()
         self.controller_port = self.claim_port()
         self.config_file = self.prefix / "server.properties"
         self.keystore = self.prefix / "keystore.pem"
@@ -97,7 +101,14 @@ class Kafka(Broker):
             self.format()
         self.write_config()
         main = ("kafka.Kafka", self.config_file)
-        self._spawn(java(*main, version=self.version, jvm_options=self.jvm_options))
+        self._spawn(
+            java(
+                *main,
+                version=self.version,
+                jvm_options=self.jvm_options,
+                class_path=self.class_path,
+            )
+        )
         if ready:
             self.wait_until_ready(timeout=120)
 
