@@ -50,6 +50,36 @@ kf_check_topic(kf_guard_t *guard, kafka_operation_t operation, kf_str_t name,
     return kf_check(guard, operation, KAFKA_TOPIC, name);
 }
 
+kf_error_t
+kf_check_subscriber(kf_guard_t *guard, kf_str_t group_id, kf_string_array_t topics)
+{
+    kf_error_t error = kf_check(guard, KAFKA_READ, KAFKA_GROUP, group_id);
+
+    KF_EACH (name, topics) {
+        error =
+            (kf_error_t) (error ?: kf_check(guard, KAFKA_DESCRIBE, KAFKA_TOPIC, *name));
+    }
+
+    return error;
+}
+
+bool
+kf_hides_assigned(kf_guard_t *guard, const kf_described_assignment_t *assignment,
+                  kf_map_t *visible)
+{
+    KF_EACH (topic, assignment->topic_partitions) {
+        int32_t *known = kf_note(guard, visible, topic->topic_name);
+
+        if (!*known && kf_check(guard, KAFKA_DESCRIBE, KAFKA_TOPIC, topic->topic_name)) {
+            return true;
+        }
+
+        *known = true;
+    }
+
+    return false;
+}
+
 bool
 kf_sees(kf_guard_t *guard, kafka_resource_t resource, kf_str_t name)
 {

@@ -17,9 +17,10 @@
 #include "base/map.h"
 #include "session/guard.h"
 
-#define KF_DENIED    kf_str("not authorized")
-#define KF_NO_ID     ((kf_uuid_t){{0}})
-#define KF_NOT_ASKED INT32_MIN /* as authorized operations */
+#define KF_DENIED        kf_str("not authorized")
+#define KF_HIDDEN_TOPICS kf_str("not authorized to describe all of the group's topics")
+#define KF_NO_ID         ((kf_uuid_t){{0}})
+#define KF_NOT_ASKED     INT32_MIN /* as authorized operations */
 
 typedef struct kf_guard {
     kf_request_t *req;
@@ -58,6 +59,14 @@ kf_error_t kf_check_cluster(kf_guard_t *guard, kafka_operation_t operation);
 /* By id if `name` is null, and then it may give KF_UNKNOWN_TOPIC_ID. */
 kf_error_t kf_check_topic(kf_guard_t *guard, kafka_operation_t operation, kf_str_t name,
                           kf_uuid_t id);
+
+/* Read on the group, and then Describe on each topic. */
+kf_error_t kf_check_subscriber(kf_guard_t *guard, kf_str_t group_id,
+                               kf_string_array_t topics);
+
+/* `visible` begins zeroed, and spares a question for each member with the same topic. */
+bool kf_hides_assigned(kf_guard_t *guard, const kf_described_assignment_t *assignment,
+                       kf_map_t *visible);
 
 /* These two are not audited. */
 bool kf_sees(kf_guard_t *guard, kafka_resource_t resource, kf_str_t name);

@@ -96,14 +96,10 @@ kf_screen_consumer_group_heartbeat(kf_guard_t                             *guard
                                    kf_consumer_group_heartbeat_request_t  *in,
                                    kf_consumer_group_heartbeat_response_t *refused)
 {
-    kf_error_t error = kf_check(guard, KAFKA_READ, KAFKA_GROUP, in->group_id);
+    refused->error_code =
+        kf_check_subscriber(guard, in->group_id, in->subscribed_topic_names);
 
-    KF_EACH (name, in->subscribed_topic_names) {
-        error =
-            (kf_error_t) (error ?: kf_check(guard, KAFKA_DESCRIBE, KAFKA_TOPIC, *name));
-    }
-
-    return kf_pass_unless(refused->error_code = error);
+    return kf_pass_unless(refused->error_code);
 }
 
 void
@@ -162,24 +158,6 @@ kf_screen_consumer_group_describe(kf_guard_t                            *guard,
     return kf_pass_rest(guard, in->group_ids.count);
 }
 
-/* `visible` spares a question for each member that has the same topic. */
-static bool
-hides_a_topic(kf_guard_t *guard, const kf_described_assignment_t *assignment,
-              kf_map_t *visible)
-{
-    KF_EACH (topic, assignment->topic_partitions) {
-        int32_t *known = kf_note(guard, visible, topic->topic_name);
-
-        if (!*known && kf_check(guard, KAFKA_DESCRIBE, KAFKA_TOPIC, topic->topic_name)) {
-            return true;
-        }
-
-        *known = true;
-    }
-
-    return false;
-}
-
 void
 kf_mend_consumer_group_describe(kf_guard_t                            *guard,
                                 kf_consumer_group_describe_response_t *out)
@@ -190,15 +168,14 @@ kf_mend_consumer_group_describe(kf_guard_t                            *guard,
         bool hidden = false;
 
         KF_EACH (member, group->members) {
-            hidden = hidden || hides_a_topic(guard, &member->assignment, &visible)
-                     || hides_a_topic(guard, &member->target_assignment, &visible);
+            hidden = hidden || kf_hides_assigned(guard, &member->assignment, &visible)
+                     || kf_hides_assigned(guard, &member->target_assignment, &visible);
         }
 
         if (hidden) {
             *group = (kf_described_consumer_group_t){
-                KF_TOPIC_AUTHORIZATION_FAILED,
-                kf_str("not authorized to describe all of the group's topics"),
-                group->group_id, .authorized_operations = KF_NOT_ASKED};
+                KF_TOPIC_AUTHORIZATION_FAILED, KF_HIDDEN_TOPICS, group->group_id,
+                .authorized_operations = KF_NOT_ASKED};
         }
 
         group->authorized_operations = kf_operations(guard, KAFKA_GROUP, group->group_id,

@@ -149,7 +149,7 @@ def test_a_deleted_stored_user_keeps_its_connection_until_a_reload(site):
 
 
 def test_the_page_says_what_each_api_needs():
-    (table,) = re.findall(r"\| API \| Needs \|\n\S+\n(.*?)\n\n", PAGE, re.DOTALL)
+    table = "\n".join(re.findall(r"\| API \| Needs \|\n\S+\n(.*?)\n\n", PAGE, re.DOTALL))
     listed = [name for row in table.splitlines() for name in re.findall(r"\w+", row.split("|")[1])]
     rows = re.findall(r"(?m)^ACCESS\((\w+),", (SOURCE / "session/access.def").read_text())
     assert sorted(listed) == sorted(rows)

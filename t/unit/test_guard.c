@@ -15,6 +15,18 @@
 
 static const char *const names[NAME_COUNT] = {"a", "b", "c", "d"};
 
+/* A right to "a", without which it must not be at `path` in what is let through. */
+typedef struct {
+    int16_t           key;
+    kafka_operation_t operation;
+    kafka_resource_t  resource;
+    const char       *path; /* of fields; NULL stands for the whole request */
+    bool              in_reply;
+} need_t;
+
+/* While it is set, all is allowed but this, and the cluster's stand-in for it. */
+static const need_t *lacking;
+
 static struct {
     unsigned rules;
     bool     late; /* a question is answered only after its pass */
@@ -43,6 +55,12 @@ kf_may_quietly(kf_request_t *req, kafka_operation_t operation, kafka_resource_t 
 
     if (authorizer.late && !(authorizer.answered[resource][which] & (1 << operation))) {
         return authorizer.guessed = true;
+    }
+
+    if (lacking != NULL) {
+        return operation != lacking->operation
+               || !((resource == lacking->resource && which == 0)
+                    || resource == KAFKA_CLUSTER);
     }
 
     return random_below(&seed, 3) > 0;
@@ -193,9 +211,10 @@ random_message(kf_arena_t *arena, const kf_request_t *req, const kf_schema_t *sc
 }
 
 typedef struct {
-    bool     failed;
-    kf_str_t passed; /* to the service */
-    kf_str_t reply;
+    bool        failed;
+    kf_str_t    passed; /* to the service */
+    kf_str_t    reply;
+    kf_format_t format;
 } outcome_t;
 
 /* A response is only lent: it is wiped as soon as the mender waits. */
@@ -226,7 +245,7 @@ run(kf_arena_t *arena, const kf_api_t *api, unsigned seed, bool late, size_t mem
     kf_request_t  req = {
          &session, .arena.limit = memory, .api = api,
          .version = MAX((int16_t) (seed % (api->max_version + 1)), api->min_version)};
-    outcome_t   outcome = {0};
+    outcome_t   outcome = {.format = kf_request_format(&req)};
     kf_str_t    bytes;
     const void *asked = req.in = random_message(arena, &req, api->request, &seed, &bytes);
     kf_guard_status_t status;
@@ -327,6 +346,107 @@ test_want_of_memory_fails_the_request_or_changes_nothing(void **state)
     }
 }
 
+/* Whether "a", or its topic's id, is at that path. */
+static bool
+has_a(const kf_schema_t *schema, const uint8_t *value, const char *path)
+{
+    size_t            len = strcspn(path, ".");
+    const kf_field_t *field = schema->fields();
+
+    while (field->name && !kf_str_is((kf_str_t){path, len}, field->name)) {
+        field++;
+    }
+
+    assert_non_null(field->name);
+
+    kf_array_t items = {(void *) (value + field->offset), .count = 1};
+    bool       found = false;
+
+    if (field->is_array) {
+        items = *(const kf_array_t *) items.items;
+    } else if (field->is_pointer) {
+        items.count = (items.items = *(void **) items.items) != NULL;
+    }
+
+    for (size_t i = 0; i < (size_t) items.count; i++) {
+        const uint8_t *item = (uint8_t *) items.items + i * field->size;
+
+        found |= field->kind == KF_KIND_struct
+                     ? has_a(field->schema, item, path + len + 1)
+                 : field->kind == KF_KIND_uuid ? *item == 1
+                                               : kf_str_is(*(kf_str_t *) item, "a");
+    }
+
+    return found;
+}
+
+static bool
+ever_gets_through(const need_t *need, const need_t *denied)
+{
+    const kf_api_t    *api = kf_api_find(need->key);
+    const kf_schema_t *schema = need->in_reply ? api->response : api->request;
+    bool               found = false;
+
+    lacking = denied;
+
+    for (unsigned seed = 0; seed < 5 * ROUNDS && !found; seed++) {
+        kf_arena_t arena = {.limit = ROOMY};
+        outcome_t  outcome = run(&arena, api, seed, seed % 3 == 0, ROOMY);
+        kf_str_t   bytes = need->in_reply ? outcome.reply : outcome.passed;
+
+        assert_false(outcome.failed);
+        found = bytes.data != NULL
+                && (need->path == NULL
+                    || has_a(schema, kf_decode_new(&arena, outcome.format, schema, bytes),
+                             need->path));
+        kf_arena_free(&arena);
+    }
+
+    lacking = NULL;
+
+    return found;
+}
+
+static void
+test_nothing_gets_through_without_its_right(void **state)
+{
+    static const need_t nothing, needs[] = {
+#define NEED(api, operation, resource, path)                                             \
+    {KF_API_##api, KAFKA_##operation, KAFKA_##resource, path, false},
+#define SHOWN(api, resource, path)                                                       \
+    {KF_API_##api, KAFKA_DESCRIBE, KAFKA_##resource, path, true},
+#include "guard_needs.def"
+                                 };
+
+    (void) state;
+
+    for (const need_t *need = needs; need < needs + KF_COUNT(needs); need++) {
+        if (ever_gets_through(need, need) || !ever_gets_through(need, &nothing)) {
+            fail_msg("%s is wrong at %s", kf_api_find(need->key)->name,
+                     need->path ?: "its top");
+        }
+    }
+}
+
+static void
+test_no_right_allows_delegation_tokens(void **state)
+{
+    (void) state;
+
+    for (int key = KF_API_CreateDelegationToken; key <= KF_API_DescribeDelegationToken;
+         key++) {
+        assert_false(ever_gets_through(&(need_t){.key = (int16_t) key}, &(need_t){0}));
+    }
+}
+
+/* The version after it can ask for two-phase commit, which needs a right of its own. */
+static void
+test_two_phase_commit_cannot_be_asked_for(void **state)
+{
+    (void) state;
+    assert_int_equal(kf_api_find(KF_API_InitProducerId)->max_version, 5);
+}
+
 static void
 test_sifting_moves_an_array_only_to_change_it(void **state)
 {
@@ -366,6 +486,9 @@ main(void)
         cmocka_unit_test(test_api_without_a_row_is_denied),
         cmocka_unit_test(test_late_answers_give_the_same_outcome),
         cmocka_unit_test(test_want_of_memory_fails_the_request_or_changes_nothing),
+        cmocka_unit_test(test_nothing_gets_through_without_its_right),
+        cmocka_unit_test(test_no_right_allows_delegation_tokens),
+        cmocka_unit_test(test_two_phase_commit_cannot_be_asked_for),
         cmocka_unit_test(test_sifting_moves_an_array_only_to_change_it),
     };
 
