@@ -54,6 +54,13 @@ bool kf_decode(kf_decoder_t *decoder, const kf_schema_t *schema, void *value);
 void *kf_decode_new(kf_arena_t *arena, kf_format_t format, const kf_schema_t *schema,
                     kf_str_t bytes);
 
+/*
+ * Reads a struct as far as the count of its first array, whose items need not be there.
+ * Gives that array's field, or NULL.
+ */
+const kf_field_t *kf_decode_head(kf_decoder_t *decoder, const kf_schema_t *schema,
+                                 void *value, int32_t *count);
+
 /* Passes over a section of tagged fields, as a request header ends with. */
 bool kf_decode_skip_tags(kf_decoder_t *decoder);
 
@@ -63,5 +70,15 @@ bool kf_decode_skip_tags(kf_decoder_t *decoder);
  */
 bool kf_encode(kf_arena_t *arena, kf_format_t format, const kf_schema_t *schema,
                const void *value, size_t headroom, kf_encoded_t *out);
+
+/* The same as far as the items of its first array, which counts `more` that follow. */
+bool kf_encode_head(kf_arena_t *arena, kf_format_t format, const kf_schema_t *schema,
+                    const void *value, size_t headroom, int32_t more, kf_encoded_t *out);
+
+/* Gets a struct, a string or an id.  False takes an item out of its array. */
+typedef bool kf_visit_t(void *data, const kf_field_t *field, void *value);
+
+/* Visits all that `value` holds, and a struct before its members. */
+void kf_walk(const kf_schema_t *schema, void *value, kf_visit_t *visit, void *data);
 
 #endif

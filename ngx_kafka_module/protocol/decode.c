@@ -48,9 +48,9 @@ read_varint(kf_decoder_t *d, uint32_t *value)
     return fail(d, "a varint is longer than 32 bits");
 }
 
-/* A length or count, negative for null.  Each item takes a byte, which bounds it. */
+/* A length or count, negative for null. */
 static bool
-read_length(kf_decoder_t *d, size_t width, bool nullable, int64_t *len)
+read_number(kf_decoder_t *d, size_t width, bool nullable, int64_t *len)
 {
     const uint8_t *bytes;
     uint32_t       compact;
@@ -70,11 +70,15 @@ read_length(kf_decoder_t *d, size_t width, bool nullable, int64_t *len)
         *len = width == sizeof(int16_t) ? kf_get16(bytes) : kf_get32(bytes);
     }
 
-    if (*len < 0 && !nullable) {
-        return fail(d, "its length is negative");
-    }
+    return *len >= 0 || nullable || fail(d, "its length is negative");
+}
 
-    return *len <= d->end - d->next || fail(d, "it runs past the end of the frame");
+/* Each item takes a byte, which bounds it. */
+static bool
+read_length(kf_decoder_t *d, size_t width, bool nullable, int64_t *len)
+{
+    return read_number(d, width, nullable, len)
+           && (*len <= d->end - d->next || fail(d, "it runs past the end of the frame"));
 }
 
 static bool
@@ -298,4 +302,28 @@ kf_decode(kf_decoder_t *d, const kf_schema_t *schema, void *value)
     }
 
     return !d->format.flexible || read_tags(d, fields, value);
+}
+
+const kf_field_t *
+kf_decode_head(kf_decoder_t *d, const kf_schema_t *schema, void *value, int32_t *count)
+{
+    const kf_field_t *field = schema->fields();
+    int64_t           len;
+
+    for (; !field->is_array; field++) {
+        if (!field->is_tagged && kf_field_in_version(field, d->format.version)
+            && !read_field(d, field, value)) {
+            return NULL;
+        }
+    }
+
+    d->field = field->name;
+
+    if (!read_number(d, sizeof(int32_t), false, &len)) {
+        return NULL;
+    }
+
+    *count = (int32_t) MIN(len, INT32_MAX);
+
+    return field;
 }

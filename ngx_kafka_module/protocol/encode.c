@@ -7,6 +7,8 @@ typedef struct {
     kf_format_t  format;
     kf_encoded_t out;
     bool         too_long;
+    bool         head_only;
+    int32_t      more; /* items, after the head */
 } encoder_t;
 
 static void write_struct(encoder_t *e, const kf_schema_t *schema, const void *value);
@@ -132,6 +134,14 @@ array_of(const void *member)
 }
 
 static void
+write_items(encoder_t *e, const kf_field_t *field, kf_array_t array)
+{
+    for (int64_t i = 0; i < array.count; i++) {
+        write_value(e, field, false, (const uint8_t *) array.items + i * field->size);
+    }
+}
+
+static void
 write_field(encoder_t *e, const kf_field_t *field, const void *parent)
 {
     const void *member = (const uint8_t *) parent + field->offset;
@@ -145,10 +155,7 @@ write_field(encoder_t *e, const kf_field_t *field, const void *parent)
     kf_array_t array = array_of(member);
 
     put_length(e, array.count, nullable && array.is_null, sizeof(int32_t));
-
-    for (int64_t i = 0; i < array.count; i++) {
-        write_value(e, field, false, (const uint8_t *) array.items + i * field->size);
-    }
+    write_items(e, field, array);
 }
 
 static bool
@@ -226,14 +233,35 @@ write_struct(encoder_t *e, const kf_schema_t *schema, const void *value)
     }
 }
 
-bool
-kf_encode(kf_arena_t *arena, kf_format_t format, const kf_schema_t *schema,
-          const void *value, size_t headroom, kf_encoded_t *out)
+static void
+write_message(encoder_t *e, const kf_schema_t *schema, const void *value)
 {
-    encoder_t measure = {.format = format, .out.len = headroom};
-    encoder_t e = measure;
+    const kf_field_t *field = schema->fields();
 
-    write_struct(&measure, schema, value);
+    if (!e->head_only) {
+        write_struct(e, schema, value);
+        return;
+    }
+
+    for (; !field->is_array; field++) {
+        if (!field->is_tagged && kf_field_in_version(field, e->format.version)) {
+            write_field(e, field, value);
+        }
+    }
+
+    kf_array_t array = array_of((const uint8_t *) value + field->offset);
+
+    put_length(e, (size_t) array.count + e->more, false, sizeof(int32_t));
+    write_items(e, field, array);
+}
+
+static bool
+encode(kf_arena_t *arena, encoder_t e, const kf_schema_t *schema, const void *value,
+       kf_encoded_t *out)
+{
+    encoder_t measure = e;
+
+    write_message(&measure, schema, value);
 
     if (measure.too_long || measure.out.len + measure.out.spliced_len > INT32_MAX) {
         return false;
@@ -247,8 +275,24 @@ kf_encode(kf_arena_t *arena, kf_format_t format, const kf_schema_t *schema,
         return false;
     }
 
-    write_struct(&e, schema, value);
+    write_message(&e, schema, value);
     *out = e.out;
 
     return true;
+}
+
+bool
+kf_encode(kf_arena_t *arena, kf_format_t format, const kf_schema_t *schema,
+          const void *value, size_t headroom, kf_encoded_t *out)
+{
+    return encode(arena, (encoder_t){format, .out.len = headroom}, schema, value, out);
+}
+
+bool
+kf_encode_head(kf_arena_t *arena, kf_format_t format, const kf_schema_t *schema,
+               const void *value, size_t headroom, int32_t more, kf_encoded_t *out)
+{
+    return encode(
+        arena, (encoder_t){format, .out.len = headroom, .head_only = true, .more = more},
+        schema, value, out);
 }

@@ -54,3 +54,58 @@ kf_field_nullable(const kf_field_t *field, int16_t version)
 {
     return field->is_nullable && version >= field->nullable_since;
 }
+
+static bool
+walk_value(const kf_field_t *field, void *value, kf_visit_t *visit, void *data)
+{
+    if (field->is_pointer && (value = *(void **) value) == NULL) {
+        return true;
+    }
+
+    bool kept = visit(data, field, value);
+
+    if (kept && field->kind == KF_KIND_struct) {
+        kf_walk(field->schema, value, visit, data);
+    }
+
+    return kept;
+}
+
+static void
+walk_array(const kf_field_t *field, void *member, kf_visit_t *visit, void *data)
+{
+    kf_array_t array;
+    size_t     kept = 0;
+
+    memcpy(&array, member, sizeof(array));
+
+    for (size_t i = 0; i < (size_t) array.count; i++) {
+        uint8_t *items = array.items, *item = items + i * field->size;
+
+        if (walk_value(field, item, visit, data) && kept++ < i) {
+            memcpy(items + (kept - 1) * field->size, item, field->size);
+        }
+    }
+
+    array.count = (int32_t) kept;
+    memcpy(member, &array, sizeof(array));
+}
+
+void
+kf_walk(const kf_schema_t *schema, void *value, kf_visit_t *visit, void *data)
+{
+    for (const kf_field_t *field = schema->fields(); field->name; field++) {
+        void *member = (uint8_t *) value + field->offset;
+
+        if (field->kind != KF_KIND_struct && field->kind != KF_KIND_string
+            && field->kind != KF_KIND_uuid) {
+            continue;
+        }
+
+        if (field->is_array) {
+            walk_array(field, member, visit, data);
+        } else {
+            walk_value(field, member, visit, data);
+        }
+    }
+}
