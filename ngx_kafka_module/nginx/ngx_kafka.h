@@ -5,6 +5,9 @@
  *   ngx_kafka_broker.c      the kafka_broker block
  *   ngx_kafka_config_file.c a broker's server.properties
  *   ngx_kafka_listener.c    the stream module: the directives of a server
+ *   ngx_kafka_proxy.c       kafka_pass, and the directives that go with it
+ *   ngx_kafka_dial.c        proxy/dial.h
+ *   ngx_kafka_resolve.c     the addresses of an upstream's broker
  *   ngx_kafka_plugin.c      kafka_plugin, and plugins in a worker
  *   ngx_kafka_security.c    a server's login, authorizer and audit log
  *   ngx_kafka_quota.c       kafka_quota, and the meters
@@ -31,6 +34,9 @@
 
 #include "broker/broker.h"
 #include "metadata/config_file.h"
+#include "proxy/relay.h"
+
+#define NGX_KAFKA_MAX_ADDRESSES 8 /* that are tried, of one name */
 
 /* A zone in the master.  Each cycle whose configuration uses it holds a reference. */
 typedef struct {
@@ -83,24 +89,44 @@ typedef struct {
 } ngx_kafka_main_conf_t;
 
 typedef struct {
-    ngx_str_t        broker_name;
-    ngx_array_t     *patterns; /* of kf_pattern_t */
-    size_t           max_request_size;
-    ngx_msec_t       idle_timeout;
-    ngx_int_t        max_connections;
-    ngx_int_t        max_pending_logins;
-    ngx_array_t     *sasl; /* of ngx_kafka_use_t */
-    ngx_kafka_use_t  authorizer;
-    ngx_kafka_use_t  identifier;
-    ngx_msec_t       auth_timeout;
-    ngx_msec_t       auth_lifetime;
-    ngx_msec_t       auth_delay;
-    ngx_open_file_t *audit_log;
-    ngx_array_t     *quotas; /* of kf_quota_t */
-    u_char          *file;   /* where the "kafka" directive stands */
-    ngx_uint_t       line;
+    ngx_str_t                       name; /* the strings are terminated */
+    ngx_stream_upstream_srv_conf_t *upstream;
+    ngx_msec_t                      connect_timeout;
+    ngx_msec_t                      timeout;
+    kf_login_as_t                  *login;
+    ngx_flag_t                      tls;
+    ngx_flag_t                      verify;
+    ngx_str_t                       trusted_certificate;
+    ngx_str_t                       certificate;
+    ngx_str_t                       certificate_key;
+    ngx_str_t                       tls_name;
+#if (NGX_STREAM_SSL)
+    ngx_ssl_t ssl;
+#endif
+} ngx_kafka_pass_conf_t;
 
-    ngx_kafka_broker_conf_t *broker;
+typedef struct {
+    ngx_str_t             broker_name;
+    ngx_kafka_pass_conf_t pass;
+    ngx_array_t          *patterns; /* of kf_pattern_t */
+    size_t                max_request_size;
+    ngx_msec_t            idle_timeout;
+    ngx_int_t             max_connections;
+    ngx_int_t             max_pending_logins;
+    ngx_array_t          *sasl; /* of ngx_kafka_use_t */
+    ngx_kafka_use_t       authorizer;
+    ngx_kafka_use_t       identifier;
+    ngx_msec_t            auth_timeout;
+    ngx_msec_t            auth_lifetime;
+    ngx_msec_t            auth_delay;
+    ngx_open_file_t      *audit_log;
+    ngx_array_t          *quotas; /* of kf_quota_t */
+    u_char               *file;   /* where "kafka" or "kafka_pass" stands, or NULL */
+    ngx_uint_t            line;
+
+    ngx_kafka_broker_conf_t *broker; /* a Kafka server has one of these two */
+    kf_proxy_t              *proxy;
+    bool                     has_tls;
     kf_listener_t            listener;
     bool                     checked; /* it is the default server of some address */
 } ngx_kafka_srv_conf_t;
@@ -114,6 +140,29 @@ typedef struct ngx_kafka_ctx {
     TAILQ_ENTRY(ngx_kafka_ctx) link;
 } ngx_kafka_ctx_t;
 
+typedef struct ngx_kafka_lookup {
+    kf_timer_t *done; /* posted when it is over */
+    struct {
+        ngx_sockaddr_t sockaddr;
+        socklen_t      socklen;
+    } items[NGX_KAFKA_MAX_ADDRESSES];
+    size_t      count;
+    const char *problem;
+
+    ngx_resolver_ctx_t *resolving;
+    bool                queued;
+    LIST_ENTRY(ngx_kafka_lookup) link;
+} ngx_kafka_lookup_t;
+
+/* A proxied session's side towards the upstream. */
+typedef struct {
+    kf_relay_t            relay;
+    ngx_stream_session_t *s;
+    ngx_stream_upstream_t upstream;
+    ngx_kafka_lookup_t    lookup;
+    kf_timer_t            timer;
+} ngx_kafka_dialler_t;
+
 extern ngx_module_t ngx_kafka_module;
 extern ngx_module_t ngx_stream_kafka_module;
 
@@ -125,6 +174,23 @@ char *ngx_kafka_apply_config_file(ngx_conf_t *cf, ngx_kafka_broker_conf_t *kbcf)
 
 ngx_kafka_broker_conf_t *ngx_kafka_find_broker(ngx_kafka_main_conf_t *kmcf,
                                                ngx_str_t             *name);
+
+/* Makes `name` absolute, and reads 1 MiB at most. */
+char *ngx_kafka_read_file(ngx_conf_t *cf, ngx_str_t *name, ngx_str_t *text);
+
+/* For "kafka" and "kafka_pass". */
+char *ngx_kafka_take_server(ngx_conf_t *cf, ngx_kafka_srv_conf_t *kscf);
+
+char *ngx_kafka_pass(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+char *ngx_kafka_proxy_sasl(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+void  ngx_kafka_create_pass_conf(ngx_kafka_pass_conf_t *pass);
+char *ngx_kafka_merge_pass(ngx_conf_t *cf, ngx_kafka_srv_conf_t *prev,
+                           ngx_kafka_srv_conf_t *conf);
+void  ngx_kafka_warn_of_idle_pass(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf);
+
+/* `host` stays in place until the lookup is over or cancelled. */
+void ngx_kafka_look_up(ngx_kafka_lookup_t *lookup, ngx_stream_session_t *s, char *host);
+void ngx_kafka_cancel_lookup(ngx_kafka_lookup_t *lookup);
 
 char               *ngx_kafka_plugin(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
 ngx_kafka_plugin_t *ngx_kafka_find_plugin(ngx_kafka_main_conf_t *kmcf, ngx_str_t *name);

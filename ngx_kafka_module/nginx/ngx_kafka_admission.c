@@ -75,6 +75,7 @@ ngx_kafka_expel_handshakes(void)
     }
 }
 
+/* Half of the worker's connections by default, and a proxied client takes two. */
 static bool
 ngx_kafka_make_room(ngx_connection_t *c, const ngx_kafka_srv_conf_t *kscf,
                     bool is_stranger)
@@ -82,7 +83,7 @@ ngx_kafka_make_room(ngx_connection_t *c, const ngx_kafka_srv_conf_t *kscf,
     static int64_t   quiet_until_ms;
     ngx_kafka_ctx_t *oldest = TAILQ_FIRST(&ngx_kafka_strangers);
     ngx_int_t        limit = kscf->max_connections == NGX_CONF_UNSET
-                                 ? (ngx_int_t) ngx_cycle->connection_n / 2
+                                 ? (ngx_int_t) ngx_cycle->connection_n / (kscf->proxy ? 4 : 2)
                                  : kscf->max_connections;
     bool             full = ngx_kafka_connection_count >= limit;
 
@@ -120,7 +121,7 @@ ngx_kafka_admit(ngx_stream_session_t *s)
         ngx_stream_get_module_srv_conf(s, ngx_stream_kafka_module);
     ngx_kafka_ctx_t *ctx = ngx_stream_get_module_ctx(s, ngx_stream_kafka_module);
 
-    if (kscf->broker == NULL || ctx != NULL) {
+    if (kscf->file == NULL || ctx != NULL) {
         return NGX_DECLINED;
     }
 

@@ -4,6 +4,7 @@
 
 typedef struct {
     ngx_log_t              *log;
+    ngx_kafka_main_conf_t  *kmcf;
     ngx_kafka_srv_conf_t   *kscf;
     ngx_stream_conf_ctx_t  *ctx;
     ngx_listening_t        *ls;
@@ -51,7 +52,7 @@ ngx_kafka_check_needs(const ngx_kafka_listen_t *l)
                                  "give it \"kafka_authorize\""},
     };
 
-    for (kf_need_t need = 0; need < KF_NEED_COUNT; need++) {
+    for (kf_need_t need = 0; l->kscf->broker != NULL && need < KF_NEED_COUNT; need++) {
         unsigned line = l->kscf->broker->loaded.needs[need];
 
         if (line != 0 && !needs[need].given) {
@@ -71,8 +72,14 @@ ngx_kafka_warn_of_exposure(const ngx_kafka_listen_t *l)
 {
     const kf_listener_t *listener = &l->kscf->listener;
 
-    if (!l->loopback && listener->mechanisms.count == 0
-        && !ngx_kafka_demands_certificates(l)) {
+    bool open = !l->loopback && listener->mechanisms.count == 0
+                && !ngx_kafka_demands_certificates(l);
+
+    /* Only the upstream can tell whether it wants a login. */
+    if (open && listener->relays_sasl && !l->kscf->proxy->has_certificate) {
+        l->kscf->proxy->warns_if_open = true;
+
+    } else if (open) {
         ngx_kafka_conf_warn(l->log, l->kscf,
                             "the Kafka listener on %V is public and has no "
                             "authentication; add \"kafka_sasl\" or \"ssl_verify_client "
@@ -103,7 +110,7 @@ ngx_kafka_check_listener(ngx_kafka_listen_t *l)
 #endif
     l->kscf = ngx_stream_get_module_srv_conf(l->ctx, ngx_stream_kafka_module);
 
-    if (l->kscf->broker == NULL) {
+    if (l->kscf->file == NULL) {
         return NGX_OK;
     }
 
@@ -123,6 +130,14 @@ ngx_kafka_check_listener(ngx_kafka_listen_t *l)
         return NGX_ERROR;
     }
 
+    KF_EACH (other, NGX_KAFKA_ITEMS(ngx_kafka_srv_conf_t *, &l->kmcf->servers)) {
+        if ((*other)->proxy != NULL
+            && (*other)->pass.upstream == l->kscf->pass.upstream) {
+            kf_ports_add(&(*other)->proxy->ports, ngx_inet_get_port(l->ls->sockaddr));
+        }
+    }
+
+    l->kscf->has_tls |= l->addr->ssl;
     l->kscf->checked = true;
     ngx_kafka_warn_of_exposure(l);
 
@@ -130,13 +145,13 @@ ngx_kafka_check_listener(ngx_kafka_listen_t *l)
 }
 
 static ngx_int_t
-ngx_kafka_check_port(ngx_listening_t *ls, ngx_log_t *log)
+ngx_kafka_check_port(ngx_kafka_main_conf_t *kmcf, ngx_listening_t *ls, ngx_log_t *log)
 {
     ngx_stream_port_t *port = ls->servers;
 
     for (ngx_uint_t a = 0; a < port->naddrs; a++) {
         ngx_stream_in_addr_t *in = &((ngx_stream_in_addr_t *) port->addrs)[a];
-        ngx_kafka_listen_t    l = {log, .ls = ls, .addr = &in->conf,
+        ngx_kafka_listen_t    l = {log, kmcf, .ls = ls, .addr = &in->conf,
                                    .loopback = ls->sockaddr->sa_family == AF_UNIX
                                                || ntohl(in->addr) >> 24 == IN_LOOPBACKNET};
 
@@ -161,7 +176,8 @@ ngx_kafka_check_port(ngx_listening_t *ls, ngx_log_t *log)
 static ngx_int_t
 ngx_kafka_check_named_server(ngx_kafka_srv_conf_t *kscf, ngx_log_t *log)
 {
-    for (int need = 0; !kscf->checked && need < KF_NEED_COUNT; need++) {
+    for (int need = 0; kscf->broker != NULL && !kscf->checked && need < KF_NEED_COUNT;
+         need++) {
         if (kscf->broker->loaded.needs[need] != 0) {
             ngx_kafka_conf_error(log, kscf,
                                  "%V asks for security, so this server must be the "
@@ -172,6 +188,30 @@ ngx_kafka_check_named_server(ngx_kafka_srv_conf_t *kscf, ngx_log_t *log)
     }
 
     return NGX_OK;
+}
+
+/* Without TLS a client does not say which name it has dialled. */
+static ngx_int_t
+ngx_kafka_check_routing(ngx_kafka_srv_conf_t *kscf, ngx_log_t *log)
+{
+    const kf_pattern_t *general = kf_patterns_find(kscf->listener.advertise, KF_ANY_NODE);
+    kf_address_t        address;
+
+    if (kscf->proxy == NULL || !kscf->checked || kscf->has_tls || general == NULL
+        || general->host_rest.data == NULL || general->port_per_node
+        || (kf_patterns_address((kf_pattern_array_t){.items = general, .count = 1}, 1,
+                                &address)
+            && ngx_inet_addr((u_char *) address.host, ngx_strlen(address.host))
+                   != INADDR_NONE)) {
+        return NGX_OK;
+    }
+
+    ngx_kafka_conf_error(
+        log, kscf, "%s",
+        "\"kafka_advertise\" tells nodes apart by name, which needs TLS for its SNI; "
+        "add \"ssl\" to \"listen\", or give each node a port with PORT+$kafka_node_id");
+
+    return NGX_ERROR;
 }
 
 static bool
@@ -194,8 +234,8 @@ ngx_kafka_same_authorizer(const ngx_kafka_srv_conf_t *a, const ngx_kafka_srv_con
 
     return first != NULL && second != NULL
            && (first == second
-               || (a->broker == b->broker && first->setup.reads_stored_acls
-                   && second->setup.reads_stored_acls));
+               || (a->broker != NULL && a->broker == b->broker
+                   && first->setup.reads_stored_acls && second->setup.reads_stored_acls));
 }
 
 static bool
@@ -273,7 +313,7 @@ ngx_kafka_check_servers(ngx_cycle_t *cycle, ngx_kafka_main_conf_t *kmcf)
 {
     KF_EACH (ls, NGX_KAFKA_ITEMS(ngx_listening_t, &cycle->listening)) {
         if (ls->handler == ngx_stream_init_connection
-            && ngx_kafka_check_port(ls, cycle->log) != NGX_OK) {
+            && ngx_kafka_check_port(kmcf, ls, cycle->log) != NGX_OK) {
             return NGX_ERROR;
         }
     }
@@ -281,7 +321,8 @@ ngx_kafka_check_servers(ngx_cycle_t *cycle, ngx_kafka_main_conf_t *kmcf)
     KF_EACH (kscf, NGX_KAFKA_ITEMS(ngx_kafka_srv_conf_t *, &kmcf->servers)) {
         ngx_kafka_find_acl_readers(kmcf, *kscf);
 
-        if (ngx_kafka_check_named_server(*kscf, cycle->log) != NGX_OK) {
+        if (ngx_kafka_check_named_server(*kscf, cycle->log) != NGX_OK
+            || ngx_kafka_check_routing(*kscf, cycle->log) != NGX_OK) {
             return NGX_ERROR;
         }
     }

@@ -3,7 +3,7 @@
 #include "ngx_kafka.h"
 
 static char *
-ngx_kafka_read_config_file(ngx_conf_t *cf, ngx_file_t *file, ngx_str_t *text)
+ngx_kafka_read_open_file(ngx_conf_t *cf, ngx_file_t *file, ngx_str_t *text)
 {
     if (ngx_fd_info(file->fd, &file->info) == NGX_FILE_ERROR || !ngx_is_file(&file->info)
         || ngx_file_size(&file->info) > KF_CONFIG_FILE_MAX_BYTES) {
@@ -26,20 +26,13 @@ ngx_kafka_read_config_file(ngx_conf_t *cf, ngx_file_t *file, ngx_str_t *text)
 }
 
 char *
-ngx_kafka_config_file(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+ngx_kafka_read_file(ngx_conf_t *cf, ngx_str_t *name, ngx_str_t *text)
 {
-    ngx_kafka_broker_conf_t *kbcf = conf;
-    char                    *rv = ngx_conf_set_str_slot(cf, cmd, conf);
-
-    if (rv != NGX_CONF_OK) {
-        return rv;
-    }
-
-    if (ngx_conf_full_name(cf->cycle, &kbcf->config_file, 1) != NGX_OK) {
+    if (ngx_conf_full_name(cf->cycle, name, 1) != NGX_OK) {
         return NGX_CONF_ERROR;
     }
 
-    ngx_file_t file = {.name = kbcf->config_file, .log = cf->log};
+    ngx_file_t file = {.name = *name, .log = cf->log};
 
     file.fd = ngx_open_file(file.name.data, NGX_FILE_RDONLY | NGX_FILE_NONBLOCK,
                             NGX_FILE_OPEN, 0);
@@ -50,10 +43,22 @@ ngx_kafka_config_file(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         return NGX_CONF_ERROR;
     }
 
-    rv = ngx_kafka_read_config_file(cf, &file, &kbcf->config_text);
+    char *rv = ngx_kafka_read_open_file(cf, &file, text);
+
     ngx_close_file(file.fd);
 
     return rv;
+}
+
+char *
+ngx_kafka_config_file(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_kafka_broker_conf_t *kbcf = conf;
+    char                    *rv = ngx_conf_set_str_slot(cf, cmd, conf);
+
+    return rv == NGX_CONF_OK
+               ? ngx_kafka_read_file(cf, &kbcf->config_file, &kbcf->config_text)
+               : rv;
 }
 
 char *

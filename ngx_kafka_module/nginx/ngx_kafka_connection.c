@@ -24,7 +24,9 @@ ngx_kafka_event_handler(ngx_event_t *ev)
 static void
 ngx_kafka_known(kf_session_t *session)
 {
-    ngx_kafka_know(KF_OWNER(session, ngx_kafka_ctx_t, session));
+    if (!session->login.awaited) {
+        ngx_kafka_know(KF_OWNER(session, ngx_kafka_ctx_t, session));
+    }
 }
 
 static ngx_uint_t
@@ -38,8 +40,14 @@ ngx_kafka_status(const kf_session_t *session)
     case KF_CLOSED_CROWDED:
     case KF_CLOSED_STALLED:
         return NGX_STREAM_SERVICE_UNAVAILABLE;
+    case KF_CLOSED_UPSTREAM:
+        return NGX_STREAM_BAD_GATEWAY;
+    case KF_CLOSED_REFUSED:
+        return NGX_STREAM_BAD_REQUEST;
     default:
-        return session->refused ? NGX_STREAM_BAD_REQUEST : NGX_STREAM_OK;
+        /* A proxy also fails the requests that a client has left behind. */
+        return session->refused && !session->service->relays ? NGX_STREAM_BAD_REQUEST
+                                                             : NGX_STREAM_OK;
     }
 }
 
@@ -125,13 +133,16 @@ ngx_kafka_connection_handler(ngx_stream_session_t *s)
     ngx_kafka_ctx_t *ctx = ngx_stream_get_module_ctx(s, ngx_stream_kafka_module);
 
     /* Why a broker cannot run has been logged once already. */
-    if (rc != NGX_DECLINED || ctx->expelled || kscf->broker->broker == NULL
-        || ngx_exiting) {
+    if (rc != NGX_DECLINED || ctx->expelled
+        || (kscf->broker && kscf->broker->broker == NULL) || ngx_exiting) {
         ngx_stream_finalize_session(s, NGX_STREAM_SERVICE_UNAVAILABLE);
         return;
     }
 
-    if (ngx_kafka_dialled(c, &ctx->session.dialled) != NGX_OK
+    ngx_kafka_dialler_t *d = kscf->proxy ? ngx_pcalloc(c->pool, sizeof(*d)) : NULL;
+
+    if ((kscf->broker == NULL && d == NULL)
+        || ngx_kafka_dialled(c, &ctx->session.dialled) != NGX_OK
         || ngx_kafka_note_tls(c, &ctx->session) != NGX_OK) {
         ngx_stream_finalize_session(s, NGX_STREAM_INTERNAL_SERVER_ERROR);
         return;
@@ -140,10 +151,16 @@ ngx_kafka_connection_handler(ngx_stream_session_t *s)
     ngx_snprintf((u_char *) ctx->session.peer, sizeof(ctx->session.peer) - 1, "%V",
                  &c->addr_text);
     ctx->session.listener = &kscf->listener;
-    ctx->session.service = &kscf->broker->broker->service;
     ctx->session.known = ngx_kafka_known;
     ctx->session.closed = ngx_kafka_closed;
     ctx->session.socket.sends_files = !ctx->session.tls;
+
+    if (d != NULL) {
+        d->s = s;
+        kf_relay_init(&d->relay, kscf->proxy, &ctx->session);
+    } else {
+        ctx->session.service = &kscf->broker->broker->service;
+    }
 
     /* A corked socket would hold back the end of a reply. */
     c->tcp_nopush = NGX_TCP_NOPUSH_DISABLED;

@@ -6,15 +6,18 @@
 #define NGX_KAFKA_DEFAULT_IDLE_TIMEOUT       600000
 #define NGX_KAFKA_DEFAULT_MAX_PENDING_LOGINS 8192
 
-static char *
-ngx_kafka(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+char *
+ngx_kafka_take_server(ngx_conf_t *cf, ngx_kafka_srv_conf_t *kscf)
 {
-    ngx_kafka_srv_conf_t       *kscf = conf;
     ngx_stream_core_srv_conf_t *cscf =
         ngx_stream_conf_get_module_srv_conf(cf, ngx_stream_core_module);
-    char *rv = ngx_conf_set_str_slot(cf, cmd, conf);
 
-    if (rv == NGX_CONF_OK && cscf->handler != NULL) {
+    if (kscf->file != NULL) {
+        return "needs a server of its own; one cannot have both \"kafka\" and "
+               "\"kafka_pass\"";
+    }
+
+    if (cscf->handler != NULL) {
         return "needs a server of its own, without \"proxy_pass\" or \"return\"";
     }
 
@@ -22,7 +25,15 @@ ngx_kafka(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     kscf->file = cf->conf_file->file.name.data;
     kscf->line = cf->conf_file->line;
 
-    return rv;
+    return NGX_CONF_OK;
+}
+
+static char *
+ngx_kafka(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    char *rv = ngx_conf_set_str_slot(cf, cmd, conf);
+
+    return rv == NGX_CONF_OK ? ngx_kafka_take_server(cf, conf) : rv;
 }
 
 static char *
@@ -221,6 +232,66 @@ static ngx_command_t ngx_kafka_commands[] = {
      .set = ngx_kafka_quota,
      .conf = NGX_STREAM_SRV_CONF_OFFSET},
 
+    {.name = ngx_string("kafka_pass"),
+     .type = NGX_STREAM_SRV_CONF | NGX_CONF_TAKE1,
+     .set = ngx_kafka_pass,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET},
+
+    {.name = ngx_string("kafka_proxy_sasl"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_1MORE,
+     .set = ngx_kafka_proxy_sasl,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET},
+
+    {.name = ngx_string("kafka_proxy_connect_timeout"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_conf_set_msec_slot,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, pass.connect_timeout),
+     .post = &ngx_kafka_timeout_post},
+
+    {.name = ngx_string("kafka_proxy_timeout"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_conf_set_msec_slot,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, pass.timeout),
+     .post = &ngx_kafka_timeout_post},
+
+    {.name = ngx_string("kafka_proxy_ssl"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_FLAG,
+     .set = ngx_conf_set_flag_slot,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, pass.tls)},
+
+    {.name = ngx_string("kafka_proxy_ssl_verify"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_FLAG,
+     .set = ngx_conf_set_flag_slot,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, pass.verify)},
+
+    {.name = ngx_string("kafka_proxy_ssl_trusted_certificate"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_conf_set_str_slot,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, pass.trusted_certificate)},
+
+    {.name = ngx_string("kafka_proxy_ssl_certificate"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_conf_set_str_slot,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, pass.certificate)},
+
+    {.name = ngx_string("kafka_proxy_ssl_certificate_key"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_conf_set_str_slot,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, pass.certificate_key)},
+
+    {.name = ngx_string("kafka_proxy_ssl_name"),
+     .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
+     .set = ngx_conf_set_str_slot,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, pass.tls_name)},
+
     ngx_null_command};
 
 static void *
@@ -253,6 +324,7 @@ ngx_kafka_create_srv_conf(ngx_conf_t *cf)
         kscf->sasl = kscf->quotas = NGX_CONF_UNSET_PTR;
         kscf->auth_timeout = kscf->auth_lifetime = kscf->auth_delay = NGX_CONF_UNSET_MSEC;
         kscf->audit_log = NGX_CONF_UNSET_PTR;
+        ngx_kafka_create_pass_conf(&kscf->pass);
     }
 
     return kscf;
@@ -261,10 +333,9 @@ ngx_kafka_create_srv_conf(ngx_conf_t *cf)
 static char *
 ngx_kafka_bind_broker(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
 {
-    ngx_stream_core_srv_conf_t *cscf =
-        ngx_stream_conf_get_module_srv_conf(cf, ngx_stream_core_module);
     kf_address_t address;
 
+    ngx_kafka_warn_of_idle_pass(cf, conf);
     conf->broker = ngx_kafka_find_broker(
         ngx_stream_conf_get_module_main_conf(cf, ngx_stream_kafka_module),
         &conf->broker_name);
@@ -273,14 +344,6 @@ ngx_kafka_bind_broker(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
         ngx_kafka_conf_error(cf->log, conf,
                              "unknown broker \"%V\"; declare it with \"kafka_broker\"",
                              &conf->broker_name);
-        return NGX_CONF_ERROR;
-    }
-
-    if (cscf->handler != ngx_kafka_connection_handler) {
-        ngx_kafka_conf_error(
-            cf->log, conf, "%s",
-            "\"kafka\" needs a server of its own, without \"proxy_pass\" "
-            "or \"return\"");
         return NGX_CONF_ERROR;
     }
 
@@ -322,15 +385,29 @@ ngx_kafka_merge_srv_conf(ngx_conf_t *cf, void *parent, void *child)
         conf->listener.advertise.count = (int32_t) conf->patterns->nelts;
     }
 
-    if (conf->broker_name.data == NULL) {
+    if (conf->file == NULL) {
         return NGX_CONF_OK;
     }
 
+    ngx_stream_core_srv_conf_t *cscf =
+        ngx_stream_conf_get_module_srv_conf(cf, ngx_stream_core_module);
     ngx_kafka_main_conf_t *kmcf =
         ngx_stream_conf_get_module_main_conf(cf, ngx_stream_kafka_module);
     ngx_kafka_srv_conf_t **slot = ngx_array_push(&kmcf->servers);
+    bool                   passes = conf->pass.upstream != NULL;
 
-    if (slot == NULL || ngx_kafka_bind_broker(cf, conf) != NGX_CONF_OK
+    if (cscf->handler != ngx_kafka_connection_handler) {
+        ngx_kafka_conf_error(
+            cf->log, conf,
+            "\"%s\" needs a server of its own, without \"proxy_pass\" or \"return\"",
+            passes ? "kafka_pass" : "kafka");
+        return NGX_CONF_ERROR;
+    }
+
+    if (slot == NULL
+        || (passes ? ngx_kafka_merge_pass(cf, prev, conf)
+                   : ngx_kafka_bind_broker(cf, conf))
+               != NGX_CONF_OK
         || ngx_kafka_merge_security(cf, prev, conf) != NGX_CONF_OK) {
         return NGX_CONF_ERROR;
     }

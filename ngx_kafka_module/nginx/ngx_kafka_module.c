@@ -259,13 +259,14 @@ ngx_kafka_init_module(ngx_cycle_t *cycle)
     return NGX_OK;
 }
 
-/* The one timer that is not cancelable: it holds an exiting worker until its brokers go.
+/* The one timer that is not cancelable: it holds an exiting worker until its brokers and
+ * its proxied sessions have gone.
  */
 static void
 ngx_kafka_exit_handler(ngx_event_t *ev)
 {
     ngx_kafka_brokers_t brokers = ngx_kafka_brokers((ngx_cycle_t *) ngx_cycle);
-    bool                running = false;
+    bool                running = !ngx_exiting || kf_relay_count() > 0;
 
     if (ngx_exiting) {
         ngx_kafka_expel_handshakes();
@@ -342,7 +343,8 @@ ngx_kafka_init_process(ngx_cycle_t *cycle)
     ngx_kafka_exit_event = (ngx_event_t){
         .handler = ngx_kafka_exit_handler, .data = &none, .log = cycle->log};
 
-    if (brokers.count > 0) {
+    if (kmcf != NULL && ngx_process != NGX_PROCESS_HELPER
+        && kmcf->brokers.nelts + kmcf->servers.nelts > 0) {
         ngx_add_timer(&ngx_kafka_exit_event, NGX_KAFKA_EXIT_CHECK);
     }
 

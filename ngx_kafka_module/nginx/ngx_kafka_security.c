@@ -241,13 +241,15 @@ ngx_kafka_bind_plugins(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
     return true;
 }
 
-/* A broker's own settings are the defaults of its listeners. */
+/* A broker's own settings are the defaults of its listeners, and a proxy has Kafka's. */
 static bool
 ngx_kafka_follow_broker(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
 {
-    const kf_broker_config_t *config = &conf->broker->config;
+    kf_broker_config_t        defaults;
+    const kf_broker_config_t *config = conf->broker ? &conf->broker->config : &defaults;
     char                      message[KF_CONFIG_MESSAGE_SIZE];
 
+    kf_broker_config_init(&defaults);
     ngx_conf_init_msec_value(conf->auth_lifetime,
                              (ngx_msec_t) MAX(config->connections_max_reauth_ms, 0));
     ngx_conf_init_msec_value(conf->auth_delay,
@@ -285,6 +287,8 @@ ngx_kafka_merge_security(ngx_conf_t *cf, ngx_kafka_srv_conf_t *prev,
         return NGX_CONF_ERROR;
     }
 
+    listener->relays_sasl = conf->proxy != NULL && conf->proxy->login.mechanism == NULL
+                            && listener->mechanisms.count == 0;
     listener->auth_timeout_ms = (int64_t) conf->auth_timeout;
     listener->auth_lifetime_ms = (int64_t) conf->auth_lifetime;
     listener->auth_delay_ms = (int64_t) conf->auth_delay;

@@ -21,6 +21,7 @@ static const char *const ngx_kafka_close_reasons[] = {
     [KF_CLOSED_LOGIN_EXPIRED] = "login_expired",
     [KF_CLOSED_CROWDED] = "crowded",
     [KF_CLOSED_STALLED] = "stalled",
+    [KF_CLOSED_UPSTREAM] = "upstream",
 };
 
 static kf_str_t

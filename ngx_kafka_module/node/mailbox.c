@@ -18,7 +18,7 @@
 static const kf_format_t format = {.flexible = true};
 
 struct kf_visitor {
-    kf_link_t  link;
+    kf_pipe_t  link;
     kf_desk_t *desk;
     size_t     letters;
     LIST_ENTRY(kf_visitor) entry;
@@ -30,7 +30,7 @@ typedef union {
 } control_t;
 
 static void
-close_link(kf_link_t *link)
+close_link(kf_pipe_t *link)
 {
     kf_socket_close(&link->socket);
     kf_inbox_free(&link->inbox);
@@ -38,7 +38,7 @@ close_link(kf_link_t *link)
 }
 
 static bool
-flush_link(kf_link_t *link)
+flush_link(kf_pipe_t *link)
 {
     return kf_outbox_flush(&link->outbox, &(size_t){0}, SIZE_MAX) != KF_OUTBOX_BROKEN;
 }
@@ -46,7 +46,7 @@ flush_link(kf_link_t *link)
 static void
 pump_link(kf_socket_t *socket)
 {
-    kf_link_t *link = KF_OWNER(socket, kf_link_t, socket);
+    kf_pipe_t *link = KF_OWNER(socket, kf_pipe_t, socket);
     ssize_t    n;
     size_t     len;
 
@@ -70,7 +70,7 @@ pump_link(kf_socket_t *socket)
 }
 
 static bool
-open_link(kf_link_t *link, int fd)
+open_link(kf_pipe_t *link, int fd)
 {
     link->socket.ready = pump_link;
     kf_outbox_init(&link->outbox, &link->socket, NULL);
@@ -86,7 +86,7 @@ free_parcel(kf_parcel_t *parcel)
 
 /* Trouble shuts the link down, which both ends then see as its end. */
 static void
-send_frame(kf_link_t *link, int64_t ticket, const kf_encoded_t *encoded)
+send_frame(kf_pipe_t *link, int64_t ticket, const kf_encoded_t *encoded)
 {
     if (link->socket.host == NULL) {
         return;
@@ -130,7 +130,7 @@ pass_through_door(int door, int fd)
 static void
 put_question(kf_question_t *question)
 {
-    kf_link_t *link = &question->mailbox->link;
+    kf_pipe_t *link = &question->mailbox->link;
 
     send_frame(link, question->sent ? -question->ticket : question->ticket,
                &question->encoded);
@@ -167,7 +167,7 @@ connect_mailbox(kf_timer_t *retry)
 }
 
 static void
-receive_answer(kf_link_t *link, int64_t ticket, kf_str_t body)
+receive_answer(kf_pipe_t *link, int64_t ticket, kf_str_t body)
 {
     kf_mailbox_t  *mailbox = KF_OWNER(link, kf_mailbox_t, link);
     kf_question_t *question;
@@ -184,7 +184,7 @@ receive_answer(kf_link_t *link, int64_t ticket, kf_str_t body)
 }
 
 static void
-reconnect(kf_link_t *link)
+reconnect(kf_pipe_t *link)
 {
     kf_timer_start(&KF_OWNER(link, kf_mailbox_t, link)->retry, RETRY_MS);
 }
@@ -235,7 +235,7 @@ kf_mailbox_withdraw(kf_question_t *question)
 }
 
 static void
-forget_visitor(kf_link_t *link)
+forget_visitor(kf_pipe_t *link)
 {
     kf_visitor_t *visitor = KF_OWNER(link, kf_visitor_t, link);
 
@@ -278,7 +278,7 @@ kf_letter_drop(kf_letter_t *letter)
 }
 
 static void
-receive_question(kf_link_t *link, int64_t ticket, kf_str_t body)
+receive_question(kf_pipe_t *link, int64_t ticket, kf_str_t body)
 {
     kf_visitor_t *visitor = KF_OWNER(link, kf_visitor_t, link);
     kf_arena_t    arena = {.limit = SIZE_MAX};

@@ -17,14 +17,14 @@
 
 #define KF_MAX_LETTER_BYTES ((size_t) 12 << 20)
 
-typedef struct kf_link kf_link_t;
+typedef struct kf_pipe kf_pipe_t;
 
-struct kf_link {
+struct kf_pipe {
     kf_socket_t socket;
     kf_inbox_t  inbox;
     kf_outbox_t outbox;
-    void (*received)(kf_link_t *link, int64_t ticket, kf_str_t body);
-    void (*broken)(kf_link_t *link); /* it has been closed */
+    void (*received)(kf_pipe_t *link, int64_t ticket, kf_str_t body);
+    void (*broken)(kf_pipe_t *link); /* it has been closed */
 };
 
 typedef struct kf_question kf_question_t;
@@ -47,7 +47,7 @@ struct kf_question {
 
 struct kf_mailbox {
     int        door;
-    kf_link_t  link;
+    kf_pipe_t  link;
     kf_timer_t retry;
     int64_t    last_ticket;
     TAILQ_HEAD(, kf_question) questions;

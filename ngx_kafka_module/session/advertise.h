@@ -27,6 +27,18 @@ typedef struct {
 /* NULL, or what is wrong with the text. */
 const char *kf_pattern_parse(kf_str_t text, int32_t node_id, kf_pattern_t *pattern);
 
+static inline bool
+kf_pattern_is_fixed(const kf_pattern_t *pattern)
+{
+    return pattern->host_rest.data == NULL && !pattern->port_per_node;
+}
+
+/* NULL if none is for that node. */
+const kf_pattern_t *kf_patterns_find(kf_pattern_array_t patterns, int32_t node_id);
+
+/* The node that a client wants who dialled that address, or KF_ANY_NODE. */
+int32_t kf_patterns_node(kf_pattern_array_t patterns, const kf_address_t *dialled);
+
 /* False if no pattern is for that node, or its port would be above 65535. */
 bool kf_patterns_address(kf_pattern_array_t patterns, int32_t node_id,
                          kf_address_t *address);

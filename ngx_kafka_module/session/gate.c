@@ -127,9 +127,13 @@ enter(kf_timer_t *gate)
         return;
     }
 
-    if (!kf_login_step(req)
-        || (req->session->listener->authorizer != NULL
-            && !is_decided(req, status = kf_guard_screen(req, gate)))) {
+    if (!kf_login_step(req)) {
+        return;
+    }
+
+    if (req->session->listener->authorizer != NULL
+        && ((service->prepare != NULL && !service->prepare(service, req))
+            || !is_decided(req, status = kf_guard_screen(req, gate)))) {
         return;
     }
 

@@ -19,6 +19,7 @@ typedef struct {
     kf_pattern_array_t advertise;
 
     KF_ARRAY_OF(const kf_mechanism_t) mechanisms; /* with none, there is no SASL */
+    bool                relays_sasl;              /* the service answers SASL itself */
     const kf_mapping_t *mapping;
     kf_plugin_t        *identifier; /* maps certificates in place of `mapping` */
     kf_plugin_t        *authorizer;

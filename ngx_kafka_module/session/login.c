@@ -79,6 +79,22 @@ become(kf_session_t *session, const kf_plugin_t *plugin, kf_str_t name)
     return NULL;
 }
 
+const char *
+kf_login_vouch(kf_session_t *session, kf_str_t name)
+{
+    kf_str_t before = session->principal;
+
+    /* SASL says who the client is, whatever its certificate said. */
+    session->principal = session->login.vouched ? before : KF_NULL_STR;
+
+    const char *problem = become(session, NULL, name);
+
+    session->principal = problem ? before : session->principal;
+    session->login.vouched |= problem == NULL;
+
+    return problem;
+}
+
 static void
 succeed(kf_session_t *session)
 {
@@ -503,7 +519,8 @@ bool
 kf_login_step(kf_request_t *req)
 {
     kf_login_t *login = &req->session->login;
-    bool        is_sasl = kf_request_is_sasl(req), fresh = req->round == NULL;
+    bool        is_sasl = kf_request_is_sasl(req) && !req->session->listener->relays_sasl;
+    bool        fresh = req->round == NULL;
 
     if (!is_sasl && login->stage != KF_LOGIN_CERTIFICATE) {
         return true;
@@ -526,7 +543,7 @@ kf_login_step(kf_request_t *req)
         }
     }
 
-    if (req->api->key == KF_API_SaslHandshake) {
+    if (is_sasl && req->api->key == KF_API_SaslHandshake) {
         shake_hands(req, round);
 
     } else if (is_sasl && login->stage == KF_LOGIN_DONE) {

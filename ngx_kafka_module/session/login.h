@@ -20,10 +20,12 @@ typedef enum {
 } kf_login_stage_t;
 
 typedef struct {
-    kf_login_stage_t      stage;
-    bool                  has_versions;
-    bool                  failed; /* and has been logged; no verdict can mend that */
-    unsigned              rounds;
+    kf_login_stage_t stage;
+    bool             has_versions;
+    bool             vouched;
+    bool     awaited; /* by the service, so it is a stranger whatever `stage` says */
+    bool     failed;  /* and has been logged; no verdict can mend that */
+    unsigned rounds;
     const kf_mechanism_t *mechanism;
     kf_exchange_t        *exchange;
     int64_t               expires_ms; /* monotonic; 0 is never */
@@ -40,5 +42,8 @@ bool kf_login_admits(const kf_request_t *req);
 
 /* True if the request goes on to the service.  If not, the login ends it or waits. */
 bool kf_login_step(kf_request_t *req);
+
+/* Where SASL is relayed: the service has accepted that name.  NULL, or why we do not. */
+const char *kf_login_vouch(kf_session_t *session, kf_str_t name);
 
 #endif

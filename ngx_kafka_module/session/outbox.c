@@ -6,9 +6,9 @@
 #include "storage/bytes.h"
 #include "storage/files.h"
 
-#define GATHER_SIZE       ((size_t) 128 << 10)
-#define MIN_SENDFILE_SIZE ((size_t) 32 << 10) /* below it, one write beats two calls */
-#define MAX_SENDFILE_SIZE ((size_t) 1 << 20)
+#define GATHER_SIZE    ((size_t) 128 << 10)
+#define MIN_ALONE_SIZE ((size_t) 32 << 10) /* below it, one write beats two calls */
+#define MAX_ALONE_SIZE ((size_t) 1 << 20)
 
 static uint8_t *spare;
 
@@ -22,7 +22,7 @@ kf_outbox_init(kf_outbox_t *outbox, kf_socket_t *socket, kf_threads_t *threads)
 void
 kf_outbox_add(kf_outbox_t *outbox, kf_parcel_t *parcel)
 {
-    size_t len = parcel->encoded.len + parcel->encoded.spliced_len;
+    size_t len = parcel->encoded.len + parcel->encoded.spliced_len + parcel->flow_len;
 
     kf_put32(parcel->encoded.bytes, (int32_t) (len - KF_LENGTH_SIZE));
     STAILQ_INSERT_TAIL(&outbox->parcels, parcel, link);
@@ -39,6 +39,29 @@ drop_first(kf_outbox_t *outbox)
     parcel->release(parcel);
 }
 
+/* NULL unless the piece in hand is a flow with bytes to come. */
+static kf_flow_t *
+flow_in_hand(const kf_outbox_t *outbox)
+{
+    const kf_parcel_t *parcel = STAILQ_FIRST(&outbox->parcels);
+
+    return outbox->piece > 2 * (size_t) parcel->encoded.splices.count
+                   && outbox->piece_done < parcel->flow_len
+               ? parcel->flow
+               : NULL;
+}
+
+static bool
+peek_flow(kf_outbox_t *outbox, kf_flow_t *flow, kf_payload_t *rest)
+{
+    ssize_t n = flow->peek(flow, &rest->data);
+
+    rest->len = MAX(n, 0);
+    outbox->dry = MIN(n, 0);
+
+    return n > 0;
+}
+
 /* What is left of the piece in hand, passing on to the next once it is used up. */
 static bool
 next_piece(kf_outbox_t *outbox, kf_payload_t *rest)
@@ -47,6 +70,11 @@ next_piece(kf_outbox_t *outbox, kf_payload_t *rest)
         const kf_encoded_t *encoded = &STAILQ_FIRST(&outbox->parcels)->encoded;
         const kf_splice_t  *splices = encoded->splices.items;
         size_t              count = encoded->splices.count, i = outbox->piece / 2;
+        kf_flow_t          *flow = flow_in_hand(outbox);
+
+        if (flow != NULL) {
+            return peek_flow(outbox, flow, rest);
+        }
 
         if (outbox->piece > 2 * count) {
             drop_first(outbox);
@@ -79,10 +107,22 @@ next_piece(kf_outbox_t *outbox, kf_payload_t *rest)
 }
 
 static void
+use_up(kf_outbox_t *outbox, size_t len)
+{
+    kf_flow_t *flow = flow_in_hand(outbox);
+
+    outbox->piece_done += len;
+
+    if (flow != NULL) {
+        flow->skip(flow, len);
+    }
+}
+
+static void
 note_gathered(kf_outbox_t *outbox, size_t len)
 {
     outbox->gathered_len += len;
-    outbox->piece_done += len;
+    use_up(outbox, len);
 }
 
 static void
@@ -106,10 +146,10 @@ cold_read_done(kf_task_t *task)
 }
 
 static bool
-wants_sendfile(const kf_outbox_t *outbox, const kf_payload_t *piece)
+goes_alone(const kf_outbox_t *outbox, const kf_payload_t *piece)
 {
-    return piece->data == NULL && outbox->socket->sends_files
-           && piece->len >= MIN_SENDFILE_SIZE;
+    return piece->len >= MIN_ALONE_SIZE
+           && (piece->data != NULL || outbox->socket->sends_files);
 }
 
 /* Pages come and go in runs, so the two ends stand for the range. */
@@ -127,7 +167,7 @@ is_cached(const kf_payload_t *piece, size_t len)
 static void
 gather(kf_outbox_t *outbox)
 {
-    kf_payload_t piece;
+    kf_payload_t piece = {0};
 
     if (outbox->gathered == NULL) {
         outbox->gathered = spare ? spare : malloc(GATHER_SIZE);
@@ -140,7 +180,7 @@ gather(kf_outbox_t *outbox)
            && next_piece(outbox, &piece)) {
         uint8_t *to = outbox->gathered + outbox->gathered_len;
 
-        if (outbox->gathered_len > 0 && wants_sendfile(outbox, &piece)) {
+        if (outbox->gathered_len > 0 && goes_alone(outbox, &piece)) {
             return;
         }
 
@@ -179,8 +219,8 @@ gather(kf_outbox_t *outbox)
 static ssize_t
 advance(kf_outbox_t *outbox)
 {
-    kf_payload_t piece;
-    ssize_t      n = 0;
+    kf_payload_t piece = {0};
+    ssize_t      n;
 
     if (outbox->gathered_len > 0) {
         n = kf_socket_send(outbox->socket, outbox->gathered + outbox->gathered_sent,
@@ -190,15 +230,23 @@ advance(kf_outbox_t *outbox)
             outbox->gathered_len = outbox->gathered_sent = 0;
         }
 
-    } else if (next_piece(outbox, &piece) && wants_sendfile(outbox, &piece)
-               && is_cached(&piece, MIN(piece.len, MAX_SENDFILE_SIZE))) {
-        n = kf_socket_send_file(outbox->socket, piece.fd, piece.position,
-                                MIN(piece.len, MAX_SENDFILE_SIZE));
-        outbox->piece_done += MAX(n, 0);
-
-    } else {
-        gather(outbox);
+        return n;
     }
+
+    if (!next_piece(outbox, &piece)) {
+        return outbox->dry;
+    }
+
+    size_t len = MIN(piece.len, MAX_ALONE_SIZE);
+
+    if (!goes_alone(outbox, &piece) || (piece.data == NULL && !is_cached(&piece, len))) {
+        gather(outbox);
+        return 0;
+    }
+
+    n = piece.data ? kf_socket_send(outbox->socket, piece.data, len)
+                   : kf_socket_send_file(outbox->socket, piece.fd, piece.position, len);
+    use_up(outbox, MAX(n, 0));
 
     return n;
 }

@@ -3,7 +3,7 @@
  *
  * Small pieces are gathered into one write.  Large file ranges go by sendfile where the
  * socket allows it and the page cache has them; all others are read into the same
- * gathering buffer, by a thread if they are cold.
+ * gathering buffer, by a thread if they are cold.  Large pieces of memory go as they are.
  */
 
 #ifndef KF_OUTBOX_H
@@ -13,10 +13,21 @@
 #include "protocol/codec.h"
 
 typedef struct kf_parcel kf_parcel_t;
+typedef struct kf_flow   kf_flow_t;
+
+/* Bytes that are still arriving.  It calls the socket's `ready` when it has more. */
+struct kf_flow {
+    /* As kf_socket_recv(), but never 0.  It gives the same bytes until they are skipped.
+     */
+    ssize_t (*peek)(kf_flow_t *flow, uint8_t **bytes);
+    void (*skip)(kf_flow_t *flow, size_t len);
+};
 
 /* The sender owns it, its bytes and its descriptors, until `release`. */
 struct kf_parcel {
     kf_encoded_t encoded;
+    kf_flow_t   *flow; /* gives the frame's last `flow_len` bytes */
+    size_t       flow_len;
     void (*release)(kf_parcel_t *parcel);
 
     STAILQ_ENTRY(kf_parcel) link;
@@ -32,6 +43,7 @@ typedef struct {
     STAILQ_HEAD(, kf_parcel) parcels;
     size_t   piece;      /* in the first parcel: even for its bytes, odd for a splice */
     size_t   piece_done; /* bytes of that piece */
+    ssize_t  dry;        /* what the flow said when it last had nothing, or 0 */
     uint8_t *gathered;
     size_t   gathered_len;
     size_t   gathered_sent;

@@ -262,9 +262,20 @@ throttle(kf_request_t *req, int32_t delay_ms)
 }
 
 static size_t
-fetched_bytes(const kf_fetch_response_t *out)
+fetched_bytes(const kf_request_t *req)
 {
-    size_t bytes = FETCH_REPLY_BYTES;
+    const kf_fetch_response_t *out = req->out;
+    size_t                     bytes = FETCH_REPLY_BYTES + req->parcel.flow_len;
+
+    if (req->api->key == KF_API_ShareFetch) {
+        KF_EACH (topic, ((kf_share_fetch_response_t *) req->out)->responses) {
+            KF_EACH (partition, topic->partitions) {
+                bytes += FETCH_PARTITION_BYTES + partition->records.len;
+            }
+        }
+
+        return bytes;
+    }
 
     KF_EACH (topic, out->responses) {
         bytes += FETCH_TOPIC_BYTES;
@@ -299,8 +310,8 @@ kf_quota_settle(kf_request_t *req)
         exempt_time = ((const kf_produce_request_t *) req->in)->acks == 0;
         for_bytes_ms = charge(req, limits, KF_METERED_PRODUCE, req->frame_len);
 
-    } else if (req->api->key == KF_API_Fetch) {
-        for_bytes_ms = charge(req, limits, KF_METERED_FETCH, fetched_bytes(req->out));
+    } else if (req->api->key == KF_API_Fetch || req->api->key == KF_API_ShareFetch) {
+        for_bytes_ms = charge(req, limits, KF_METERED_FETCH, fetched_bytes(req));
     }
 
     if (exempt_time) {

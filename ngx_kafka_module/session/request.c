@@ -130,6 +130,7 @@ kf_request_decode(kf_session_t *session, uint8_t *frame, size_t len)
 
     req->session = session;
     req->arena = arena;
+    req->frame = frame;
     req->frame_len = len;
     req->parcel.release = release;
 
@@ -186,8 +187,11 @@ kf_request_encode_reply(kf_request_t *req)
         req->has_reply =
             kf_encode(&req->arena, format, req->api->request, &token, 0, encoded);
 
-    } else if (kf_encode(&req->arena, format, req->api->response, req->out, headroom,
-                         encoded)) {
+    } else if (req->parcel.flow
+                   ? kf_encode_head(&req->arena, format, req->api->response, req->out,
+                                    headroom, req->flow_items, encoded)
+                   : kf_encode(&req->arena, format, req->api->response, req->out,
+                               headroom, encoded)) {
         memset(encoded->bytes, 0, headroom);
         kf_put32(encoded->bytes + KF_LENGTH_SIZE, req->correlation_id);
         req->has_reply = true;

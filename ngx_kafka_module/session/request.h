@@ -35,6 +35,7 @@ struct kf_request {
     bool            too_new; /* ApiVersions only: `in` is empty, and `version` is 0 */
     bool            raw;     /* a bare SASL token, as a SaslAuthenticate */
     bool            hurry;
+    uint8_t        *frame; /* of a Produce, until it passes */
     size_t          frame_len;
     size_t          cost; /* bytes of work, for the connection's budget */
 
@@ -57,6 +58,7 @@ struct kf_request {
     bool        has_reply;
     bool        failed;
     kf_parcel_t parcel;
+    int32_t     flow_items; /* of the response's first array, in the parcel's flow */
     STAILQ_ENTRY(kf_request) link;
 };
 
@@ -102,8 +104,8 @@ void kf_request_report(const kf_request_t *req, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 /*
- * A Produce has taken effect and only waits to be acknowledged: it gives up its frame,
- * and the Produce requests behind it may start.
+ * It has taken effect and only waits for its answer.  A Produce gives up its frame, and
+ * the requests behind it may start, as far as session.h lets them overlap.
  */
 void kf_request_pass(kf_request_t *req);
 

@@ -24,6 +24,20 @@ struct kf_service {
     bool (*would_create)(kf_service_t *service, kf_str_t topic); /* for a Metadata */
 
     void (*dispatch)(kf_service_t *service, kf_request_t *req);
+
+    /* The rest is for a service that belongs to one session, and may be zero. */
+    bool    overlaps; /* any request may start behind those that have passed */
+    int64_t drain_ms; /* that requests may take when the worker exits */
+
+    /* Before an authorizer is asked.  After false, it posts `req->gate` or fails `req`.
+     */
+    bool (*prepare)(kf_service_t *service, kf_request_t *req);
+
+    /* In each of the session's turns.  True if it did something. */
+    bool (*pump)(kf_service_t *service, size_t *spent);
+
+    /* The session would end.  After false, the service wakes it to be asked again. */
+    bool (*leave)(kf_service_t *service);
 };
 
 #endif

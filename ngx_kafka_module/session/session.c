@@ -12,8 +12,8 @@
 #define CLOSING_MS     1000
 #define LINGER_MS      250
 
-static void
-schedule(kf_session_t *session)
+void
+kf_session_wake(kf_session_t *session)
 {
     if (!session->running) {
         kf_timer_post(&session->turn);
@@ -37,11 +37,11 @@ kf_session_hurry(kf_session_t *session)
 }
 
 static void
-begin_closing(kf_session_t *session)
+begin_closing(kf_session_t *session, int64_t within_ms)
 {
     if (!session->closing) {
         session->closing = true;
-        kf_timer_start(&session->deadline, CLOSING_MS);
+        kf_timer_start(&session->deadline, within_ms);
         kf_session_hurry(session);
     }
 }
@@ -58,7 +58,7 @@ void
 kf_session_abort(kf_session_t *session, kf_close_reason_t reason)
 {
     kf_session_blame(session, reason);
-    session->closing = session->input_done = session->muted = true;
+    session->aborted = session->closing = session->input_done = session->muted = true;
     kf_session_hurry(session);
     kf_timer_post(&session->turn);
 }
@@ -67,8 +67,8 @@ void
 kf_session_drain(kf_session_t *session)
 {
     kf_session_blame(session, KF_CLOSED_SHUTDOWN);
-    begin_closing(session);
-    schedule(session);
+    begin_closing(session, MAX(session->service->drain_ms, CLOSING_MS));
+    kf_session_wake(session);
 }
 
 void
@@ -76,7 +76,7 @@ kf_session_refuse(kf_session_t *session)
 {
     kf_session_blame(session, KF_CLOSED_REFUSED);
     session->refused = true;
-    begin_closing(session);
+    begin_closing(session, CLOSING_MS);
 }
 
 void
@@ -86,7 +86,7 @@ kf_session_release(kf_session_t *session, kf_request_t *req)
         session->current = NULL;
     }
 
-    schedule(session);
+    kf_session_wake(session);
 }
 
 kf_address_t
@@ -124,11 +124,17 @@ is_logged_in(const kf_session_t *session)
     return session->login.stage == KF_LOGIN_DONE;
 }
 
+static bool
+is_stranger(const kf_session_t *session)
+{
+    return !is_logged_in(session) || session->login.awaited;
+}
+
 /* What follows a login's request is judged by how that ends. */
 static bool
 awaits_login(const kf_session_t *session)
 {
-    return !is_logged_in(session) && session->current != NULL;
+    return is_stranger(session) && session->pending_count > 0;
 }
 
 static bool
@@ -148,8 +154,9 @@ length_is_acceptable(kf_session_t *session, int32_t len)
     bool http = first;
 
     if (len >= (session->login.stage == KF_LOGIN_RAW ? 0 : MIN_FRAME_SIZE)
-        && (size_t) len <= (is_logged_in(session) ? session->listener->max_request_bytes
-                                                  : KF_MAX_LOGIN_FRAME)) {
+        && (size_t) len <= (is_stranger(session)
+                                ? KF_MAX_LOGIN_FRAME
+                                : session->listener->max_request_bytes)) {
         return true;
     }
 
@@ -177,7 +184,7 @@ length_is_acceptable(kf_session_t *session, int32_t len)
                          "request header",
                          len);
 
-    } else if (!is_logged_in(session)) {
+    } else if (is_stranger(session)) {
         kf_socket_report(socket,
                          "client sent a frame of %d bytes before it logged in, above the "
                          "limit of %zu",
@@ -193,14 +200,28 @@ length_is_acceptable(kf_session_t *session, int32_t len)
     return false;
 }
 
+bool
+kf_session_is_behind(const kf_session_t *session)
+{
+    return session->outbox.unsent >= MAX_UNSENT;
+}
+
+static bool
+may_overlap(const kf_session_t *session, int16_t key)
+{
+    return key == KF_API_Produce
+           || (session->service->overlaps && key != KF_API_SaslHandshake
+               && key != KF_API_SaslAuthenticate);
+}
+
 static bool
 may_start(const kf_session_t *session, const uint8_t *frame)
 {
     return session->current == NULL && session->outbox.unsent < MAX_UNSENT
            && !is_throttled(session)
            && (session->pending_count == 0
-               || (session->pending_count < MAX_PENDING && is_logged_in(session)
-                   && kf_get16(frame) == KF_API_Produce));
+               || (session->pending_count < MAX_PENDING && !is_stranger(session)
+                   && may_overlap(session, kf_get16(frame))));
 }
 
 static bool
@@ -338,9 +359,9 @@ receive(kf_session_t *session, size_t *spent)
         return false;
     }
 
-    ssize_t n = kf_inbox_fill(
-        &session->inbox, &session->socket,
-        is_logged_in(session) ? SIZE_MAX : KF_LENGTH_SIZE + KF_MAX_LOGIN_FRAME);
+    ssize_t n = kf_inbox_fill(&session->inbox, &session->socket,
+                              is_stranger(session) ? KF_LENGTH_SIZE + KF_MAX_LOGIN_FRAME
+                                                   : SIZE_MAX);
 
     if (n > 0) {
         session->bytes_received += n;
@@ -381,6 +402,8 @@ destroy(kf_session_t *session)
 static void
 rest(kf_session_t *session)
 {
+    kf_service_t *service = session->service;
+
     if (!frame_is_borrowed(session)) {
         kf_inbox_rest(&session->inbox);
     }
@@ -397,7 +420,9 @@ rest(kf_session_t *session)
     }
 
     if (session->input_done) {
-        destroy(session);
+        if (service->leave == NULL || service->leave(service)) {
+            destroy(session);
+        }
 
     } else if (session->closing && !session->shut_down) {
         /* Closing with unread input would reset the connection, replies and all. */
@@ -411,6 +436,7 @@ static void
 take_turn(kf_timer_t *turn)
 {
     kf_session_t *session = KF_OWNER(turn, kf_session_t, turn);
+    kf_service_t *service = session->service;
     size_t        spent = 0;
     bool          more = true;
 
@@ -420,6 +446,7 @@ take_turn(kf_timer_t *turn)
     while (more && spent < KF_TURN_BUDGET) {
         queue_replies(session);
         more = start_request(session, &spent) || send_replies(session, &spent)
+               || (service->pump != NULL && service->pump(service, &spent))
                || receive(session, &spent);
     }
 
@@ -450,7 +477,8 @@ check_deadline(kf_timer_t *deadline)
 {
     kf_session_t *session = KF_OWNER(deadline, kf_session_t, deadline);
     int64_t       timeout_ms = session->listener->idle_timeout_ms;
-    int64_t idle_ms = session->pending_count > 0 ? 0 : kf_now_ms() - session->active_ms;
+    bool          waits = session->pending_count > 0 && session->outbox.unsent == 0;
+    int64_t       idle_ms = waits ? 0 : kf_now_ms() - session->active_ms;
 
     if (!session->closing && idle_ms < timeout_ms) {
         kf_timer_start(deadline, timeout_ms - idle_ms);

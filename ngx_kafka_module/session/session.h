@@ -1,8 +1,9 @@
 /*
  * One client connection, on the event loop: frames in, replies out in the same order.
  *
- * Requests take effect one at a time.  The only overlap is that a Produce may start while
- * earlier ones wait for their acknowledgement, so that they can share a sync.
+ * Requests take effect one at a time.  A Produce may start while earlier ones wait for
+ * their acknowledgement, so that they can share a sync.  Where the service overlaps, so
+ * may any request but SASL.
  */
 
 #ifndef KF_SESSION_H
@@ -29,7 +30,8 @@ typedef enum {
     KF_CLOSED_LOGIN_TIMEOUT,
     KF_CLOSED_LOGIN_EXPIRED,
     KF_CLOSED_CROWDED,
-    KF_CLOSED_STALLED
+    KF_CLOSED_STALLED,
+    KF_CLOSED_UPSTREAM
 } kf_close_reason_t;
 
 /* The host zeroes it, sets the first group of fields, and keeps it until `closed`. */
@@ -69,7 +71,8 @@ struct kf_session {
     bool          running;
     bool          closing;    /* only a Produce that wants no reply is still served */
     bool          input_done; /* the client has closed, or we have stopped reading */
-    bool          muted;      /* replies are dropped */
+    bool          aborted;
+    bool          muted; /* replies are dropped */
     bool          reply_missing;
     bool          hurried;
     bool          shut_down;
@@ -79,7 +82,7 @@ struct kf_session {
 
 void kf_session_start(kf_session_t *session);
 
-/* The worker is exiting: finish what has begun, answer it, and close within a second. */
+/* The worker is exiting: finish what has begun, answer it, and close. */
 void kf_session_drain(kf_session_t *session);
 
 /* No request of it waits any longer than it must, as when the client has closed. */
@@ -97,7 +100,9 @@ kf_session_client_id(const kf_session_t *session)
     return (kf_str_t){session->client_id, session->client_id_len};
 }
 
-/* For the rest of session/. */
+/* For the rest of session/, and for a service that belongs to the session. */
+void kf_session_wake(kf_session_t *session);
+bool kf_session_is_behind(const kf_session_t *session); /* with reading its replies */
 void kf_session_blame(kf_session_t *session, kf_close_reason_t reason);
 void kf_session_note_client_id(kf_session_t *session, kf_str_t client_id);
 void kf_session_note_versions(kf_session_t *session, const kf_api_versions_request_t *in);

@@ -1,0 +1,393 @@
+/* proxy/dial.h, with nginx's upstreams and TLS.  It also feeds the $upstream_* variables.
+ */
+
+#include "ngx_kafka.h"
+
+static void ngx_kafka_try_next(ngx_kafka_dialler_t *d);
+
+static ngx_kafka_pass_conf_t *
+ngx_kafka_pass_of(const ngx_kafka_dialler_t *d)
+{
+    ngx_kafka_srv_conf_t *kscf =
+        ngx_stream_get_module_srv_conf(d->s, ngx_stream_kafka_module);
+
+    return &kscf->pass;
+}
+
+static void
+ngx_kafka_hang_up(ngx_kafka_dialler_t *d, ngx_uint_t state)
+{
+    ngx_stream_upstream_t *u = &d->upstream;
+    ngx_connection_t      *pc = u->peer.connection;
+    kf_link_t             *link = &d->relay.link;
+
+    if (u->peer.free != NULL && u->peer.sockaddr != NULL) {
+        u->peer.free(&u->peer, u->peer.data, state);
+    }
+
+    if (u->state != NULL) {
+        u->state->response_time = ngx_current_msec - u->start_time;
+        u->state->bytes_sent = pc ? pc->sent : 0;
+        u->state->bytes_received = link->bytes_received - u->received;
+        u->received = link->bytes_received;
+    }
+
+    if (u->connected) {
+        kf_socket_shutdown(&link->dial.socket);
+    }
+
+#if (NGX_STREAM_SSL)
+    if (pc != NULL && pc->ssl != NULL) {
+        pc->ssl->no_wait_shutdown = pc->ssl->no_send_shutdown = 1;
+        (void) ngx_ssl_shutdown(pc);
+    }
+#endif
+
+    if (pc != NULL) {
+        ngx_close_connection(pc);
+    }
+
+    u->state = NULL;
+    u->connected = 0;
+    u->peer.sockaddr = NULL;
+    u->peer.connection = link->dial.socket.host = NULL;
+}
+
+void
+kf_dial_close(kf_dial_t *dial)
+{
+    ngx_kafka_dialler_t *d = KF_OWNER(dial, ngx_kafka_dialler_t, relay.link.dial);
+
+    ngx_kafka_cancel_lookup(&d->lookup);
+    ngx_kafka_hang_up(d, 0);
+    kf_timer_stop(&d->timer);
+}
+
+static void
+ngx_kafka_report_outcome(kf_timer_t *timer)
+{
+    ngx_kafka_dialler_t *d = KF_OWNER(timer, ngx_kafka_dialler_t, timer);
+
+    d->relay.link.dial.done(&d->relay.link.dial, d->upstream.connected);
+}
+
+static void
+ngx_kafka_end_dial(ngx_kafka_dialler_t *d)
+{
+    kf_timer_stop(&d->timer);
+    d->timer.fire = ngx_kafka_report_outcome;
+    kf_timer_post(&d->timer);
+}
+
+/* `problem` is NULL if nginx has logged it. */
+static void
+ngx_kafka_try_failed(ngx_kafka_dialler_t *d, const char *problem, const char *remedy)
+{
+    kf_dial_t *dial = &d->relay.link.dial;
+
+    if (problem != NULL) {
+        kf_socket_report(&d->relay.session->socket, "cannot connect to %s:%d: %s%s",
+                         dial->peer.host, dial->peer.port, problem, remedy);
+    }
+
+    ngx_kafka_hang_up(d, NGX_PEER_FAILED);
+    ngx_kafka_try_next(d);
+}
+
+static void
+ngx_kafka_try_timed_out(kf_timer_t *timer)
+{
+    ngx_kafka_dialler_t *d = KF_OWNER(timer, ngx_kafka_dialler_t, timer);
+
+    ngx_kafka_try_failed(d, "timed out", "; see kafka_proxy_connect_timeout");
+}
+
+static ngx_kafka_dialler_t *
+ngx_kafka_dialler_of(ngx_connection_t *pc)
+{
+    ngx_stream_session_t *s = pc->data;
+
+    return KF_OWNER(s->upstream, ngx_kafka_dialler_t, upstream);
+}
+
+static void
+ngx_kafka_link_handler(ngx_event_t *ev)
+{
+    ngx_kafka_dialler_t *d = ngx_kafka_dialler_of(ev->data);
+    kf_socket_t         *socket = &d->relay.link.dial.socket;
+
+    socket->ready(socket);
+}
+
+static void
+ngx_kafka_established(ngx_kafka_dialler_t *d)
+{
+    ngx_stream_upstream_t *u = &d->upstream;
+
+    u->connected = 1;
+    u->state->connect_time = ngx_current_msec - u->start_time;
+
+    if (u->peer.notify != NULL) {
+        u->peer.notify(&u->peer, u->peer.data, NGX_STREAM_UPSTREAM_NOTIFY_CONNECT);
+    }
+
+    ngx_kafka_socket_attach(&d->relay.link.dial.socket, u->peer.connection,
+                            ngx_kafka_link_handler);
+    ngx_kafka_end_dial(d);
+}
+
+#if (NGX_STREAM_SSL)
+
+static void
+ngx_kafka_handshake_handler(ngx_connection_t *pc)
+{
+    ngx_kafka_dialler_t *d = ngx_kafka_dialler_of(pc);
+    long                 verdict = SSL_get_verify_result(pc->ssl->connection);
+    X509                *certificate = SSL_get_peer_certificate(pc->ssl->connection);
+    bool                 presented = certificate != NULL;
+
+    X509_free(certificate);
+
+    if (!pc->ssl->handshaked) {
+        ngx_kafka_try_failed(d, "the TLS handshake failed", "; is that a TLS listener?");
+
+    } else if (ngx_kafka_pass_of(d)->verify && (verdict != X509_V_OK || !presented)) {
+        ngx_kafka_try_failed(d,
+                             presented ? X509_verify_cert_error_string(verdict)
+                                       : "it has no certificate",
+                             "; its certificate must verify with "
+                             "kafka_proxy_ssl_trusted_certificate, and be "
+                             "for that name or kafka_proxy_ssl_name");
+
+    } else {
+        ngx_kafka_established(d);
+    }
+}
+
+static void
+ngx_kafka_shake_hands(ngx_kafka_dialler_t *d, ngx_connection_t *pc)
+{
+    ngx_kafka_pass_conf_t *pass = ngx_kafka_pass_of(d);
+    char                  *name =
+        pass->tls_name.len ? (char *) pass->tls_name.data : d->relay.link.dial.peer.host;
+
+    if (ngx_ssl_create_connection(&pass->ssl, pc, NGX_SSL_CLIENT) != NGX_OK) {
+        ngx_kafka_try_failed(d, NULL, NULL);
+        return;
+    }
+
+    SSL *ssl = pc->ssl->connection;
+
+    /* An address is checked as one, and is no name for SNI. */
+    if (!X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), name)
+        && !(SSL_set1_host(ssl, name) && SSL_set_tlsext_host_name(ssl, name))) {
+        ngx_kafka_try_failed(d, "that name cannot be used for TLS", "");
+
+    } else if (ngx_ssl_handshake(pc) == NGX_AGAIN) {
+        pc->ssl->handler = ngx_kafka_handshake_handler;
+
+    } else {
+        ngx_kafka_handshake_handler(pc);
+    }
+}
+
+#endif
+
+static void
+ngx_kafka_connect_handler(ngx_event_t *ev)
+{
+    ngx_connection_t    *pc = ev->data;
+    ngx_kafka_dialler_t *d = ngx_kafka_dialler_of(pc);
+    int                  err = 0;
+    socklen_t            len = sizeof(err);
+
+    if (getsockopt(pc->fd, SOL_SOCKET, SO_ERROR, &err, &len) != 0 || err != 0) {
+        ngx_kafka_try_failed(d, strerrordesc_np(err ? err : ngx_socket_errno), "");
+        return;
+    }
+
+    (void) ngx_tcp_nodelay(pc);
+
+#if (NGX_STREAM_SSL)
+    if (ngx_kafka_pass_of(d)->tls) {
+        ngx_kafka_shake_hands(d, pc);
+        return;
+    }
+#endif
+
+    ngx_kafka_established(d);
+}
+
+/* The name in the "server" line from which the balancer has taken its address. */
+static void
+ngx_kafka_name_server(ngx_kafka_dialler_t *d)
+{
+    ngx_stream_upstream_srv_conf_t *uscf = ngx_kafka_pass_of(d)->upstream;
+    ngx_peer_connection_t          *peer = &d->upstream.peer;
+    kf_address_t                   *address = &d->relay.link.dial.peer;
+    ngx_str_t                       name = uscf->host;
+
+    for (ngx_uint_t i = 0; uscf->servers != NULL && i < uscf->servers->nelts; i++) {
+        ngx_stream_upstream_server_t *server =
+            &((ngx_stream_upstream_server_t *) uscf->servers->elts)[i];
+        u_char *colon =
+            server->name.len ? memrchr(server->name.data, ':', server->name.len) : NULL;
+
+        for (ngx_uint_t a = 0; colon != NULL && a < server->naddrs; a++) {
+            if (ngx_cmp_sockaddr(server->addrs[a].sockaddr, server->addrs[a].socklen,
+                                 peer->sockaddr, peer->socklen, 1)
+                == NGX_OK) {
+                name = (ngx_str_t){colon - server->name.data, server->name.data};
+            }
+        }
+    }
+
+    if (name.len > 2 && name.data[0] == '[') {
+        name = (ngx_str_t){name.len - 2, name.data + 1};
+    }
+
+    *ngx_snprintf((u_char *) address->host, KF_MAX_HOST_LEN, "%V", &name) = '\0';
+    address->port = ngx_inet_get_port(peer->sockaddr);
+}
+
+static ngx_int_t
+ngx_kafka_next_address(ngx_peer_connection_t *peer, void *data)
+{
+    ngx_kafka_dialler_t          *d = data;
+    __typeof__(&*d->lookup.items) next =
+        &d->lookup.items[d->lookup.count - peer->tries--];
+    ngx_str_t *name =
+        ngx_palloc(d->s->connection->pool, sizeof(*name) + NGX_SOCKADDR_STRLEN);
+
+    if (name == NULL) {
+        return NGX_ERROR;
+    }
+
+    peer->sockaddr = &next->sockaddr.sockaddr;
+    peer->socklen = next->socklen;
+    peer->name = name;
+    ngx_inet_set_port(peer->sockaddr, (in_port_t) d->relay.link.dial.peer.port);
+    name->data = (u_char *) (name + 1);
+    name->len =
+        ngx_sock_ntop(peer->sockaddr, peer->socklen, name->data, NGX_SOCKADDR_STRLEN, 1);
+
+    return NGX_OK;
+}
+
+/* A copy, since a server of a shared zone may go before the session is logged. */
+static bool
+ngx_kafka_record_try(ngx_kafka_dialler_t *d)
+{
+    ngx_stream_upstream_t *u = &d->upstream;
+    ngx_pool_t            *pool = d->s->connection->pool;
+    ngx_str_t             *name = u->peer.name ? ngx_palloc(pool, sizeof(*name)) : NULL;
+
+    if (name == NULL || (name->data = ngx_pstrdup(pool, u->peer.name)) == NULL
+        || (u->state = ngx_array_push(d->s->upstream_states)) == NULL) {
+        return false;
+    }
+
+    name->len = u->peer.name->len;
+    u->start_time = ngx_current_msec;
+    *u->state = (ngx_stream_upstream_state_t){.peer = name,
+                                              .connect_time = (ngx_msec_t) -1,
+                                              .first_byte_time = (ngx_msec_t) -1,
+                                              .response_time = (ngx_msec_t) -1};
+
+    return true;
+}
+
+static void
+ngx_kafka_try_next(ngx_kafka_dialler_t *d)
+{
+    ngx_peer_connection_t *peer = &d->upstream.peer;
+    ngx_int_t rc = peer->tries > 0 ? ngx_event_connect_peer(peer) : NGX_ERROR;
+
+    if (rc == NGX_BUSY) {
+        kf_socket_report(&d->relay.session->socket,
+                         "every server of upstream \"%s\" is down or has just failed",
+                         d->relay.proxy->name);
+    }
+
+    if (rc == NGX_ERROR || !ngx_kafka_record_try(d) || rc == NGX_BUSY) {
+        ngx_kafka_hang_up(d, 0);
+        ngx_kafka_end_dial(d);
+        return;
+    }
+
+    if (peer->get != ngx_kafka_next_address) {
+        ngx_kafka_name_server(d);
+    }
+
+    if (rc == NGX_DECLINED) {
+        ngx_kafka_try_failed(d, NULL, NULL);
+        return;
+    }
+
+    ngx_connection_t *pc = peer->connection;
+
+    pc->data = d->s;
+    pc->pool = d->s->connection->pool;
+    pc->read->handler = pc->write->handler = ngx_kafka_connect_handler;
+    d->timer.fire = ngx_kafka_try_timed_out;
+    kf_timer_start(&d->timer, d->relay.proxy->connect_timeout_ms);
+
+    if (rc != NGX_AGAIN) {
+        ngx_kafka_connect_handler(pc->write);
+    }
+}
+
+static void
+ngx_kafka_looked_up(kf_timer_t *timer)
+{
+    ngx_kafka_dialler_t *d = KF_OWNER(timer, ngx_kafka_dialler_t, timer);
+    ngx_kafka_lookup_t  *lookup = &d->lookup;
+
+    if (lookup->count == 0) {
+        kf_socket_report(&d->relay.session->socket, "cannot resolve \"%s\": %s",
+                         d->relay.link.dial.peer.host,
+                         lookup->resolving || lookup->queued || lookup->problem == NULL
+                             ? "timed out"
+                             : lookup->problem);
+    }
+
+    ngx_kafka_cancel_lookup(lookup);
+    d->upstream.peer.get = ngx_kafka_next_address;
+    d->upstream.peer.data = d;
+    d->upstream.peer.tries = lookup->count;
+    ngx_kafka_try_next(d);
+}
+
+void
+kf_dial_start(kf_dial_t *dial, const kf_address_t *address)
+{
+    ngx_kafka_dialler_t  *d = KF_OWNER(dial, ngx_kafka_dialler_t, relay.link.dial);
+    ngx_stream_session_t *s = d->s;
+    ngx_stream_upstream_srv_conf_t *uscf = ngx_kafka_pass_of(d)->upstream;
+
+    s->upstream = &d->upstream;
+    dial->peer = address ? *address : (kf_address_t){0};
+    d->upstream.peer = (ngx_peer_connection_t){.type = SOCK_STREAM,
+                                               .log = s->connection->log,
+                                               .log_error = NGX_ERROR_INFO,
+                                               .start_time = ngx_current_msec,
+                                               .so_keepalive = 1};
+
+    if (s->upstream_states == NULL) {
+        s->upstream_states =
+            ngx_array_create(s->connection->pool, 1, sizeof(ngx_stream_upstream_state_t));
+    }
+
+    if (s->upstream_states == NULL || (!address && uscf->peer.init(s, uscf) != NGX_OK)) {
+        ngx_kafka_end_dial(d);
+
+    } else if (address == NULL) {
+        ngx_kafka_try_next(d);
+
+    } else {
+        d->timer.fire = ngx_kafka_looked_up;
+        d->lookup.done = &d->timer;
+        kf_timer_start(&d->timer, d->relay.proxy->connect_timeout_ms);
+        ngx_kafka_look_up(&d->lookup, s, dial->peer.host);
+    }
+}

@@ -1,0 +1,376 @@
+/* kafka_pass and the kafka_proxy_* directives, and the node tables' life through reloads.
+ */
+
+#include "ngx_kafka.h"
+
+#include <xxhash.h>
+
+#define NGX_KAFKA_DEFAULT_CONNECT_TIMEOUT 5000
+#define NGX_KAFKA_DEFAULT_PROXY_TIMEOUT   60000
+#define NGX_KAFKA_VERIFY_DEPTH            10
+
+/* In the master.  Each kafka_pass of each cycle holds a reference. */
+typedef struct ngx_kafka_cluster {
+    uint64_t    key;
+    kf_nodes_t *nodes;
+    kf_uuid_t   secret;
+    ngx_uint_t  references;
+    LIST_ENTRY(ngx_kafka_cluster) link;
+} ngx_kafka_cluster_t;
+
+static LIST_HEAD(, ngx_kafka_cluster) ngx_kafka_clusters;
+
+char *
+ngx_kafka_pass(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_kafka_srv_conf_t *kscf = conf;
+    ngx_str_t            *value = cf->args->elts;
+    ngx_url_t             url = {.url = value[1], .no_resolve = 1};
+
+    (void) cmd;
+
+    if (kscf->pass.upstream != NULL) {
+        return "is duplicate";
+    }
+
+    if (ngx_strchr(url.url.data, '$') != NULL || ngx_strchr(url.url.data, ',') != NULL) {
+        return "takes one address or the name of an \"upstream\" block, with no variable";
+    }
+
+    kscf->pass.name = value[1];
+    kscf->pass.upstream = ngx_stream_upstream_add(cf, &url, 0);
+
+    return kscf->pass.upstream ? ngx_kafka_take_server(cf, kscf) : NGX_CONF_ERROR;
+}
+
+static char *
+ngx_kafka_read_password(ngx_conf_t *cf, ngx_str_t name, kf_str_t *password)
+{
+    ngx_str_t text;
+    char     *rv = ngx_kafka_read_file(cf, &name, &text);
+
+    if (rv != NGX_CONF_OK) {
+        return rv;
+    }
+
+    u_char *p = text.data, *end = p + text.len;
+
+    p += text.len >= 3 && ngx_memcmp(p, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+
+    while (p < end && (*p == CR || *p == LF)) {
+        p++;
+    }
+
+    while (p < end && (end[-1] == CR || end[-1] == LF)) {
+        end--;
+    }
+
+    const char *problem = p == end                    ? "is empty"
+                          : ngx_strlchr(p, end, '\0') ? "has a NUL; save it as UTF-8"
+                          : ngx_strlchr(p, end, LF) || ngx_strlchr(p, end, CR)
+                              ? "must hold the password alone, on one line"
+                          : end - p > KF_PASSWORD_MAX_LEN ? "is over 1024 bytes"
+                                                          : NULL;
+
+    if (problem != NULL) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "the password file \"%V\" %s", &name,
+                           problem);
+        return NGX_CONF_ERROR;
+    }
+
+    if (*p == ' ' || *p == '\t' || end[-1] == ' ' || end[-1] == '\t') {
+        ngx_conf_log_error(NGX_LOG_WARN, cf, 0,
+                           "the password in \"%V\" begins or ends with a space or a tab, "
+                           "which counts as part of it",
+                           &name);
+    }
+
+    *password = (kf_str_t){(char *) p, end - p};
+
+    return NGX_CONF_OK;
+}
+
+/* Gives what follows `key`, once. */
+static bool
+ngx_kafka_parameter(ngx_str_t parameter, const char *key, ngx_str_t *value)
+{
+    size_t len = ngx_strlen(key);
+
+    if (value->data != NULL || parameter.len <= len
+        || ngx_strncmp(parameter.data, key, len) != 0 || parameter.data[len] == '"'
+        || parameter.data[len] == '\'') {
+        return false;
+    }
+
+    *value = (ngx_str_t){parameter.len - len, parameter.data + len};
+
+    return true;
+}
+
+char *
+ngx_kafka_proxy_sasl(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    static const char *const mechanisms[] = {"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"};
+
+    ngx_kafka_pass_conf_t *pass = &((ngx_kafka_srv_conf_t *) conf)->pass;
+    ngx_str_t             *value = cf->args->elts;
+    ngx_str_t              user = ngx_null_string, file = ngx_null_string;
+
+    (void) cmd;
+
+    if (pass->login != NULL) {
+        return "is duplicate";
+    }
+
+    if ((pass->login = ngx_pcalloc(cf->pool, sizeof(kf_login_as_t))) == NULL) {
+        return NGX_CONF_ERROR;
+    }
+
+    if (cf->args->nelts == 2 && ngx_strcasecmp(value[1].data, (u_char *) "off") == 0) {
+        return NGX_CONF_OK;
+    }
+
+    for (size_t i = 0; i < KF_COUNT(mechanisms); i++) {
+        if (ngx_strcasecmp(value[1].data, (u_char *) mechanisms[i]) == 0) {
+            pass->login->mechanism = mechanisms[i];
+        }
+    }
+
+    if (pass->login->mechanism == NULL) {
+        return "takes the mechanism PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512, or \"off\"";
+    }
+
+    for (ngx_uint_t i = 2; i < cf->args->nelts; i++) {
+        if (!ngx_kafka_parameter(value[i], "user=", &user)
+            && !ngx_kafka_parameter(value[i], "password_file=", &file)) {
+            return "takes user=NAME and password_file=PATH once each, with any quotes "
+                   "around the whole parameter";
+        }
+    }
+
+    if (user.len == 0 || file.len == 0) {
+        return "needs user=NAME and password_file=PATH";
+    }
+
+    pass->login->user = ngx_kafka_str(user);
+
+    return ngx_kafka_read_password(cf, file, &pass->login->password);
+}
+
+void
+ngx_kafka_create_pass_conf(ngx_kafka_pass_conf_t *pass)
+{
+    pass->connect_timeout = pass->timeout = NGX_CONF_UNSET_MSEC;
+    pass->tls = pass->verify = NGX_CONF_UNSET;
+}
+
+static void
+ngx_kafka_release_cluster(void *data)
+{
+    ngx_kafka_cluster_t *cluster = data;
+
+    if (--cluster->references == 0) {
+        LIST_REMOVE(cluster, link);
+        kf_nodes_destroy(cluster->nodes);
+        ngx_free(cluster);
+    }
+}
+
+/* With other servers it may be another cluster, whose nodes are elsewhere. */
+static uint64_t
+ngx_kafka_cluster_key(const ngx_kafka_pass_conf_t *pass)
+{
+    uint64_t key = XXH3_64bits(pass->name.data, pass->name.len);
+
+    if (pass->upstream->servers != NULL) {
+        KF_EACH (server,
+                 NGX_KAFKA_ITEMS(ngx_stream_upstream_server_t, pass->upstream->servers)) {
+            key = XXH3_64bits_withSeed(server->name.data, server->name.len, key);
+        }
+    }
+
+    return key;
+}
+
+static ngx_kafka_cluster_t *
+ngx_kafka_hold_cluster(ngx_conf_t *cf, uint64_t key)
+{
+    ngx_pool_cleanup_t  *cleanup = ngx_pool_cleanup_add(cf->pool, 0);
+    ngx_kafka_cluster_t *cluster = LIST_FIRST(&ngx_kafka_clusters);
+
+    while (cluster != NULL && cluster->key != key) {
+        cluster = LIST_NEXT(cluster, link);
+    }
+
+    if (cleanup == NULL) {
+        return NULL;
+    }
+
+    if (cluster == NULL) {
+        if ((cluster = ngx_calloc(sizeof(*cluster), cf->log)) == NULL
+            || (cluster->nodes = kf_nodes_create()) == NULL) {
+            ngx_log_error(NGX_LOG_EMERG, cf->log, ngx_errno,
+                          "kafka: cannot make the table of an upstream's nodes");
+            ngx_free(cluster);
+            return NULL;
+        }
+
+        cluster->key = key;
+        cluster->secret = kf_uuid_random();
+        LIST_INSERT_HEAD(&ngx_kafka_clusters, cluster, link);
+    }
+
+    cluster->references++;
+    cleanup->handler = ngx_kafka_release_cluster;
+    cleanup->data = cluster;
+
+    return cluster;
+}
+
+static bool
+ngx_kafka_prepare_tls(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
+{
+#if (NGX_STREAM_SSL)
+    ngx_kafka_pass_conf_t *pass = &conf->pass;
+    ngx_pool_cleanup_t    *cleanup = ngx_pool_cleanup_add(cf->pool, 0);
+
+    if ((pass->certificate.len == 0) != (pass->certificate_key.len == 0)) {
+        ngx_kafka_conf_error(cf->log, conf, "%s",
+                             "\"kafka_proxy_ssl_certificate\" and "
+                             "\"kafka_proxy_ssl_certificate_key\" need each other");
+        return false;
+    }
+
+    pass->ssl.log = cf->log;
+
+    if (cleanup == NULL
+        || ngx_ssl_create(&pass->ssl, NGX_SSL_TLSv1_2 | NGX_SSL_TLSv1_3, NULL)
+               != NGX_OK) {
+        return false;
+    }
+
+    cleanup->handler = ngx_ssl_cleanup_ctx;
+    cleanup->data = &pass->ssl;
+
+    return (pass->certificate.len == 0
+            || ngx_ssl_certificate(cf, &pass->ssl, &pass->certificate,
+                                   &pass->certificate_key, NULL)
+                   == NGX_OK)
+           && ngx_ssl_trusted_certificate(cf, &pass->ssl, &pass->trusted_certificate,
+                                          NGX_KAFKA_VERIFY_DEPTH)
+                  == NGX_OK
+           && (pass->trusted_certificate.len > 0
+               || SSL_CTX_set_default_verify_paths(pass->ssl.ctx));
+#else
+    ngx_kafka_conf_error(cf->log, conf, "%s",
+                         "\"kafka_proxy_ssl\" needs nginx --with-stream_ssl_module");
+    return false;
+#endif
+}
+
+static bool
+ngx_kafka_sets_tls(const ngx_kafka_pass_conf_t *pass)
+{
+    return pass->verify != NGX_CONF_UNSET || pass->trusted_certificate.len > 0
+           || pass->certificate.len > 0 || pass->certificate_key.len > 0
+           || pass->tls_name.len > 0;
+}
+
+static void
+ngx_kafka_inherit_pass(const ngx_kafka_pass_conf_t *prev, ngx_kafka_pass_conf_t *pass)
+{
+    ngx_conf_merge_msec_value(pass->connect_timeout, prev->connect_timeout,
+                              NGX_KAFKA_DEFAULT_CONNECT_TIMEOUT);
+    ngx_conf_merge_msec_value(pass->timeout, prev->timeout,
+                              NGX_KAFKA_DEFAULT_PROXY_TIMEOUT);
+    ngx_conf_merge_value(pass->tls, prev->tls, 0);
+    ngx_conf_merge_value(pass->verify, prev->verify, 1);
+    ngx_conf_merge_str_value(pass->trusted_certificate, prev->trusted_certificate, "");
+    ngx_conf_merge_str_value(pass->certificate, prev->certificate, "");
+    ngx_conf_merge_str_value(pass->certificate_key, prev->certificate_key, "");
+    ngx_conf_merge_str_value(pass->tls_name, prev->tls_name, "");
+    pass->login = pass->login ? pass->login : prev->login;
+}
+
+void
+ngx_kafka_warn_of_idle_pass(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
+{
+    const ngx_kafka_pass_conf_t *pass = &conf->pass;
+
+    if (ngx_kafka_sets_tls(pass) || pass->tls != NGX_CONF_UNSET || pass->login != NULL
+        || pass->timeout != NGX_CONF_UNSET_MSEC
+        || pass->connect_timeout != NGX_CONF_UNSET_MSEC) {
+        ngx_kafka_conf_warn(cf->log, conf, "%s",
+                            "the \"kafka_proxy_\" directives do nothing in a server "
+                            "without \"kafka_pass\"");
+    }
+}
+
+static void
+ngx_kafka_warn_of_pass(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf, bool meant_tls)
+{
+    const kf_proxy_t   *proxy = conf->proxy;
+    const kf_pattern_t *general = kf_patterns_find(proxy->patterns, KF_ANY_NODE);
+
+    if (meant_tls && !conf->pass.tls) {
+        ngx_kafka_conf_warn(cf->log, conf, "%s",
+                            "the \"kafka_proxy_ssl_\" directives do nothing without "
+                            "\"kafka_proxy_ssl on\"");
+    }
+
+    if (kf_str_is(kf_str(proxy->login.mechanism), "PLAIN") && !conf->pass.tls) {
+        ngx_kafka_conf_warn(
+            cf->log, conf, "%s",
+            "\"kafka_proxy_sasl PLAIN\" without TLS sends the password in "
+            "the clear; add \"kafka_proxy_ssl on\"");
+    }
+
+    if (general != NULL && kf_pattern_is_fixed(general)) {
+        ngx_kafka_conf_warn(
+            cf->log, conf, "%s",
+            "\"kafka_advertise\" has no $kafka_node_id, so it serves only "
+            "an upstream of one broker");
+    }
+}
+
+char *
+ngx_kafka_merge_pass(ngx_conf_t *cf, ngx_kafka_srv_conf_t *prev,
+                     ngx_kafka_srv_conf_t *conf)
+{
+    ngx_kafka_pass_conf_t *pass = &conf->pass;
+    bool                   meant_tls = ngx_kafka_sets_tls(pass)
+                     || (pass->tls == NGX_CONF_UNSET && ngx_kafka_sets_tls(&prev->pass));
+
+    ngx_kafka_inherit_pass(&prev->pass, pass);
+
+    if (conf->patterns == NULL) {
+        ngx_kafka_conf_error(
+            cf->log, conf, "%s",
+            "\"kafka_pass\" needs \"kafka_advertise\" with the addresses "
+            "that clients dial, such as b$kafka_node_id.example.com:443");
+        return NGX_CONF_ERROR;
+    }
+
+    ngx_kafka_cluster_t *cluster =
+        ngx_kafka_hold_cluster(cf, ngx_kafka_cluster_key(pass));
+    ngx_thread_pool_t *threads = ngx_thread_pool_add(cf, NULL);
+    kf_proxy_t        *proxy = conf->proxy = ngx_pcalloc(cf->pool, sizeof(*proxy));
+
+    if (cluster == NULL || threads == NULL || proxy == NULL
+        || (pass->tls && !ngx_kafka_prepare_tls(cf, conf))) {
+        return NGX_CONF_ERROR;
+    }
+
+    proxy->name = (char *) pass->name.data;
+    proxy->nodes = cluster->nodes;
+    proxy->catalog.secret = cluster->secret;
+    proxy->patterns = conf->listener.advertise;
+    proxy->threads = (kf_threads_t *) threads;
+    proxy->connect_timeout_ms = (int64_t) pass->connect_timeout;
+    proxy->timeout_ms = (int64_t) pass->timeout;
+    proxy->has_certificate = pass->tls && pass->certificate.len > 0;
+    proxy->login = pass->login ? *pass->login : (kf_login_as_t){0};
+    ngx_kafka_warn_of_pass(cf, conf, meant_tls);
+
+    return NGX_CONF_OK;
+}

@@ -1,0 +1,234 @@
+/*
+ * A client that wants a node gets the address in the table.  If there is none, or it does
+ * not answer, we ask a bootstrap server; nothing else is ever dialled.
+ *
+ * An upstream that wants SASL tells us nothing when logins pass through.  Then the client
+ * logs in at the bootstrap server, and we ask on its session.  Unless that is the right
+ * broker, the client must connect again, and now finds the table filled.
+ */
+
+#include <strings.h>
+
+#include "proxy/relay.h"
+
+#define LOOKUP_INTERVAL_MS 1000
+#define POLL_MS            10
+#define METADATA_VERSION   4 /* the first that can create nothing */
+
+static bool
+same_address(const kf_address_t *a, const kf_address_t *b)
+{
+    return a->port == b->port && strcasecmp(a->host, b->host) == 0;
+}
+
+/* A port that is not one of a range may lie above the pattern's base by chance. */
+static bool
+may_be_bootstrap(const kf_relay_t *relay)
+{
+    const kf_proxy_t *proxy = relay->proxy;
+    int32_t           port = relay->session->dialled.port;
+
+    return kf_patterns_find(proxy->patterns, relay->route.node_id)->port_per_node
+           && !kf_ports_have(&proxy->ports, port - 1)
+           && !kf_ports_have(&proxy->ports, port + 1);
+}
+
+static void
+open_link(kf_relay_t *relay, const kf_address_t *address)
+{
+    kf_signin_reset(relay);
+    kf_link_open(&relay->link, address);
+}
+
+static void
+refuse(kf_relay_t *relay, kf_standing_t standing)
+{
+    const kf_route_t *route = &relay->route;
+
+    if (standing == KF_NODE_LISTED) {
+        kf_relay_end(relay, KF_CLOSED_UPSTREAM,
+                     "node %d of upstream \"%s\" cannot be reached at %s:%d",
+                     route->node_id, relay->proxy->name, route->address.host,
+                     route->address.port);
+    } else {
+        kf_relay_end(relay,
+                     standing == KF_NODE_GONE ? KF_CLOSED_UPSTREAM : KF_CLOSED_REFUSED,
+                     "client wants node %d, which upstream \"%s\" does not list",
+                     route->node_id, relay->proxy->name);
+    }
+}
+
+/* One client asks for all, so that forged ids cost the upstream little. */
+static void
+search(kf_relay_t *relay, kf_standing_t standing)
+{
+    kf_proxy_t *proxy = relay->proxy;
+    kf_route_t *route = &relay->route;
+    bool        bootstrap = standing == KF_NODE_UNKNOWN && may_be_bootstrap(relay);
+
+    if (route->began_ms == 0) {
+        route->began_ms = kf_now_ms();
+        route->lessons = kf_nodes_lessons(proxy->nodes);
+    }
+
+    route->provisional |= relay->session->login.awaited;
+
+    if (!bootstrap
+        && (route->asked || kf_nodes_lessons(proxy->nodes) != route->lessons)) {
+        refuse(relay, standing);
+
+    } else if (bootstrap || route->provisional) {
+        route->searching = true;
+        open_link(relay, NULL);
+
+    } else if (kf_now_ms() >= proxy->next_lookup_ms) {
+        proxy->next_lookup_ms = kf_now_ms() + LOOKUP_INTERVAL_MS;
+        route->searching = true;
+        open_link(relay, NULL);
+
+    } else if (kf_now_ms() - route->began_ms
+               < proxy->connect_timeout_ms + LOOKUP_INTERVAL_MS) {
+        kf_timer_start(&relay->resume, POLL_MS);
+
+    } else {
+        kf_relay_end(relay, KF_CLOSED_UPSTREAM,
+                     "upstream \"%s\" has not said in time where node %d is", proxy->name,
+                     route->node_id);
+    }
+}
+
+static void
+dial(kf_relay_t *relay)
+{
+    kf_route_t  *route = &relay->route;
+    kf_address_t address;
+
+    route->searching = false;
+
+    if (route->node_id == KF_ANY_NODE) {
+        open_link(relay, NULL);
+        return;
+    }
+
+    route->changes = kf_nodes_changes(relay->proxy->nodes);
+
+    kf_standing_t standing = kf_nodes_find(relay->proxy->nodes, route->node_id, &address);
+
+    if (standing != KF_NODE_LISTED
+        || (route->doubted && same_address(&address, &route->address))) {
+        search(relay, standing);
+        return;
+    }
+
+    route->address = address;
+    open_link(relay, &address);
+}
+
+static void
+settle(kf_relay_t *relay, void *out)
+{
+    kf_nodes_t  *nodes = relay->proxy->nodes;
+    kf_route_t  *route = &relay->route;
+    kf_address_t address;
+
+    kf_nodes_learn(nodes, ((kf_metadata_response_t *) out)->brokers);
+    route->asked = true;
+    route->searching = false;
+
+    kf_standing_t standing = kf_nodes_find(nodes, route->node_id, &address);
+
+    if (standing == KF_NODE_UNKNOWN && may_be_bootstrap(relay)) {
+        route->node_id = KF_ANY_NODE;
+
+    } else if (standing != KF_NODE_LISTED) {
+        refuse(relay, standing);
+
+    } else if (same_address(&address, &relay->link.dial.peer)
+               || (kf_nodes_listed(nodes) == 1 && !route->doubted)) {
+        route->address = address;
+
+    } else if (relay->passthrough.mechanism[0] != '\0') {
+        kf_socket_note(&relay->session->socket,
+                       "client must connect again, now that node %d has been found",
+                       route->node_id);
+        kf_relay_end(relay, KF_CLOSED_UPSTREAM, NULL);
+
+    } else {
+        kf_link_close(&relay->link);
+    }
+}
+
+bool
+kf_route_recovers(kf_relay_t *relay, kf_loss_t loss)
+{
+    kf_route_t *route = &relay->route;
+
+    if (route->searching) {
+        bool wants_login = loss == KF_LOSS_CUT && !route->provisional
+                           && relay->session->listener->relays_sasl;
+
+        route->provisional |= wants_login;
+
+        return wants_login;
+    }
+
+    /* It may have moved. */
+    if (loss == KF_LOSS_UNREACHABLE && route->node_id != KF_ANY_NODE && !route->doubted) {
+        return route->doubted = true;
+    }
+
+    return false;
+}
+
+/* Whoever is at its old address is no longer that node. */
+static bool
+is_still_there(kf_relay_t *relay)
+{
+    kf_nodes_t  *nodes = relay->proxy->nodes;
+    kf_route_t  *route = &relay->route;
+    kf_address_t address;
+
+    if (route->node_id == KF_ANY_NODE || route->changes == kf_nodes_changes(nodes)) {
+        return true;
+    }
+
+    route->changes = kf_nodes_changes(nodes);
+
+    if (kf_nodes_find(nodes, route->node_id, &address) != KF_NODE_LISTED
+        || same_address(&address, &route->address)) {
+        return true;
+    }
+
+    kf_socket_note(&relay->session->socket, "node %d has moved", route->node_id);
+    kf_relay_end(relay, KF_CLOSED_UPSTREAM, NULL);
+
+    return false;
+}
+
+bool
+kf_route_is_open(kf_relay_t *relay, const kf_request_t *req)
+{
+    kf_route_t *route = &relay->route;
+
+    if (relay->link.state == KF_LINK_CLOSED) {
+        dial(relay);
+    }
+
+    if (relay->link.state != KF_LINK_OPEN || !kf_signin_is_done(relay)) {
+        return false;
+    }
+
+    if (!route->searching) {
+        return is_still_there(relay);
+    }
+
+    if (route->provisional
+        && (req->api->key == KF_API_ApiVersions || kf_request_is_sasl(req))) {
+        return true;
+    }
+
+    kf_relay_ask(relay, KF_API_Metadata, METADATA_VERSION, &(kf_metadata_request_t){0},
+                 settle);
+
+    return false;
+}
