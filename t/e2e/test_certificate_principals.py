@@ -74,6 +74,7 @@ def may_describe(conn, topic):
         ("/O=Kept/emailAddress=a@b", "1.2.840.113549.1.9.1=#1603614062,O=Kept"),
     ],
 )
+@pytest.mark.direct("the client's TLS ends before the broker")
 def test_acl_names_the_mapped_subject(secured, admin, subject, name):
     mine, other = api.create_topic(admin), api.create_topic(admin)
     secured.grant(allow(f"User:{name}", "describe", "topic", mine.name))
@@ -81,6 +82,7 @@ def test_acl_names_the_mapped_subject(secured, admin, subject, name):
         assert may_describe(conn, mine) and not may_describe(conn, other)
 
 
+@pytest.mark.direct("the client's TLS ends before the broker")
 def test_subject_that_no_rule_matches_is_not_served(secured):
     identity = secured.authority.issue("/O=Other/CN=app")
     with pytest.raises((ClosedError, OSError)), secured.connect_with(identity) as conn:

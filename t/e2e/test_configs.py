@@ -266,7 +266,7 @@ def test_oversized_requests_are_refused(conn, topic):
     assert {each.error_code for each in results} == {Error.POLICY_VIOLATION}
 
 
-def test_resources_are_listed_by_type(conn, topic):
+def test_resources_are_listed_by_type(broker, conn, topic):
     def listed(*kinds, version=1):
         reply = conn.call("ListConfigResources", version, resource_types=list(kinds))
         assert reply.error_code == Error.NONE
@@ -274,7 +274,7 @@ def test_resources_are_listed_by_type(conn, topic):
 
     assert {(topic.name, TOPIC), ("1", BROKER)} <= set(listed())
     assert listed(TOPIC, TOPIC).count((topic.name, TOPIC)) == 1
-    assert listed(BROKER, METRICS) == [("1", BROKER)]
+    assert sorted(listed(BROKER, METRICS)) == sorted((str(n), BROKER) for n in broker.nodes)
     assert listed(version=0) == []
     refused = conn.call("ListConfigResources", 1, resource_types=[9])
     assert refused.error_code == Error.UNSUPPORTED_VERSION

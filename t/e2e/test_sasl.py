@@ -247,7 +247,10 @@ def test_a_second_handshake_within_an_exchange_is_error_34_and_a_close(stranger)
     assert stranger.is_closed()
 
 
-@pytest.mark.parametrize("where", ["no SASL", "logged in"])
+NO_SASL = pytest.param("no SASL", marks=pytest.mark.direct("only the SASL listener is fronted"))
+
+
+@pytest.mark.parametrize("where", [NO_SASL, "logged in"])
 def test_sasl_with_no_login_to_make_is_error_34_and_the_connection_stays(secured, where):
     """S1, S4"""
     with secured.connect_with(None) if where == "no SASL" else secured.connect() as conn:
@@ -336,6 +339,7 @@ def test_a_missing_or_wrong_server_name_is_served(secured, server_name):
         assert answers(conn)
 
 
+@pytest.mark.direct("the client's TLS ends before the broker")
 def test_without_sasl_the_principal_is_the_certificates_subject_or_anonymous(secured, admin):
     """X2"""
     named, public = api.create_topic(admin), api.create_topic(admin)
