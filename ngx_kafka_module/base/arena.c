@@ -87,6 +87,24 @@ kf_arena_copy(kf_arena_t *arena, kf_str_t text)
 }
 
 kf_str_t
+kf_arena_join(kf_arena_t *arena, const kf_str_t *parts, size_t count)
+{
+    size_t len = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        len += parts[i].len;
+    }
+
+    char *text = kf_arena_reserve(arena, len + 1), *p = text;
+
+    for (size_t i = 0; text != NULL && i < count; i++) {
+        p = parts[i].len ? mempcpy(p, parts[i].data, parts[i].len) : p;
+    }
+
+    return text ? (kf_str_t){text, len} : KF_NULL_STR;
+}
+
+kf_str_t
 kf_arena_format(kf_arena_t *arena, const char *format, ...)
 {
     char    text[MAX_TEXT_BYTES];

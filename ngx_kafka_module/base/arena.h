@@ -29,6 +29,13 @@ kf_str_t kf_arena_copy(kf_arena_t *arena, kf_str_t text);
 kf_str_t kf_arena_format(kf_arena_t *arena, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* Texts one after another, with no bound but the arena's. */
+#define KF_JOIN(arena, ...)                                                              \
+    kf_arena_join(arena, (kf_str_t[]){__VA_ARGS__},                                      \
+                  sizeof((kf_str_t[]){__VA_ARGS__}) / sizeof(kf_str_t))
+
+kf_str_t kf_arena_join(kf_arena_t *arena, const kf_str_t *parts, size_t count);
+
 /* The arena itself may live in the memory that it frees. */
 void kf_arena_free(kf_arena_t *arena);
 

@@ -359,6 +359,12 @@ ngx_kafka_looked_up(kf_timer_t *timer)
 }
 
 void
+kf_dial_next(kf_dial_t *dial)
+{
+    ngx_kafka_try_next(KF_OWNER(dial, ngx_kafka_dialler_t, relay.link.dial));
+}
+
+void
 kf_dial_start(kf_dial_t *dial, const kf_address_t *address)
 {
     ngx_kafka_dialler_t  *d = KF_OWNER(dial, ngx_kafka_dialler_t, relay.link.dial);

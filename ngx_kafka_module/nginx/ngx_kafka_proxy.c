@@ -252,15 +252,24 @@ ngx_kafka_prepare_tls(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
     cleanup->handler = ngx_ssl_cleanup_ctx;
     cleanup->data = &pass->ssl;
 
-    return (pass->certificate.len == 0
-            || ngx_ssl_certificate(cf, &pass->ssl, &pass->certificate,
-                                   &pass->certificate_key, NULL)
-                   == NGX_OK)
-           && ngx_ssl_trusted_certificate(cf, &pass->ssl, &pass->trusted_certificate,
-                                          NGX_KAFKA_VERIFY_DEPTH)
-                  == NGX_OK
-           && (pass->trusted_certificate.len > 0
-               || SSL_CTX_set_default_verify_paths(pass->ssl.ctx));
+    bool loaded =
+        (pass->certificate.len == 0
+         || ngx_ssl_certificate(cf, &pass->ssl, &pass->certificate,
+                                &pass->certificate_key, NULL)
+                == NGX_OK)
+        && ngx_ssl_trusted_certificate(cf, &pass->ssl, &pass->trusted_certificate,
+                                       NGX_KAFKA_VERIFY_DEPTH)
+               == NGX_OK
+        && (pass->trusted_certificate.len > 0
+            || SSL_CTX_set_default_verify_paths(pass->ssl.ctx));
+
+    if (!loaded) {
+        ngx_kafka_conf_error(
+            cf->log, conf, "%s",
+            "cannot use the files of \"kafka_proxy_ssl\" for the server");
+    }
+
+    return loaded;
 #else
     ngx_kafka_conf_error(cf->log, conf, "%s",
                          "\"kafka_proxy_ssl\" needs nginx --with-stream_ssl_module");

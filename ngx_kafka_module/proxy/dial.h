@@ -21,6 +21,9 @@ struct kf_dial {
 /* With no address, the bootstrap servers in turn. */
 void kf_dial_start(kf_dial_t *dial, const kf_address_t *address);
 
+/* After a close: the bootstrap servers that it has not tried since the start. */
+void kf_dial_next(kf_dial_t *dial);
+
 /* At any time after the start.  `done` does not come afterwards. */
 void kf_dial_close(kf_dial_t *dial);
 

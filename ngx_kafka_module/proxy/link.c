@@ -183,6 +183,13 @@ kf_link_open(kf_link_t *link, const kf_address_t *address)
     kf_dial_start(&link->dial, address);
 }
 
+void
+kf_link_open_next(kf_link_t *link)
+{
+    link->state = KF_LINK_DIALLING;
+    kf_dial_next(&link->dial);
+}
+
 static void
 written(kf_parcel_t *parcel)
 {
@@ -415,12 +422,9 @@ check_header(const kf_link_t *link, const kf_errand_t *errand)
         return "speaks TLS; add \"kafka_proxy_ssl on\"";
     }
 
-    if (buffered(link) < REPLY_HEADER_SIZE) {
-        return NULL;
-    }
-
     return errand == NULL || kf_get32(header) <= (int32_t) sizeof(int32_t)
-                   || kf_get32(header + KF_LENGTH_SIZE) != errand->correlation_id
+                   || (buffered(link) >= REPLY_HEADER_SIZE
+                       && kf_get32(header + KF_LENGTH_SIZE) != errand->correlation_id)
                ? "sent bytes that are no reply to a request; is it a Kafka listener?"
                : NULL;
 }

@@ -88,6 +88,9 @@ struct kf_link {
 /* With no address, to a bootstrap server. */
 void kf_link_open(kf_link_t *link, const kf_address_t *address);
 
+/* After the loss of a bootstrap server, to one of those that are left. */
+void kf_link_open_next(kf_link_t *link);
+
 /* Each errand is done and has failed.  It may be opened again. */
 void kf_link_close(kf_link_t *link);
 

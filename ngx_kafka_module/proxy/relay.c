@@ -106,6 +106,7 @@ resume(kf_timer_t *timer)
         forget_question(relay);
         heard(relay, relay->question.out);
         kf_arena_free(&arena);
+        kf_session_wake(relay->session);
     }
 
     proceed(relay);
@@ -177,22 +178,27 @@ lost(kf_link_t *link, kf_loss_t loss, const char *why)
     kf_relay_t *relay = KF_OWNER(link, kf_relay_t, link);
     bool        signing_in = relay->signin.begun && relay->heard != NULL;
     char        peer[KF_MAX_HOST_LEN + 16] = "";
-
-    if (kf_route_recovers(relay, loss)) {
-        return;
-    }
+    bool        recovers = kf_route_recovers(relay, loss);
+    bool        expected =
+        recovers
+        && (loss == KF_LOSS_UNREACHABLE
+            || (loss == KF_LOSS_CUT && relay->session->listener->relays_sasl));
 
     if (link->dial.peer.host[0] != '\0') {
         snprintf(peer, sizeof(peer), " at %s:%d", link->dial.peer.host,
                  link->dial.peer.port);
     }
 
-    (loss == KF_LOSS_IDLE ? kf_socket_note : kf_socket_report)(
+    (loss == KF_LOSS_IDLE || expected ? kf_socket_note : kf_socket_report)(
         &relay->session->socket, "upstream \"%s\"%s %s%s", relay->proxy->name, peer, why,
         loss != KF_LOSS_CUT || link->bytes_received > 0 || signing_in
             ? ""
-            : "; if it wants TLS or a login, see kafka_proxy_ssl and kafka_proxy_sasl");
-    give_up(relay, KF_CLOSED_UPSTREAM);
+            : "; if it wants TLS, a certificate or a login, see kafka_proxy_ssl and "
+              "kafka_proxy_sasl");
+
+    if (!recovers) {
+        give_up(relay, KF_CLOSED_UPSTREAM);
+    }
 }
 
 static kf_step_t *
@@ -263,7 +269,9 @@ pump(kf_service_t *service, size_t *spent)
         kf_link_hurry(&relay->link);
     }
 
-    return kf_link_pump(&relay->link, kf_session_is_behind(session), spent);
+    /* An answer is heard before the close that follows it. */
+    return kf_link_pump(&relay->link, kf_session_is_behind(session) || relay->answered,
+                        spent);
 }
 
 static bool

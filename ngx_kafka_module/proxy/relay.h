@@ -45,6 +45,8 @@ typedef struct {
     bool         doubted;     /* the address did not answer */
     bool         searching;   /* the link leads to a bootstrap server */
     bool         provisional; /* which answers no question before the client's login */
+    bool         rebuffed;    /* one has closed on our question */
+    bool         passing_over;
     bool         asked;
 } kf_route_t;
 

@@ -23,12 +23,13 @@ same_address(const kf_address_t *a, const kf_address_t *b)
 
 /* A port that is not one of a range may lie above the pattern's base by chance. */
 static bool
-may_be_bootstrap(const kf_relay_t *relay)
+is_bootstrap(const kf_relay_t *relay, kf_standing_t standing)
 {
     const kf_proxy_t *proxy = relay->proxy;
     int32_t           port = relay->session->dialled.port;
 
-    return kf_patterns_find(proxy->patterns, relay->route.node_id)->port_per_node
+    return standing == KF_NODE_UNKNOWN
+           && kf_patterns_find(proxy->patterns, relay->route.node_id)->port_per_node
            && !kf_ports_have(&proxy->ports, port - 1)
            && !kf_ports_have(&proxy->ports, port + 1);
 }
@@ -40,12 +41,17 @@ open_link(kf_relay_t *relay, const kf_address_t *address)
     kf_link_open(&relay->link, address);
 }
 
+/* The upstream has been asked, and has no better address for the node. */
 static void
-refuse(kf_relay_t *relay, kf_standing_t standing)
+conclude(kf_relay_t *relay, kf_standing_t standing)
 {
-    const kf_route_t *route = &relay->route;
+    kf_route_t *route = &relay->route;
 
-    if (standing == KF_NODE_LISTED) {
+    if (is_bootstrap(relay, standing)) {
+        route->node_id = KF_ANY_NODE;
+        kf_timer_post(&relay->resume);
+
+    } else if (standing == KF_NODE_LISTED) {
         kf_relay_end(relay, KF_CLOSED_UPSTREAM,
                      "node %d of upstream \"%s\" cannot be reached at %s:%d",
                      route->node_id, relay->proxy->name, route->address.host,
@@ -64,7 +70,6 @@ search(kf_relay_t *relay, kf_standing_t standing)
 {
     kf_proxy_t *proxy = relay->proxy;
     kf_route_t *route = &relay->route;
-    bool        bootstrap = standing == KF_NODE_UNKNOWN && may_be_bootstrap(relay);
 
     if (route->began_ms == 0) {
         route->began_ms = kf_now_ms();
@@ -73,11 +78,11 @@ search(kf_relay_t *relay, kf_standing_t standing)
 
     route->provisional |= relay->session->login.awaited;
 
-    if (!bootstrap
-        && (route->asked || kf_nodes_lessons(proxy->nodes) != route->lessons)) {
-        refuse(relay, standing);
+    if (route->asked || kf_nodes_lessons(proxy->nodes) != route->lessons) {
+        conclude(relay, standing);
 
-    } else if (bootstrap || route->provisional) {
+    } else if (route->provisional
+               || (is_bootstrap(relay, standing) && route->lessons > 0)) {
         route->searching = true;
         open_link(relay, NULL);
 
@@ -137,11 +142,8 @@ settle(kf_relay_t *relay, void *out)
 
     kf_standing_t standing = kf_nodes_find(nodes, route->node_id, &address);
 
-    if (standing == KF_NODE_UNKNOWN && may_be_bootstrap(relay)) {
-        route->node_id = KF_ANY_NODE;
-
-    } else if (standing != KF_NODE_LISTED) {
-        refuse(relay, standing);
+    if (standing != KF_NODE_LISTED) {
+        conclude(relay, standing);
 
     } else if (same_address(&address, &relay->link.dial.peer)
                || (kf_nodes_listed(nodes) == 1 && !route->doubted)) {
@@ -163,13 +165,19 @@ kf_route_recovers(kf_relay_t *relay, kf_loss_t loss)
 {
     kf_route_t *route = &relay->route;
 
+    if (route->searching && route->provisional) {
+        return false;
+    }
+
+    /* It is not marked as failed: it may only want a login. */
+    if (route->searching && loss != KF_LOSS_UNREACHABLE) {
+        route->rebuffed |= loss == KF_LOSS_CUT;
+        return route->passing_over = !relay->link.hurried;
+    }
+
     if (route->searching) {
-        bool wants_login = loss == KF_LOSS_CUT && !route->provisional
-                           && relay->session->listener->relays_sasl;
-
-        route->provisional |= wants_login;
-
-        return wants_login;
+        return route->provisional =
+                   route->rebuffed && relay->session->listener->relays_sasl;
     }
 
     /* It may have moved. */
@@ -210,7 +218,12 @@ kf_route_is_open(kf_relay_t *relay, const kf_request_t *req)
 {
     kf_route_t *route = &relay->route;
 
-    if (relay->link.state == KF_LINK_CLOSED) {
+    if (route->passing_over) {
+        route->passing_over = false;
+        kf_signin_reset(relay);
+        kf_link_open_next(&relay->link);
+
+    } else if (relay->link.state == KF_LINK_CLOSED) {
         dial(relay);
     }
 

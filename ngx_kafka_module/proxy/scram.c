@@ -112,8 +112,8 @@ kf_scram_first(kf_scram_t *scram, kf_str_t user)
 
     kf_password_encode(random, sizeof(random), scram->nonce);
 
-    return scram->first = kf_arena_format(scram->arena, GS2_HEADER "n=%.*s,r=%s",
-                                          KF_STR_ARGS(name), scram->nonce);
+    return scram->first = KF_JOIN(scram->arena, kf_str(GS2_HEADER "n="), name,
+                                  kf_str(",r="), kf_str(scram->nonce));
 }
 
 const char *
@@ -204,9 +204,10 @@ kf_scram_final(kf_scram_t *scram, const kf_scram_secret_t *secret)
     uint8_t  client_key[EVP_MAX_MD_SIZE], key[EVP_MAX_MD_SIZE];
     uint8_t  proof[EVP_MAX_MD_SIZE], signature[EVP_MAX_MD_SIZE];
     char     text[KF_BASE64_SIZE(EVP_MAX_MD_SIZE)];
-    kf_str_t transcript = kf_arena_format(
-        scram->arena, "%s,%.*s,c=biws,r=%.*s", scram->first.data + strlen(GS2_HEADER),
-        KF_STR_ARGS(scram->challenge), KF_STR_ARGS(scram->joint_nonce));
+    size_t   header = strlen(GS2_HEADER);
+    kf_str_t transcript =
+        KF_JOIN(scram->arena, {scram->first.data + header, scram->first.len - header},
+                kf_str(","), scram->challenge, kf_str(",c=biws,r="), scram->joint_nonce);
 
     if (!mac(scram, secret->key, kf_str("Client Key"), client_key)
         || !EVP_Digest(client_key, len, key, NULL, scram->digest, NULL)
@@ -223,8 +224,8 @@ kf_scram_final(kf_scram_t *scram, const kf_scram_secret_t *secret)
     kf_password_encode(signature, len, scram->signature);
     kf_password_encode(proof, len, text);
 
-    return kf_arena_format(scram->arena, "c=biws,r=%.*s,p=%s",
-                           KF_STR_ARGS(scram->joint_nonce), text);
+    return KF_JOIN(scram->arena, kf_str("c=biws,r="), scram->joint_nonce, kf_str(",p="),
+                   kf_str(text));
 }
 
 const char *

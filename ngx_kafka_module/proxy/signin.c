@@ -7,7 +7,7 @@
 #include "proxy/relay.h"
 
 #define SASL_VERSION   1
-#define MIN_RENEWAL_MS 1100 /* Kafka wants a second between two */
+#define MIN_RENEWAL_MS 1000 /* between two, in Kafka */
 #define POLL_MS        2
 #define MAX_BYTES      ((size_t) 64 << 10)
 
@@ -70,11 +70,13 @@ heard_verdict(kf_relay_t *relay, void *reply)
         return;
     }
 
+    int64_t earliest_ms = relay->signin.renew_ms ? kf_now_ms() + MIN_RENEWAL_MS : 0;
+
     kf_signin_reset(relay);
     relay->signin.begun = true;
 
     if (lifetime_ms > 0) {
-        relay->signin.renew_ms = kf_now_ms() + MAX(lifetime_ms / 4 * 3, MIN_RENEWAL_MS);
+        relay->signin.renew_ms = MAX(kf_now_ms() + lifetime_ms / 4 * 3, earliest_ms);
     }
 }
 
@@ -121,9 +123,8 @@ heard_handshake(kf_relay_t *relay, void *reply)
                    heard_challenge);
     } else {
         send_token(relay,
-                   kf_arena_format(&signin->arena, "%c%.*s%c%.*s", 0,
-                                   KF_STR_ARGS(proxy->login.user), 0,
-                                   KF_STR_ARGS(proxy->login.password)),
+                   KF_JOIN(&signin->arena, {"", 1}, proxy->login.user, {"", 1},
+                           proxy->login.password),
                    heard_verdict);
     }
 }

@@ -238,9 +238,11 @@ def test_a_cluster_that_reads_nothing_times_out(upstream, front, held):
     upstream.on["Produce"] = lambda _: deaf.wait(10) and None
     gateway = front(upstream, server="kafka_proxy_timeout 300ms;")
 
-    with gateway.dial(timeout=5) as conn, pytest.raises(ConnectionError):
-        for _ in range(200):
-            conn.send("Produce", 11, **produce(MIB, acks=0, timeout_ms=0))
+    with gateway.dial(timeout=5) as conn:
+        with contextlib.suppress(ConnectionError):
+            for _ in range(200):
+                conn.send("Produce", 11, **produce(MIB, acks=0, timeout_ms=0))
+        assert conn.is_closed()
 
     deaf.set()
     assert endings(gateway)[0][:2] == (502, "upstream")
@@ -371,7 +373,7 @@ def test_a_slow_reader_of_large_fetches_holds_little_memory(upstream, front, tls
         conn.call("Fetch", 16, max_bytes=1)
         before = memory(gateway)
         for _ in range(2):
-            conn.send("Fetch", 16, max_bytes=len(data))
+            conn.send("Fetch", 16, max_bytes=len(data), max_wait_ms=30000)
         (link,) = upstream.links
         wait_for(lambda: link.sent > MIB, "the reply to begin")
 

@@ -121,7 +121,7 @@ def test_many_connections_to_a_cold_proxy_are_all_served(cluster, seed, front, h
 
 
 def test_a_new_node_is_reached_before_any_client_has_seen_it(cluster, front):
-    gateway = front(cluster, nodes=(*IDS, 7))
+    gateway = front(cluster, nodes=(*IDS, 7, 8))
     assert 7 not in listed(gateway)
 
     added = cluster.add(7)
@@ -311,7 +311,7 @@ def test_a_forged_name_or_node_id_dials_only_bootstrap_servers(cluster, seed, fr
     names = held(NameServer())
     bystander = cluster.add(7, listed=False, ip=LOOPBACK)
     names.addresses = {"b7.kafka.test": [bystander.ip], "bystander.test": [bystander.ip]}
-    gateway = front(seed.address, nodes=(*IDS, 7), stream=f"resolver {names.address};")
+    gateway = front(seed.address, nodes=(*IDS, 7, 8), stream=f"resolver {names.address};")
 
     began = time.monotonic()
     forged = [gateway.dial_node(7), with_name(gateway, "b2147483647.kafka.test")]
@@ -334,7 +334,7 @@ def test_only_metadata_teaches_the_proxy_an_address(cluster, front):
     bystander = cluster.add(7, listed=False)
     cluster.on["FindCoordinator"] = bystander.endpoint
     cluster.on["Produce"] = {"node_endpoints": [bystander.endpoint]}
-    gateway = front(cluster, nodes=(*IDS, 7))
+    gateway = front(cluster, nodes=(*IDS, 7, 8))
 
     with gateway.dial() as conn:
         conn.call("FindCoordinator", 3, key="g")

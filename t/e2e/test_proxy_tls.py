@@ -159,6 +159,7 @@ def test_the_proxy_presents_its_certificate_and_a_reload_replaces_it(
     cluster.tls.verify_mode = ssl.CERT_REQUIRED
     cluster.tls.load_verify_locations(authority.certificate)
     gateway = front(cluster, server=trusting)
+    gateway.allow_log("alert certificate required")  # nginx's own level for it
     check_refused(cluster, gateway, "upstream")
 
     for name in "first", "second":
