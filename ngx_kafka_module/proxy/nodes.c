@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     _Atomic uint64_t lessons;
     _Atomic uint64_t changes;
+    _Atomic int64_t  next_turn_ms;
     _Atomic bool     want_logins;
     table_t          table;
 } shared_t;
@@ -216,6 +217,16 @@ uint64_t
 kf_nodes_changes(const kf_nodes_t *nodes)
 {
     return nodes->shared->changes;
+}
+
+bool
+kf_nodes_take_turn(kf_nodes_t *nodes, int64_t now_ms, int64_t interval_ms)
+{
+    int64_t next_ms = nodes->shared->next_turn_ms;
+
+    return now_ms >= next_ms
+           && atomic_compare_exchange_strong(&nodes->shared->next_turn_ms, &next_ms,
+                                             now_ms + interval_ms);
 }
 
 bool

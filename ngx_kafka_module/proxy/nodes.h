@@ -38,6 +38,9 @@ bool   kf_nodes_have_host(kf_nodes_t *nodes, kf_str_t host);
 uint64_t kf_nodes_lessons(const kf_nodes_t *nodes);
 uint64_t kf_nodes_changes(const kf_nodes_t *nodes);
 
+/* Gives one caller in each interval the turn to ask the upstream. */
+bool kf_nodes_take_turn(kf_nodes_t *nodes, int64_t now_ms, int64_t interval_ms);
+
 /* Whether the upstream was last seen to want SASL. */
 bool kf_nodes_want_logins(const kf_nodes_t *nodes);
 void kf_nodes_note_logins(kf_nodes_t *nodes, bool wanted);

@@ -46,7 +46,6 @@ typedef struct {
     bool          warns_if_open; /* it is public, and leaves logins to the upstream */
     kf_login_as_t login;
 
-    int64_t            next_lookup_ms;
     uint64_t           reported_changes; /* of the nodes, when one was out of reach */
     kf_scram_secret_t  secret;
     kf_topic_ids_t     topic_ids;

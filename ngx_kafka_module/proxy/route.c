@@ -81,13 +81,8 @@ search(kf_relay_t *relay, kf_standing_t standing)
     if (route->asked || kf_nodes_lessons(proxy->nodes) != route->lessons) {
         conclude(relay, standing);
 
-    } else if (route->provisional
-               || (is_bootstrap(relay, standing) && route->lessons > 0)) {
-        route->searching = true;
-        open_link(relay, NULL);
-
-    } else if (kf_now_ms() >= proxy->next_lookup_ms) {
-        proxy->next_lookup_ms = kf_now_ms() + LOOKUP_INTERVAL_MS;
+    } else if (route->provisional || (is_bootstrap(relay, standing) && route->lessons > 0)
+               || kf_nodes_take_turn(proxy->nodes, kf_now_ms(), LOOKUP_INTERVAL_MS)) {
         route->searching = true;
         open_link(relay, NULL);
 

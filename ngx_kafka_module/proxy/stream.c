@@ -2,13 +2,15 @@
 
 #define EMPTY_ARRAY 1
 
+/* The ending has `len` bytes, and begins with the count of its tags or of its nodes. */
 static bool
-plan_ending(kf_stream_t *stream, size_t len)
+plan_ending(kf_stream_t *stream, uint8_t first, size_t len)
 {
     size_t array_len = !stream->hints_are_tagged;
     size_t prefix_len =
-        len > array_len ? kf_filler_prefix(len - array_len, stream->ending + array_len)
-                        : 0;
+        len > array_len && (first > 0 || len == 1)
+            ? kf_filler_prefix(len - array_len, stream->ending + array_len)
+            : 0;
 
     memset(stream->ending, EMPTY_ARRAY, array_len);
     stream->ending_len = array_len + prefix_len;
@@ -24,8 +26,8 @@ clear(kf_stream_t *stream, uint8_t *bytes, size_t len)
     size_t left = stream->link->body_left - used;
 
     if (stream->skimmer.malformed || left == 0
-        || (stream->skimmer.done && stream->ending_len == 0
-            && !plan_ending(stream, left))) {
+        || (used < len && stream->ending_len == 0
+            && !plan_ending(stream, bytes[used], left))) {
         return false;
     }
 
