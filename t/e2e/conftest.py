@@ -54,9 +54,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def applies(item: pytest.Item, kinds: list[str]) -> bool:
-    fixtures = getattr(item, "fixturenames", ())
-    if "broker_kind" not in fixtures:
-        return "nginx" in kinds or "make_nginx" not in fixtures
+    if "broker_kind" not in getattr(item, "fixturenames", ()):
+        return "nginx" in kinds
 
     kind = item.callspec.params["broker_kind"]  # type: ignore[attr-defined]
     if item.get_closest_marker("nginx_only"):
