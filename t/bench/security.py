@@ -10,7 +10,7 @@ import ssl
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from transfer import PRODUCER, RECORD_BYTES, holds_records, write_records
 
 from rig import access, api, strangers
 from rig.clients import librdkafka_settings
+from rig.errors import Error
 from rig.host import wait_for
 from rig.load import repeating
 from rig.sasl import SCRAM_512
@@ -30,6 +31,9 @@ STRANGERS = 5000
 ACLS = 10_000
 TOPIC = "team-5000.orders"
 RULE = f"allow {ALICE.principal} write topic={TOPIC}\n"
+
+SILENT, DRIBBLING, IN_HANDSHAKE = "silent", "dribbling", "mid-handshake"
+MAX_TIMESTAMP = -3
 
 # Every request is authorized, so small batches show that cost the most.
 SMALL_BATCHES = ("enable.idempotence=true", "linger.ms=0", "batch.num.messages=4")
@@ -47,32 +51,35 @@ class Cost:
     cpu_seconds: float
 
 
-def secured(acls: str = RULE) -> SecuredNginx:
+def secured(acls: str = RULE, server: str = "") -> SecuredNginx:
     """Its limits let every stranger stay for the whole round."""
     return SecuredNginx(
         acls=acls,
         log_level="error",
         main=f"worker_rlimit_nofile {3 * STRANGERS};",
         events=f"worker_connections {3 * STRANGERS};",
-        server="kafka_auth_timeout 10m;",
+        server=f"kafka_auth_timeout 10m; ssl_handshake_timeout 10m; {server}",
     )
 
 
 def produce(nginx: SecuredNginx, tls: bool, source: Source, options: tuple[str, ...]) -> Cost:
+    """Times the first append to the last, since kcat's start and login would water down a loss."""
     login = librdkafka_settings(nginx, tls, ALICE.using(SCRAM_512))
     command = ["kcat", "-q", "-P", "-t", TOPIC, "-p", "0", "-l", str(source.path)]
     command += [f"-X{each}" for each in (*options, *map("=".join, login.items()))]
 
     with nginx.connect() as conn:
-        topic = api.create_topic(conn, name=TOPIC)
-        began, before = time.perf_counter(), cpu_seconds(nginx)
-        # With a timeout, `run` would poll for the exit and blur the time.
-        subprocess.run(["timeout", "300", *command], check=True)
-        cost = Cost(time.perf_counter() - began, cpu_seconds(nginx) - before)
+        stamped = {"message.timestamp.type": "LogAppendTime"}
+        topic = api.create_topic(conn, configs=stamped, name=TOPIC)
+        before = cpu_seconds(nginx)
+        subprocess.run(command, check=True, timeout=300)
+        used = cpu_seconds(nginx) - before
+        first, last = (api.list_offset(conn, topic, at).timestamp for at in (0, MAX_TIMESTAMP))
+        assert 0 < first < last
         assert api.end_offset(conn, topic) == source.count
         api.delete_topic(conn, topic)
     wait_for(lambda: not holds_records(nginx), "the removal of the topic's files")
-    return cost
+    return Cost((last - first) / 1000, used)
 
 
 def connected(nginx: SecuredNginx) -> int:
@@ -80,23 +87,23 @@ def connected(nginx: SecuredNginx) -> int:
 
 
 @contextlib.contextmanager
-def crowd(nginx: SecuredNginx, tls: bool) -> Iterator[None]:
-    """Half are silent, and half send a byte of the longest frame each second.
-
-    With TLS, half of the silent ones stop in the handshake, where OpenSSL holds the most.
-    """
+def crowd(nginx: SecuredNginx, tls: bool, kinds: Sequence[str]) -> Iterator[None]:
+    """Equal numbers of each kind. A dribbler sends a byte of the longest frame each second."""
     context = ssl.create_default_context(cafile=nginx.certificate) if tls else None
-    data = strangers.longest_frame()
+    hello, data = strangers.client_hello(), strangers.longest_frame()
     before = connected(nginx)
 
-    def dial(number: int) -> Connection:
-        if tls and number % 4 == 1:
-            return strangers.stuck_in_tls(nginx)
+    def dial(kind: str) -> Connection:
+        if kind == IN_HANDSHAKE:
+            conn = Connection(nginx.host, nginx.tls_port, preface=hello)
+            assert conn.socket.recv(1), "nginx did not answer the ClientHello"
+            return conn
         return Connection(nginx.host, nginx.tls_port if tls else nginx.port, context)
 
     with strangers.closing([]) as all_of_them:
-        all_of_them.extend(map(dial, range(STRANGERS)))
-        dribblers = all_of_them[::2]
+        roles = [kinds[number % len(kinds)] for number in range(STRANGERS)]
+        all_of_them.extend(map(dial, roles))
+        dribblers = [c for c, role in zip(all_of_them, roles, strict=True) if role == DRIBBLING]
         for each in dribblers:
             each.send_raw(data[:32])
         turn = 0
@@ -110,6 +117,7 @@ def crowd(nginx: SecuredNginx, tls: bool) -> Iterator[None]:
 
         began = time.monotonic()
         with repeating(dribble) as advance:
+            wait_for(lambda: connected(nginx) >= before + STRANGERS - 10, "all to be accepted")
             advance(50)
             yield
         assert connected(nginx) >= before + STRANGERS - 10, "strangers were dropped"
@@ -117,26 +125,27 @@ def crowd(nginx: SecuredNginx, tls: bool) -> Iterator[None]:
 
 
 def stranger_figures(plan: Plan, source: Source, tls: bool) -> list[Figure]:
-    among = f"{STRANGERS:,} strangers, {'TLS' if tls else 'plaintext'}"
-    lost = Figure(f"throughput lost to {among}, %", limit=20)
-    memory = Figure(f"memory for each of {among}, KiB", limit=64)
+    transport = "TLS" if tls else "plaintext"
+    kinds = (SILENT, DRIBBLING, IN_HANDSHAKE) if tls else (SILENT, DRIBBLING)
+    lost = Figure(f"throughput lost to {STRANGERS:,} strangers, {transport}, %", limit=20)
+    memory = {k: Figure(f"memory for a {k} stranger, {transport}, KiB", limit=64) for k in kinds}
 
     # A worker keeps what it has freed, so only a new one shows what strangers take.
-    for _ in range(plan.starts):
+    for kind in kinds * plan.starts:
         with secured() as nginx:
             before = pss_megabytes(nginx)
-            with crowd(nginx, tls):
-                memory.add(nginx, (pss_megabytes(nginx) - before) * 1e6 / 1024 / STRANGERS)
+            with crowd(nginx, tls, [kind]):
+                memory[kind].add(nginx, (pss_megabytes(nginx) - before) * 1e6 / 1024 / STRANGERS)
 
     with secured() as nginx:
         for _ in range(plan.warm_rounds):
             produce(nginx, tls, source, PRODUCER)
         for _ in range(plan.rounds):
             alone = produce(nginx, tls, source, PRODUCER)
-            with crowd(nginx, tls):
+            with crowd(nginx, tls, kinds):
                 crowded = produce(nginx, tls, source, PRODUCER)
             lost.add(nginx, 100 * (1 - alone.seconds / crowded.seconds))
-    return [lost, memory]
+    return [lost, *memory.values()]
 
 
 def others(count: int) -> Iterator[tuple[str, str, bool]]:
@@ -145,11 +154,11 @@ def others(count: int) -> Iterator[tuple[str, str, bool]]:
         yield (ALICE.principal if n % 10 == 0 else f"User:u{n % 1000}", f"team-{n}.x", n % 2 == 0)
 
 
-def file_acls(count: int) -> SecuredNginx:
+def acl_file(count: int) -> str:
     lines = (
         f"allow {who} write topic={name}{'*' * prefix}\n" for who, name, prefix in others(count)
     )
-    return secured("".join(lines) + RULE)
+    return "".join(lines) + RULE
 
 
 def store_acls(nginx: SecuredNginx, count: int) -> None:
@@ -161,24 +170,36 @@ def store_acls(nginx: SecuredNginx, count: int) -> None:
             assert not any(each.error_code for each in results)
 
 
+def check_in_force(nginx: SecuredNginx) -> None:
+    """The last of the producer's rules allows, and the next, which is another's, does not."""
+    wanted = [{"name": f"team-{n}.x"} for n in (ACLS - 10, ACLS - 9)]
+    with nginx.connect(user=ALICE) as conn:
+        found = conn.call("Metadata", 12, topics=wanted, allow_auto_topic_creation=False).topics
+    denied = [each.name for each in found if each.error_code == Error.TOPIC_AUTHORIZATION_FAILED]
+    assert denied == [wanted[1]["name"]], found
+
+
 def acl_figures(plan: Plan, source: Source, stored: bool) -> list[Figure]:
     what = f"{ACLS:,} ACLs {'stored' if stored else 'in a file'}"
     lost = Figure(f"throughput lost to {what}, %", limit=3)
     cpu = Figure(f"broker CPU per record added by {what}, %", limit=3)
-    make: Callable[[int], SecuredNginx] = (lambda _: secured("")) if stored else file_acls
 
-    with make(5) as few, make(ACLS) as many:
+    with (
+        secured(server="kafka_authorize off;") as unguarded,
+        secured("" if stored else acl_file(ACLS)) as guarded,
+    ):
         if stored:
-            store_acls(few, 5)
-            store_acls(many, ACLS)
+            store_acls(guarded, ACLS)
+        check_in_force(guarded)
 
         # Many short rounds, since the limit is close to the noise of one.
         for number in range(-plan.warm_rounds, 8 * plan.rounds):
-            order = (few, many) if number % 2 else (many, few)
+            order = (unguarded, guarded) if number % 2 else (guarded, unguarded)
             costs = {each: produce(each, False, source, SMALL_BATCHES) for each in order}
+            free, paid = costs[unguarded], costs[guarded]
             if number >= 0:
-                lost.add(many, 100 * (1 - costs[few].seconds / costs[many].seconds))
-                cpu.add(many, 100 * (costs[many].cpu_seconds / costs[few].cpu_seconds - 1))
+                lost.add(guarded, 100 * (1 - free.seconds / paid.seconds))
+                cpu.add(guarded, 100 * (paid.cpu_seconds / free.cpu_seconds - 1))
     return [lost, cpu]
 
 
