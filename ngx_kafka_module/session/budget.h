@@ -1,8 +1,9 @@
 /*
  * The memory that a worker gives to large requests, from their first bytes until they
- * have taken effect.  When it is spent, connections stop reading and wait their turn.
- * One at a time may go beyond it, so that some request always gets through; and while any
- * wait, one that sits on its share is closed.  Only the event loop calls.
+ * have taken effect and their replies have left.  When it is spent, connections stop
+ * reading and wait their turn.  One at a time may go beyond it, so that some request
+ * always gets through; and while any wait, one that sits on its share is closed.  Only
+ * the event loop calls.
  */
 
 #ifndef KF_BUDGET_H

@@ -114,7 +114,10 @@ read_token(kf_request_t *req, kf_str_t token)
 static void
 release(kf_parcel_t *parcel)
 {
-    kf_request_free(KF_OWNER(parcel, kf_request_t, parcel));
+    kf_request_t *req = KF_OWNER(parcel, kf_request_t, parcel);
+
+    req->session->replying_bytes -= req->arena.used;
+    kf_request_free(req);
 }
 
 kf_request_t *

@@ -7,6 +7,7 @@
 
 #define REQUEST_COST   ((size_t) 16 << 10) /* so a turn has 64 requests at most */
 #define MAX_UNSENT     ((size_t) 64 << 10) /* no request starts behind more than this */
+#define MAX_REPLYING   ((size_t) 1 << 20)  /* nor behind replies that keep this much */
 #define MAX_PENDING    64
 #define MIN_FRAME_SIZE 10 /* a request header with no client id */
 #define CLOSING_MS     1000
@@ -193,11 +194,18 @@ length_is_acceptable(kf_session_t *session, int32_t len)
     return false;
 }
 
+/* A short reply may keep a long request in memory. */
+static bool
+replies_pile_up(const kf_session_t *session)
+{
+    return session->outbox.unsent >= MAX_UNSENT
+           || session->replying_bytes >= MAX_REPLYING;
+}
+
 static bool
 may_start(const kf_session_t *session, const uint8_t *frame)
 {
-    return session->current == NULL && session->outbox.unsent < MAX_UNSENT
-           && !is_throttled(session)
+    return session->current == NULL && !replies_pile_up(session) && !is_throttled(session)
            && (session->pending_count == 0
                || (session->pending_count < MAX_PENDING && is_logged_in(session)
                    && kf_get16(frame) == KF_API_Produce));
@@ -266,6 +274,7 @@ queue_replies(kf_session_t *session)
         session->reply_missing |= req->failed;
 
         if (req->has_reply && !session->reply_missing && !session->muted) {
+            session->replying_bytes += req->arena.used;
             kf_outbox_add(&session->outbox, &req->parcel);
         } else {
             kf_request_free(req);
@@ -279,6 +288,7 @@ send_replies(kf_session_t *session, size_t *spent)
 {
     kf_outbox_t *outbox = &session->outbox;
     size_t       unsent = outbox->unsent;
+    bool         piled_up = replies_pile_up(session);
 
     if (unsent > 0 && !session->muted
         && kf_outbox_flush(outbox, spent, *spent + KF_TURN_BUDGET) == KF_OUTBOX_BROKEN) {
@@ -300,7 +310,7 @@ send_replies(kf_session_t *session, size_t *spent)
         session->active_ms = kf_now_ms();
     }
 
-    return unsent >= MAX_UNSENT && outbox->unsent < MAX_UNSENT;
+    return piled_up && !replies_pile_up(session);
 }
 
 static bool
@@ -313,9 +323,11 @@ static void
 count_memory(kf_session_t *session)
 {
     size_t taking_effect = session->current ? session->current->frame_len : 0;
+    size_t replying =
+        session->replying_bytes >= MAX_REPLYING ? session->replying_bytes : 0;
 
-    kf_budget_hold(&session->share,
-                   kf_inbox_weight(&session->inbox, KF_FREE_BYTES) + taking_effect);
+    kf_budget_hold(&session->share, kf_inbox_weight(&session->inbox, KF_FREE_BYTES)
+                                        + taking_effect + replying);
 }
 
 /* It reads ahead behind a parked request too, which is how it learns of a close. */

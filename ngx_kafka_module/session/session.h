@@ -66,6 +66,7 @@ struct kf_session {
     int64_t       active_ms;
     kf_request_t *current; /* the request that is taking effect */
     size_t        pending_count;
+    size_t        replying_bytes; /* the memory of requests in the outbox */
     bool          running;
     bool          closing;    /* only a Produce that wants no reply is still served */
     bool          input_done; /* the client has closed, or we have stopped reading */

@@ -1,9 +1,14 @@
 """What a client may cost before it logs in, and how much of its requests is held after."""
 
 import contextlib
+import fcntl
+import re
+import socket
 import struct
+import termios
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +16,7 @@ from rig import api, records, sasl, strangers
 from rig.errors import Error
 from rig.host import wait_for
 from rig.observe import answers, client_ports
+from rig.plugins import ask_about
 from rig.sasl import PLAIN, LoginError, User
 from rig.secured import ADMIN, ALICE
 from rig.strangers import PRE_LOGIN_LIMIT, closing, is_dropped
@@ -230,3 +236,57 @@ def test_a_client_that_leaves_in_a_frame_gives_its_share_back(tight):
 
     with nginx.connect() as conn:
         assert api.append(conn, topic, records.batch([bytes(3 * MIB)])) == 0
+
+
+def unread_bytes(conn):
+    return struct.unpack("i", fcntl.ioctl(conn.socket, termios.FIONREAD, bytes(4)))[0]
+
+
+def unsent_bytes(conn):
+    """What the kernel holds on the broker's side of the connection."""
+    ends = (conn.socket.getpeername()[1], conn.socket.getsockname()[1])
+    pattern = r":{:04X} \w+:{:04X} 01 (\w+):".format(*ends)
+    return int(re.findall(pattern, Path("/proc/net/tcp").read_text())[0], 16)
+
+
+def test_a_client_that_reads_no_replies_cannot_pile_up_requests(make_nginx):
+    """A reply keeps its request's memory, however short the reply is."""
+    nginx = make_nginx(workers=1)
+    port = nginx.claim_port()
+    nginx.stream += nginx.server_block([f"{port} sndbuf=4k rcvbuf=64k"])
+    nginx.start()
+
+    with Connection(nginx.host, port, timeout=30) as conn:
+        conn.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32768)
+        padded = conn.request("ApiVersions", 3, **SOFTWARE, unknown_tags={9: bytes(MIB)})
+        conn.send_raw(padded)
+        reply = conn.receive_frame()
+        conn.socket.settimeout(1)
+        sent = 0
+        with pytest.raises(TimeoutError):
+            while True:
+                conn.send_raw(padded)
+                sent += 1
+
+        answered = (unread_bytes(conn) + unsent_bytes(conn)) // (4 + len(reply))
+        assert sent - answered < 50
+        conn.socket.settimeout(30)
+        assert all(conn.receive_frame() == reply for _ in range(sent))
+
+
+@pytest.mark.slow
+def test_a_large_reply_that_is_not_read_counts_against_the_budget(make_nginx):
+    nginx = make_nginx({"message.max.bytes": 16 * MIB}, workers=1, stream="kafka_max_buffered 2m;")
+    port = nginx.claim_port()
+    nginx.stream += nginx.server_block([f"{port} sndbuf=4k"])
+    nginx.start()
+
+    with Connection(nginx.host, port) as deaf, nginx.connect() as conn:
+        topic = api.create_topic(conn)
+        deaf.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32768)
+        ask_about(deaf, *(f"missing-{n}" for n in range(50000)))
+        wait_for(lambda: unread_bytes(deaf), "the reply to begin")
+
+        assert api.append(conn, topic, records.batch([bytes(3 * MIB)])) == 0
+        assert nginx.log_lines("while others wait for memory")
+        assert is_dropped(deaf, within=10)
