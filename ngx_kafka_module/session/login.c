@@ -4,6 +4,7 @@
 #include "session/session.h"
 
 #define MAX_ROUNDS     16
+#define MAX_GREETINGS  64   /* requests before the handshake */
 #define MIN_RENEWAL_MS 1000 /* between two, as in Kafka */
 #define CERTIFICATE    "certificate"
 
@@ -154,6 +155,18 @@ kf_login_admits(const kf_request_t *req)
         kf_request_report(req, "the login of \"%.*s\" has expired, and was not renewed",
                           KF_EXCERPT(session->principal));
         kf_session_blame(session, KF_CLOSED_LOGIN_EXPIRED);
+        return false;
+    }
+
+    /* It has changed its mechanism, for which Kafka closes without a reply. */
+    if (login->failed && login->rounds == 0) {
+        return false;
+    }
+
+    if (login->stage == KF_LOGIN_HANDSHAKE && session->request_count >= MAX_GREETINGS) {
+        kf_request_report(req, "the client has sent %d requests without logging in",
+                          MAX_GREETINGS);
+        kf_session_blame(session, KF_CLOSED_LOGIN_FAILED);
         return false;
     }
 

@@ -290,3 +290,14 @@ def test_a_large_reply_that_is_not_read_counts_against_the_budget(make_nginx):
         assert api.append(conn, topic, records.batch([bytes(3 * MIB)])) == 0
         assert nginx.log_lines("while others wait for memory")
         assert is_dropped(deaf, within=10)
+
+
+def test_a_stranger_may_send_only_so_many_requests(start_secured):
+    nginx = start_secured(server="kafka_auth_timeout 1m;")
+    too_new = struct.pack(">ihhih", 10, 18, 99, 0, -1)
+
+    with nginx.dial(timeout=10) as conn:
+        conn.send_raw(too_new * 65)
+        assert all(conn.receive_frame() for _ in range(64))
+        assert conn.is_closed()
+    assert nginx.log_lines("64 requests without logging in")
