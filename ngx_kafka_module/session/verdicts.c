@@ -10,6 +10,7 @@
 #define MAX_DENIALS       64 /* in the logs, for one request */
 #define HURRIED_WAIT_MS   1000
 #define MAX_CACHE_MS      86400000
+#define QUESTION_COST     1024 /* in bytes of a turn's work */
 
 typedef enum {
     UNANSWERED,
@@ -320,6 +321,7 @@ may(kf_request_t *req, kafka_access_t access, bool audited)
         return true;
     }
 
+    req->cost += QUESTION_COST;
     access.size = sizeof(access);
     access.principal = kf_text(req->session->principal);
 

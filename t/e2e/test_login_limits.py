@@ -10,17 +10,19 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 from rig import api, records, sasl, strangers
 from rig.errors import Error
 from rig.host import wait_for
 from rig.observe import answers, client_ports
-from rig.plugins import ask_about
+from rig.plugins import Plugged, allowed_topics, ask_about
 from rig.sasl import PLAIN, LoginError, User
 from rig.secured import ADMIN, ALICE
 from rig.strangers import PRE_LOGIN_LIMIT, closing, is_dropped
 from rig.wire import ClosedError, Connection
+from test_plugin_abi import build as build_probe
 
 WRONG = User(ALICE.name, "wrong", PLAIN)
 SOFTWARE = {"client_software_name": "rig", "client_software_version": "1"}
@@ -301,3 +303,31 @@ def test_a_stranger_may_send_only_so_many_requests(start_secured):
         assert all(conn.receive_frame() for _ in range(64))
         assert conn.is_closed()
     assert nginx.log_lines("64 requests without logging in")
+
+
+@pytest.fixture(scope="module")
+def probe(tmp_path_factory):
+    return build_probe(tmp_path_factory.mktemp("plugins"))
+
+
+def test_listings_that_show_nothing_still_take_turns(probe):
+    with Plugged(probe, "", "kafka_authorize it;") as nginx, nginx.connect() as admin:
+        hidden = [api.creatable(f"deny-{n}") for n in range(100)]
+        admin.call("CreateTopics", 7, topics=hidden, timeout_ms=30000)
+        worker = psutil.Process(*nginx.worker_pids())
+
+        with nginx.dial() as lister, nginx.dial() as other:
+            assert answers(lister) and answers(other)
+            listings = [lister.request("DescribeTopicPartitions", 0, topics=[]) for _ in range(50)]
+            worker.suspend()
+            try:
+                wait_for(lambda: worker.status() == psutil.STATUS_STOPPED, "the worker to stop")
+                lister.send_raw(b"".join(listings))
+                ask_about(other, "mine")
+            finally:
+                worker.resume()
+            assert allowed_topics(other) == {"mine"}
+            assert all(lister.receive().topics == [] for _ in range(50))
+
+        asked = re.findall(r"asked (deny-0|mine)\.", nginx.log())
+        assert len(asked) == 51 and asked.index("mine") < 25
