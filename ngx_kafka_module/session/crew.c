@@ -69,7 +69,7 @@ hire(kf_crew_t *crew)
 }
 
 bool
-kf_crew_add(kf_crew_t *crew, kf_chore_t *chore)
+kf_crew_add(kf_crew_t *crew, kf_chore_t *chore, size_t max_waiting)
 {
     pthread_mutex_lock(&crew->mutex);
 
@@ -78,7 +78,7 @@ kf_crew_add(kf_crew_t *crew, kf_chore_t *chore)
         hire(crew);
     }
 
-    bool added = crew->threads > 0 && crew->waiting_count < KF_MAX_WAITING_CHORES;
+    bool added = crew->threads > 0 && crew->waiting_count < max_waiting;
 
     if (added) {
         TAILQ_INSERT_TAIL(&crew->waiting, chore, link);

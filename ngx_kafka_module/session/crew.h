@@ -37,8 +37,8 @@ typedef struct {
 
 void kf_crew_init(kf_crew_t *crew, unsigned max_threads);
 
-/* False if too many wait, or if there is no thread. */
-bool kf_crew_add(kf_crew_t *crew, kf_chore_t *chore);
+/* False if `max_waiting` wait already, or if there is no thread. */
+bool kf_crew_add(kf_crew_t *crew, kf_chore_t *chore, size_t max_waiting);
 
 /* False if it has begun. */
 bool kf_crew_cancel(kf_crew_t *crew, kf_chore_t *chore);

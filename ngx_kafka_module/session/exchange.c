@@ -27,6 +27,7 @@ struct kf_exchange {
     void            *owner;
     bool             asking;
     bool             listed;
+    bool             for_stranger;
 
     void (*work)(void *self, void *state, kafka_ticket_t ticket);
     bool       working;
@@ -281,6 +282,13 @@ kf_exchange_close(kf_exchange_t *exchange)
     }
 }
 
+/* Strangers leave a quarter, or a flood of them would get those who are in denied. */
+static size_t
+share_of(const kf_exchange_t *exchange, size_t limit)
+{
+    return exchange->for_stranger ? limit - limit / 4 : limit;
+}
+
 /* False if it has been answered in the plugin's stead. */
 static bool
 before_callback(kf_exchange_t *exchange, const kf_request_t *req, kafka_client_t *client)
@@ -293,7 +301,9 @@ before_callback(kf_exchange_t *exchange, const kf_request_t *req, kafka_client_t
         return false;
     }
 
-    if (exchange->plugin->open_questions >= KF_MAX_OPEN_QUESTIONS) {
+    exchange->for_stranger = session->principal.data == NULL;
+
+    if (exchange->plugin->open_questions >= share_of(exchange, KF_MAX_OPEN_QUESTIONS)) {
         conclude(exchange, NULL);
         return false;
     }
@@ -326,7 +336,8 @@ after_callback(kf_exchange_t *exchange)
     }
 
     if (exchange->work != NULL) {
-        exchange->working = kf_crew_add(&exchange->plugin->crew, &exchange->chore);
+        exchange->working = kf_crew_add(&exchange->plugin->crew, &exchange->chore,
+                                        share_of(exchange, KF_MAX_WAITING_CHORES));
 
         if (!exchange->working) {
             conclude(exchange, NULL);

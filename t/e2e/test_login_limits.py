@@ -331,3 +331,21 @@ def test_listings_that_show_nothing_still_take_turns(probe):
 
         asked = re.findall(r"asked (deny-0|mine)\.", nginx.log())
         assert len(asked) == 51 and asked.index("mine") < 25
+
+
+def test_strangers_leave_a_plugin_room_for_those_who_have_logged_in(probe):
+    uses = "kafka_sasl PROBE it; kafka_authorize it; kafka_auth_timeout 5m;"
+    events = "worker_connections 4096;"
+
+    with Plugged(probe, "gates=.", uses, events=events) as nginx, closing([]) as crowd:
+        with nginx.begin("PROBE", b"now") as known:
+            known.receive()
+            crowd.append(nginx.begin("PROBE", b"offload-held"))
+            nginx.wait_for_log("working offload-held")
+            crowd += [nginx.begin("PROBE", b"offload-stranger") for _ in range(1025)]
+            nginx.wait_for_log("the plugin is overloaded")
+
+            ask_about(known, "offload-known")
+            nginx.wait_for_log("asked offload-known")
+            (nginx.prefix / "offload-held").touch()
+            assert allowed_topics(known) == {"offload-known"}
