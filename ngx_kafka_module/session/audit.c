@@ -170,10 +170,15 @@ kf_audit_change(const kf_request_t *req)
     if (begin(&line, req->session, "change")) {
         add(&line, "api", kf_str(req->api->name));
         fputs(",\"request\":", line.out);
-        kf_json_message(line.out, req->api->request, req->in, req->version, is_secret);
+
+        bool whole = kf_json_message(line.out, req->api->request, req->in, req->version,
+                                     is_secret);
+
         fputs(",\"response\":", line.out);
-        kf_json_message(line.out, req->api->response, req->has_reply ? req->out : NULL,
-                        req->version, is_noise);
+        whole &=
+            kf_json_message(line.out, req->api->response,
+                            req->has_reply ? req->out : NULL, req->version, is_noise);
+        fputs(whole ? "" : ",\"truncated\":true", line.out);
         end(&line);
     }
 }

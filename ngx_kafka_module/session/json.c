@@ -8,6 +8,8 @@ typedef struct {
     FILE   *out;
     int16_t version;
     bool (*hides)(const kf_schema_t *schema, const kf_field_t *field, const void *value);
+    long last_position;
+    bool cut;
 } writer_t;
 
 void
@@ -45,10 +47,10 @@ kf_json_text(FILE *out, kf_str_t text)
     fputc('"', out);
 }
 
-static void write_struct(const writer_t *w, const kf_schema_t *schema, const void *value);
+static void write_struct(writer_t *w, const kf_schema_t *schema, const void *value);
 
 static void
-write_value(const writer_t *w, const kf_field_t *field, const void *value)
+write_value(writer_t *w, const kf_field_t *field, const void *value)
 {
     switch (field->kind) {
     case KF_KIND_boolean:
@@ -86,7 +88,7 @@ write_value(const writer_t *w, const kf_field_t *field, const void *value)
 }
 
 static void
-write_array(const writer_t *w, const kf_field_t *field, const void *member)
+write_array(writer_t *w, const kf_field_t *field, const void *member)
 {
     kf_array_t array;
 
@@ -94,6 +96,10 @@ write_array(const writer_t *w, const kf_field_t *field, const void *member)
     fputs(array.is_null ? "null" : "[", w->out);
 
     for (size_t i = 0; !array.is_null && i < (size_t) array.count; i++) {
+        if ((w->cut = w->cut || ftell(w->out) > w->last_position)) {
+            break;
+        }
+
         fputs(i > 0 ? "," : "", w->out);
         write_value(w, field, (const uint8_t *) array.items + i * field->size);
     }
@@ -102,7 +108,7 @@ write_array(const writer_t *w, const kf_field_t *field, const void *member)
 }
 
 static void
-write_struct(const writer_t *w, const kf_schema_t *schema, const void *value)
+write_struct(writer_t *w, const kf_schema_t *schema, const void *value)
 {
     const char *separator = "";
 
@@ -128,10 +134,14 @@ write_struct(const writer_t *w, const kf_schema_t *schema, const void *value)
     fputc('}', w->out);
 }
 
-void
+bool
 kf_json_message(FILE *out, const kf_schema_t *schema, const void *value, int16_t version,
                 bool (*hides)(const kf_schema_t *schema, const kf_field_t *field,
                               const void *value))
 {
-    write_struct(&(writer_t){out, version, hides}, schema, value);
+    writer_t w = {out, version, hides, .last_position = ftell(out) + KF_MAX_JSON_BYTES};
+
+    write_struct(&w, schema, value);
+
+    return !w.cut;
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import re
 import socket
 import struct
@@ -14,6 +15,7 @@ import psutil
 import pytest
 
 from rig import api, records, sasl, strangers
+from rig.access import allow
 from rig.errors import Error
 from rig.host import wait_for
 from rig.observe import answers, client_ports
@@ -349,3 +351,18 @@ def test_strangers_leave_a_plugin_room_for_those_who_have_logged_in(probe):
             nginx.wait_for_log("asked offload-known")
             (nginx.prefix / "offload-held").touch()
             assert allowed_topics(known) == {"offload-known"}
+
+
+def test_the_audit_line_of_a_huge_change_is_cut_and_says_so(start_secured):
+    nginx = start_secured(stream="kafka_audit_log audit.log;")
+    nginx.grant(allow(ALICE, "delete", "group", "mine"))
+    padding = [f"{n}" + "\1" * 30000 for n in range(50)]
+
+    with nginx.connect(user=ALICE) as conn:
+        assert len(conn.call("DeleteGroups", 2, groups_names=[*padding, "mine"]).results) == 51
+
+    small, huge = nginx.audited("change")[-2:]
+    assert huge["request"] == {"groups_names": ["mine"]}
+    assert huge["response"]["results"][0]["group_id"] == "mine"
+    assert len(json.dumps(huge)) < 5 * MIB
+    assert huge["truncated"] and "truncated" not in small
