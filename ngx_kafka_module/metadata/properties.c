@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
-#define END             (-1) /* of the text, or of a line with its continuations */
+#define LINE_END        (-1) /* of the text, or of a line with its continuations */
 
 static bool
 is_blank(int c)
@@ -61,13 +61,7 @@ peek(kf_properties_t *r)
         skip_indent(r);
     }
 
-    if (ends_line(r, r->next)) {
-        return
-END
-;
-}
-
-return (unsigned char) *r->next;
+    return ends_line(r, r->next) ? LINE_END : (unsigned char) *r->next;
 }
 
 static void
@@ -144,7 +138,7 @@ read_text(kf_properties_t *r, bool is_key)
     char *start = r->next, *to = start;
     int   c;
 
-    while (r->problem == NULL && (c = peek(r)) != END
+    while (r->problem == NULL && (c = peek(r)) != LINE_END
            && !(is_key && (c == '=' || c == ':' || is_blank(c)))) {
         r->next++;
 
@@ -194,7 +188,7 @@ kf_properties_next(kf_properties_t *r, kf_property_t *property)
         return false;
     }
 
-    for (skip_blanks(r); peek(r) == END || peek(r) == '#' || peek(r) == '!';
+    for (skip_blanks(r); peek(r) == LINE_END || peek(r) == '#' || peek(r) == '!';
          skip_blanks(r)) {
         if (r->next == r->end) {
             return false;
