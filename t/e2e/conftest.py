@@ -18,6 +18,7 @@ from rig.broker import Broker, Settings  # noqa: E402
 from rig.host import KAFKA_3  # noqa: E402
 from rig.kafka import Kafka  # noqa: E402
 from rig.nginx import Nginx  # noqa: E402
+from rig.plugins import build_probe  # noqa: E402
 from rig.secured import Secured, SecuredKafka, SecuredNginx  # noqa: E402
 from rig.tools import Tools  # noqa: E402
 from rig.wire import Connection  # noqa: E402
@@ -166,6 +167,11 @@ def start_secured(make_nginx: Callable[..., SecuredNginx]) -> Callable[..., Secu
         return made
 
     return start
+
+
+@pytest.fixture(scope="session")
+def probe(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return build_probe(tmp_path_factory.mktemp("probe"))
 
 
 @pytest.fixture

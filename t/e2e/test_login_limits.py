@@ -24,7 +24,6 @@ from rig.sasl import PLAIN, LoginError, User
 from rig.secured import ADMIN, ALICE
 from rig.strangers import PRE_LOGIN_LIMIT, closing, is_dropped
 from rig.wire import ClosedError, Connection
-from test_plugin_abi import build as build_probe
 
 WRONG = User(ALICE.name, "wrong", PLAIN)
 SOFTWARE = {"client_software_name": "rig", "client_software_version": "1"}
@@ -307,11 +306,6 @@ def test_a_stranger_may_send_only_so_many_requests(start_secured):
     assert nginx.log_lines("64 requests without logging in")
 
 
-@pytest.fixture(scope="module")
-def probe(tmp_path_factory):
-    return build_probe(tmp_path_factory.mktemp("plugins"))
-
-
 def test_listings_that_show_nothing_still_take_turns(probe):
     with Plugged(probe, "", "kafka_authorize it;") as nginx, nginx.connect() as admin:
         hidden = [api.creatable(f"deny-{n}") for n in range(100)]
@@ -340,17 +334,17 @@ def test_strangers_leave_a_plugin_room_for_those_who_have_logged_in(probe):
     events = "worker_connections 4096;"
 
     with Plugged(probe, "gates=.", uses, events=events) as nginx, closing([]) as crowd:
-        with nginx.begin("PROBE", b"now") as known:
-            known.receive()
-            crowd.append(nginx.begin("PROBE", b"offload-held"))
-            nginx.wait_for_log("working offload-held")
-            crowd += [nginx.begin("PROBE", b"offload-stranger") for _ in range(1025)]
-            nginx.wait_for_log("the plugin is overloaded")
+        crowd.append(known := nginx.begin("PROBE", b"now"))
+        known.receive()
+        crowd.append(nginx.begin("PROBE", b"offload-held"))
+        nginx.wait_for_log("working offload-held")
+        crowd += [nginx.begin("PROBE", b"offload-stranger") for _ in range(1025)]
+        nginx.wait_for_log("the plugin is overloaded")
 
-            ask_about(known, "offload-known")
-            nginx.wait_for_log("asked offload-known")
-            (nginx.prefix / "offload-held").touch()
-            assert allowed_topics(known) == {"offload-known"}
+        ask_about(known, "offload-known")
+        nginx.wait_for_log("asked offload-known")
+        (nginx.prefix / "offload-held").touch()
+        assert allowed_topics(known) == {"offload-known"}
 
 
 def test_the_audit_line_of_a_huge_change_is_cut_and_says_so(start_secured):

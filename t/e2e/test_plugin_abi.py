@@ -13,7 +13,7 @@ from rig.api import unique_name
 from rig.authority import Authority
 from rig.errors import Error
 from rig.host import LOOPBACK, REPO, temp_folder, wait_for
-from rig.plugins import Plugged, allowed_topics, ask_about, may_describe, messages
+from rig.plugins import Plugged, allowed_topics, ask_about, build_probe, may_describe, messages
 from rig.sasl import PLAIN, User
 from rig.wire import Connection
 
@@ -28,19 +28,6 @@ def folder():
     made = temp_folder("plugins")
     yield made
     shutil.rmtree(made)
-
-
-def build(folder, *defines):
-    output = folder / f"{unique_name()}.so"
-    flags = ["-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-pthread", "-D_GNU_SOURCE"]
-    source = REPO / "t/e2e/plugins/probe.c"
-    subprocess.run(["cc", *flags, *(f"-D{d}" for d in defines), "-o", output, source], check=True)
-    return output
-
-
-@pytest.fixture(scope="module")
-def probe(folder):
-    return build(folder)
 
 
 @pytest.fixture(scope="module")
@@ -305,7 +292,7 @@ def test_offload_threads_are_gone_before_stop(probe):
 
 
 def test_members_beyond_a_plugins_size_are_not_called(folder):
-    with Plugged(build(folder, "OLDER"), "", LOGS_IN) as nginx:
+    with Plugged(build_probe(folder, "OLDER"), "", LOGS_IN) as nginx:
         assert attempt(nginx, "now") == ALICE
         nginx.uses = AUTHORIZES
         assert "authoriz" in nginx.config_error()
@@ -315,9 +302,9 @@ def test_members_beyond_a_plugins_size_are_not_called(folder):
 def test_unfit_plugin_stops_nginx_t(folder, probe):
     with closing(Plugged(probe, "", LOGS_IN)) as nginx:
         for plugin, complaint in [
-            (build(folder, "MAJOR=2"), "version 2"),
-            (build(folder, "SYMBOL=other"), "kafka_plugin"),
-            (build(folder, "SIZE=0"), "nginx.conf:"),
+            (build_probe(folder, "MAJOR=2"), "version 2"),
+            (build_probe(folder, "SYMBOL=other"), "kafka_plugin"),
+            (build_probe(folder, "SIZE=0"), "nginx.conf:"),
             (folder / "missing.so", "No such file"),
             (nginx.certificate, "ELF"),
         ]:

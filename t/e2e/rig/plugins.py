@@ -1,6 +1,7 @@
 """nginx with a loadable plugin, and what tests ask of one."""
 
 import json
+import subprocess
 import uuid
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from . import sasl
 from .broker import is_alive
 from .errors import Error
-from .host import BUILD, wait_for
+from .host import BUILD, REPO, wait_for
 from .nginx import Nginx
 from .sasl import User
 from .wire import Connection
@@ -16,6 +17,15 @@ from .wire import Connection
 
 def shipped(name: str) -> Path:
     return BUILD / "plugins" / f"kafka_{name}.so"
+
+
+def build_probe(folder: Path, *defines: str) -> Path:
+    """Compiles the plugin that does what its questions tell it to."""
+    output = folder / f"{uuid.uuid4().hex}.so"
+    flags = ["-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-pthread", "-D_GNU_SOURCE"]
+    source = REPO / "t/e2e/plugins/probe.c"
+    subprocess.run(["cc", *flags, *(f"-D{d}" for d in defines), "-o", output, source], check=True)
+    return output
 
 
 class Plugged(Nginx):
