@@ -3,11 +3,15 @@
 #include <openssl/err.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define BASE64URL "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
 
 /* Bounds what a token with no "kid" can cost. */
 #define MAX_KEYS_TRIED 4
+
+/* Time for a request and a re-authentication, as far as the leeway allows. */
+#define MIN_SESSION_MS 5000
 
 #define YEAR_10000_MS 253402300800000.0
 
@@ -139,13 +143,13 @@ check_time(const jwt_rules_t *rules, const json_t *claims, int64_t now_ms,
 {
     const json_t *start = json_object_get(claims, "nbf");
     const json_t *end = json_object_get(claims, "exp");
-    double        end_ms = json_number_value(end) * 1000 + (double) rules->leeway_ms;
+    double        end_ms = json_number_value(end) * 1000;
 
     if (!json_is_number(end)) {
         return "the token has no expiry";
     }
 
-    if (end_ms <= (double) now_ms) {
+    if (end_ms <= (double) (now_ms - rules->leeway_ms)) {
         return "the token has expired";
     }
 
@@ -155,7 +159,9 @@ check_time(const jwt_rules_t *rules, const json_t *claims, int64_t now_ms,
         return "the token is not valid yet";
     }
 
-    *expires_ms = (int64_t) (end_ms < YEAR_10000_MS ? end_ms : YEAR_10000_MS);
+    int64_t exp_ms = (int64_t) MIN(end_ms, YEAR_10000_MS);
+
+    *expires_ms = MAX(exp_ms, MIN(now_ms + MIN_SESSION_MS, exp_ms + rules->leeway_ms));
 
     return NULL;
 }

@@ -12,6 +12,7 @@ import pytest
 from rig import sasl
 from rig.errors import Error
 from rig.host import make_certificate, temp_folder, wait_for
+from rig.observe import answers
 from rig.plugins import Plugged, messages, shipped
 from rig.sasl import OAUTHBEARER, User
 from rig.service import Held, Service, reply
@@ -230,7 +231,16 @@ def test_session_lasts_as_long_as_its_token(running, keys):
         for seconds in 600, 7200:
             token = keys["ec"].token(claims(exp=time.time() + seconds))
             lifetime_ms = sasl.login(conn, User("", token, OAUTHBEARER))
-            assert seconds * 1000 < lifetime_ms <= (seconds + 30) * 1000
+            assert (seconds - 20) * 1000 < lifetime_ms <= seconds * 1000
+
+
+@pytest.mark.parametrize(("seconds", "most_ms"), [(0.5, 5000), (-5, 5000), (-26, 4000)])
+def test_a_token_at_its_end_serves_for_a_moment_within_the_leeway(running, keys, seconds, most_ms):
+    with running.dial() as conn:
+        token = keys["ec"].token(claims(exp=time.time() + seconds))
+        lifetime_ms = sasl.login(conn, User("", token, OAUTHBEARER))
+        assert 1000 < lifetime_ms <= most_ms
+        assert answers(conn)
 
 
 def test_librdkafka_logs_in(running, keys):
