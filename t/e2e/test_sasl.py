@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from rig import api, records, sasl, schema
+from rig import access, api, records, sasl, schema
 from rig.access import allow
 from rig.cases import differs, versions
 from rig.errors import Error
@@ -334,6 +334,13 @@ def test_a_missing_or_wrong_server_name_is_served(secured, server_name):
     with Connection(secured.host, secured.tls_port, context, server_name) as conn:
         sasl.login(conn, ALICE)
         assert answers(conn)
+
+
+def test_nobody_logs_in_as_the_anonymous_principal(secured, admin):
+    user = User("ANONYMOUS", "a-password", SCRAM_256)
+    access.alter_credentials(admin, upsertions=[access.upsertion(user)])
+    secured.new_user()  # is let in only once the broker has both
+    assert secured.accepts(user) != differs(secured, "anonymous-user")
 
 
 def test_without_sasl_the_principal_is_the_certificates_subject_or_anonymous(secured, admin):
