@@ -92,6 +92,7 @@ typedef struct {
     ngx_array_t     *sasl; /* of ngx_kafka_use_t */
     ngx_kafka_use_t  authorizer;
     ngx_kafka_use_t  identifier;
+    ngx_kafka_use_t  rules; /* its name is their text */
     ngx_msec_t       auth_timeout;
     ngx_msec_t       auth_lifetime;
     ngx_msec_t       auth_delay;
@@ -103,6 +104,7 @@ typedef struct {
     ngx_kafka_broker_conf_t *broker;
     kf_listener_t            listener;
     bool                     checked; /* it is the default server of some address */
+    bool                     asks_for_certificates; /* on one of those */
 } ngx_kafka_srv_conf_t;
 
 typedef struct ngx_kafka_ctx {
@@ -165,6 +167,10 @@ size_t ngx_kafka_escape(u_char *to, size_t size, const char *text);
 #define NGX_KAFKA_ITEMS(type, array)                                                     \
     ((KF_ARRAY_OF(type)){.items = (array)->elts, .count = (int32_t) (array)->nelts})
 /* NOLINTEND(bugprone-macro-parentheses) */
+
+/* nginx takes quotes only around a whole word, and leaves those of key="value" in it. */
+#define ngx_kafka_is_quoted(value) (*(value) == '"' || *(value) == '\'')
+#define NGX_KAFKA_QUOTING          "put the quotes around the whole of \"key=value\""
 
 #define ngx_kafka_str(s) ((kf_str_t){(const char *) (s).data, (s).len})
 

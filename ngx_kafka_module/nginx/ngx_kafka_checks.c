@@ -11,9 +11,9 @@ typedef struct {
     bool                    loopback;
 } ngx_kafka_listen_t;
 
-/* "on" is 1; the other values let in a client without a certificate. */
-static bool
-ngx_kafka_demands_certificates(const ngx_kafka_listen_t *l)
+/* The value of ssl_verify_client, where 0 is "off". */
+static ngx_uint_t
+ngx_kafka_verify_client(const ngx_kafka_listen_t *l)
 {
 #if (NGX_STREAM_SSL)
 #if (nginx_version >= 1025005)
@@ -24,12 +24,19 @@ ngx_kafka_demands_certificates(const ngx_kafka_listen_t *l)
 
     ssl = ngx_stream_get_module_srv_conf(l->ctx, ngx_stream_ssl_module);
 
-    return l->addr->ssl && ssl->verify == 1;
+    return l->addr->ssl ? ssl->verify : 0;
 #else
     (void) l;
 
-    return false;
+    return 0;
 #endif
+}
+
+/* "on" is 1; the other values let in a client without a certificate. */
+static bool
+ngx_kafka_demands_certificates(const ngx_kafka_listen_t *l)
+{
+    return ngx_kafka_verify_client(l) == 1;
 }
 
 /* Whether a listener gives all that its broker's config_file asks for. */
@@ -124,6 +131,7 @@ ngx_kafka_check_listener(ngx_kafka_listen_t *l)
     }
 
     l->kscf->checked = true;
+    l->kscf->asks_for_certificates |= ngx_kafka_verify_client(l) != 0;
     ngx_kafka_warn_of_exposure(l);
 
     return ngx_kafka_check_needs(l);
@@ -256,6 +264,91 @@ ngx_kafka_check_prefix(ngx_cycle_t *cycle, ngx_kafka_main_conf_t *kmcf,
     return NGX_OK;
 }
 
+/* Of a server that is reached by name alone it is not known, and so assumed. */
+static bool
+ngx_kafka_may_name_certificates(const ngx_kafka_srv_conf_t *kscf)
+{
+    return kscf->listener.mechanisms.count == 0
+           && (kscf->asks_for_certificates || !kscf->checked);
+}
+
+/* A directive at the stream level has its effect if it has it in one server. */
+static void
+ngx_kafka_warn_of_idle_mapping(ngx_log_t *log, ngx_kafka_main_conf_t *kmcf,
+                               const ngx_kafka_srv_conf_t *kscf)
+{
+    const u_char *plugin = kscf->identifier.name.data, *rules = kscf->rules.name.data;
+    bool          plugin_idle = plugin != NULL && ngx_strcmp(plugin, "off") != 0;
+    bool          rules_idle = rules != NULL, earlier = true;
+
+    KF_EACH (other, NGX_KAFKA_ITEMS(ngx_kafka_srv_conf_t *, &kmcf->servers)) {
+        bool names = ngx_kafka_may_name_certificates(*other);
+
+        /* Only the first server with the directive warns. */
+        earlier &= *other != kscf;
+        plugin_idle &= (*other)->identifier.name.data != plugin || !(earlier || names);
+        rules_idle &= (*other)->rules.name.data != rules
+                      || !(earlier || (names && (*other)->listener.identifier == NULL));
+    }
+
+    if (plugin_idle) {
+        ngx_kafka_conf_warn(
+            log, &kscf->identifier, "%s",
+            "\"kafka_ssl_principal\" has no effect; it needs a server with "
+            "\"ssl\" and \"ssl_verify_client\", and without \"kafka_sasl\"");
+    }
+
+    if (rules_idle) {
+        ngx_kafka_conf_warn(
+            log, &kscf->rules, "%s",
+            "\"kafka_ssl_principal_rules\" has no effect; it needs a server "
+            "with \"ssl\" and \"ssl_verify_client\", and with neither "
+            "\"kafka_sasl\" nor \"kafka_ssl_principal\"");
+    }
+}
+
+/* Mapped subjects are all under "User:", and no option moves them. */
+static void
+ngx_kafka_warn_of_shared_names(ngx_log_t *log, ngx_kafka_main_conf_t *kmcf,
+                               const ngx_kafka_plugin_t *kp)
+{
+    KF_EACH (a, NGX_KAFKA_ITEMS(ngx_kafka_srv_conf_t *, &kmcf->servers)) {
+        KF_EACH (b, NGX_KAFKA_ITEMS(ngx_kafka_srv_conf_t *, &kmcf->servers)) {
+            if (!kp->prefix_stated && ngx_kafka_same_authorizer(*a, *b)
+                && ngx_kafka_logs_in_with(&(*a)->listener, &kp->plugin)
+                && (*b)->asks_for_certificates && (*b)->listener.mechanisms.count == 0
+                && (*b)->listener.identifier == NULL) {
+                ngx_kafka_conf_warn(
+                    log, kp,
+                    "plugin \"%s\" and client certificates give names "
+                    "behind one authorizer, so the same name has the same "
+                    "rights; give the plugin its own principal_prefix, or "
+                    "principal_prefix=User: if that is meant",
+                    kp->plugin.name);
+                return;
+            }
+        }
+    }
+}
+
+static void
+ngx_kafka_warn_of_back_door(ngx_log_t *log, ngx_kafka_main_conf_t *kmcf,
+                            const ngx_kafka_srv_conf_t *kscf)
+{
+    KF_EACH (other, NGX_KAFKA_ITEMS(ngx_kafka_srv_conf_t *, &kmcf->servers)) {
+        if (kscf->authorizer.name.data == NULL && (*other)->broker == kscf->broker
+            && (*other)->listener.authorizer != NULL) {
+            ngx_kafka_conf_warn(
+                log, kscf,
+                "another server of broker \"%V\" authorizes, but this one "
+                "lets its clients do anything; add \"kafka_authorize\", "
+                "with \"off\" if that is meant",
+                &kscf->broker->name);
+            return;
+        }
+    }
+}
+
 static void
 ngx_kafka_find_acl_readers(ngx_kafka_main_conf_t *kmcf, ngx_kafka_srv_conf_t *kscf)
 {
@@ -280,6 +373,8 @@ ngx_kafka_check_servers(ngx_cycle_t *cycle, ngx_kafka_main_conf_t *kmcf)
 
     KF_EACH (kscf, NGX_KAFKA_ITEMS(ngx_kafka_srv_conf_t *, &kmcf->servers)) {
         ngx_kafka_find_acl_readers(kmcf, *kscf);
+        ngx_kafka_warn_of_idle_mapping(cycle->log, kmcf, *kscf);
+        ngx_kafka_warn_of_back_door(cycle->log, kmcf, *kscf);
 
         if (ngx_kafka_check_named_server(*kscf, cycle->log) != NGX_OK) {
             return NGX_ERROR;
@@ -293,6 +388,8 @@ ngx_kafka_check_servers(ngx_cycle_t *cycle, ngx_kafka_main_conf_t *kmcf)
                                 "\"kafka_sasl\" or \"kafka_authorize\"",
                                 (*kp)->plugin.name);
         }
+
+        ngx_kafka_warn_of_shared_names(cycle->log, kmcf, *kp);
 
         if (ngx_kafka_check_prefix(cycle, kmcf, *kp) != NGX_OK) {
             return NGX_ERROR;

@@ -101,6 +101,13 @@ ngx_kafka_plugin_options(ngx_conf_t *cf, ngx_kafka_plugin_t *kp, kafka_option_t 
 
         *equals = '\0';
 
+        if (ngx_kafka_is_quoted(equals + 1)) {
+            ngx_conf_log_error(
+                NGX_LOG_EMERG, cf, 0,
+                "the value of \"%s\" begins with a quote; " NGX_KAFKA_QUOTING, key);
+            return NGX_CONF_ERROR;
+        }
+
         if (strcmp(key, NGX_KAFKA_PREFIX_KEY) == 0) {
             rv = ngx_kafka_set_prefix(kp, equals + 1);
         } else {

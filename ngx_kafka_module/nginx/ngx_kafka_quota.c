@@ -71,6 +71,10 @@ ngx_kafka_quota_parameter(ngx_str_t *parameter, kf_quota_t *quota)
     kf_str_t  key = {(char *) parameter->data, equals ? equals - parameter->data : 0};
     ngx_str_t value = {equals ? end - equals - 1 : 0, equals ? equals + 1 : end};
 
+    if (ngx_kafka_is_quoted(value.data)) {
+        return NGX_KAFKA_QUOTING;
+    }
+
     if (kf_str_is(key, "user")) {
         return ngx_strncmp(value.data, "User:", 5) == 0
                    ? "give the name without \"User:\""

@@ -101,6 +101,8 @@ ngx_kafka_principal_rules(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         return "is duplicate";
     }
 
+    kscf->rules = (ngx_kafka_use_t){value[1], .file = cf->conf_file->file.name.data,
+                                    .line = cf->conf_file->line};
     kscf->listener.mapping = ngx_kafka_parse_rules(cf, ngx_kafka_str(value[1]), message);
 
     if (kscf->listener.mapping == NULL) {
@@ -279,6 +281,7 @@ ngx_kafka_merge_security(ngx_conf_t *cf, ngx_kafka_srv_conf_t *prev,
     ngx_conf_init_msec_value(conf->auth_delay, prev->auth_delay);
     conf->authorizer = conf->authorizer.name.data ? conf->authorizer : prev->authorizer;
     conf->identifier = conf->identifier.name.data ? conf->identifier : prev->identifier;
+    conf->rules = conf->rules.name.data ? conf->rules : prev->rules;
     listener->mapping = listener->mapping ? listener->mapping : prev->listener.mapping;
 
     if (!ngx_kafka_follow_broker(cf, conf) || !ngx_kafka_bind_plugins(cf, conf)) {

@@ -157,6 +157,9 @@ MISTAKES = {
     "plugin not found": (in_stream("kafka_plugin more missing.so;"), "missing.so"),
     "plugin option unknown": (in_stream("kafka_plugin more password colour=blue;"), "colour"),
     "plugin option without value": (in_stream("kafka_plugin more password file;"), "key=value"),
+    "plugin option quoted": (in_stream('kafka_plugin more acl super_users="User:a";'), "quotes"),
+    "plugin option half quoted": (in_stream("kafka_plugin more acl file='my acls';"), "quotes"),
+    "quota name quoted": (in_server('kafka_quota user="alice" fetch=1m;'), "quotes"),
     "plugin file missing": (in_stream("kafka_plugin more password file=absent;"), "absent"),
     "plugin prefix without type": (
         in_stream("kafka_plugin more password principal_prefix=sso-;"),
@@ -267,3 +270,67 @@ def test_an_exposed_listener_is_a_warning(make_nginx, directives, warnings):
     found = re.findall(r"\[warn\] (.*listener.*)", result.stderr)
     assert len(found) == len(warnings), result.stderr
     assert all(map(re.search, warnings, found)), result.stderr
+
+
+def servers(*texts):
+    """Each has TLS, on an address of its own."""
+    return "".join(
+        f"server {{ listen 127.0.0.{n}:PORT ssl; kafka main; {text} }}\n"
+        for n, text in enumerate(texts, 1)
+    )
+
+
+ASKS = "ssl_verify_client optional;"
+SASL = "kafka_sasl PLAIN users;"
+RULES = f"kafka_ssl_principal_rules DEFAULT; {HERE}"
+MAPPER = "kafka_ssl_principal probe;"
+GUARD = "kafka_authorize rules;"
+MORE = "kafka_plugin more password"
+MORE_SASL = "kafka_sasl PLAIN more;"
+
+IDLE_RULES = '"kafka_ssl_principal_rules" has no effect'
+IDLE_MAPPER = '"kafka_ssl_principal" has no effect'
+SHARED = '"more" and client certificates'
+BACK_DOOR = "lets its clients do anything"
+
+# What follows `PLUGINS`, with the line to blame marked, and the one warning that it gets.
+DOUBTS = {
+    "rules in force": (servers(ASKS + RULES), None),
+    "rules in force in one server": (RULES + servers(SASL, ASKS), None),
+    "rules without certificates": (RULES + servers("", ""), IDLE_RULES),
+    "rules without TLS": (ASKS + in_server("kafka_ssl_principal_rules DEFAULT;"), IDLE_RULES),
+    "rules beside SASL": (servers(ASKS, ASKS + SASL + RULES), IDLE_RULES),
+    "rules beside a plugin": (servers(ASKS + MAPPER + RULES), IDLE_RULES),
+    "plugin in force in one server": (MAPPER + servers(SASL, ASKS), None),
+    "plugin off": (servers("kafka_ssl_principal off;"), None),
+    "plugin without certificates": (MAPPER + HERE + servers("", ""), IDLE_MAPPER),
+    "plugin beside SASL": (servers(ASKS + SASL + MAPPER + HERE), IDLE_MAPPER),
+    "names shared": (f"{MORE}; {HERE}{GUARD}{servers(MORE_SASL, ASKS, ASKS)}", SHARED),
+    "names shared by intent": (
+        f"{MORE} principal_prefix=User:; {GUARD}{servers(MORE_SASL, ASKS)}",
+        None,
+    ),
+    "names shared with no authorizer": (f"{MORE}; {servers(MORE_SASL, ASKS)}", None),
+    "certificates that name nobody": (f"{MORE}; {GUARD}{servers(MORE_SASL + ASKS)}", None),
+    "one server unguarded": (servers(GUARD, HERE, GUARD), BACK_DOOR),
+    "one server unguarded by intent": (servers(GUARD, "kafka_authorize off;"), None),
+    "another broker unguarded": (
+        "kafka_broker other { path other; }" + servers(GUARD, "").replace("main;  }", "other; }"),
+        None,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DOUBTS)
+def test_a_doubtful_setup_is_one_warning_with_its_line(make_nginx, probe, name):
+    nginx = make_nginx()
+    text, words = DOUBTS[name]
+
+    result = check(nginx, f"kafka_plugin probe {probe};\n{text}")
+
+    assert result.returncode == 0, result.stderr
+    found = [each for each in re.findall(r"\[warn\].*", result.stderr) if "uses plugin" not in each]
+    assert len(found) == (words is not None), result.stderr
+    if words:
+        line = nginx.config[: nginx.config.index(HERE)].count("\n") + 1
+        assert words in found[0] and found[0].endswith(f"{nginx.config_file}:{line}")
