@@ -4,8 +4,10 @@
 #include "session/session.h"
 
 #define MAX_ROUNDS     16
+#define MAX_GREETINGS  64   /* requests before the handshake */
 #define MIN_RENEWAL_MS 1000 /* between two, as in Kafka */
 #define CERTIFICATE    "certificate"
+#define ANONYMOUS      "User:ANONYMOUS"
 
 /* One question to the plugin, in the memory of the request that waits for it. */
 typedef struct {
@@ -62,6 +64,10 @@ become(kf_session_t *session, const kf_plugin_t *plugin, kf_str_t name)
     }
 
     memcpy(mempcpy(bytes, prefix.data, prefix.len), name.data, name.len);
+
+    if (plugin != NULL && kf_str_is(principal, ANONYMOUS)) {
+        return ANONYMOUS " is kept for clients without a login";
+    }
 
     for (int32_t i = 0; plugin != NULL && i < plugin->foreign_prefixes.count; i++) {
         if (starts_with(principal, plugin->foreign_prefixes.items[i])) {
@@ -143,7 +149,7 @@ kf_login_begin(kf_session_t *session)
         map_certificate(session);
 
     } else {
-        session->principal = kf_str("User:ANONYMOUS");
+        session->principal = kf_str(ANONYMOUS);
         session->login.stage = KF_LOGIN_DONE;
         session->known(session);
     }
@@ -170,6 +176,18 @@ kf_login_admits(const kf_request_t *req)
         kf_request_report(req, "the login of \"%.*s\" has expired, and was not renewed",
                           KF_EXCERPT(session->principal));
         kf_session_blame(session, KF_CLOSED_LOGIN_EXPIRED);
+        return false;
+    }
+
+    /* It has changed its mechanism, for which Kafka closes without a reply. */
+    if (login->failed && login->rounds == 0) {
+        return false;
+    }
+
+    if (login->stage == KF_LOGIN_HANDSHAKE && session->request_count >= MAX_GREETINGS) {
+        kf_request_report(req, "the client has sent %d requests without logging in",
+                          MAX_GREETINGS);
+        kf_session_blame(session, KF_CLOSED_LOGIN_FAILED);
         return false;
     }
 

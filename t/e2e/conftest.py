@@ -21,6 +21,7 @@ from rig.host import KAFKA_3  # noqa: E402
 from rig.kafka import Kafka  # noqa: E402
 from rig.nginx import Nginx  # noqa: E402
 from rig.observe import needs_root  # noqa: E402
+from rig.plugins import build_probe  # noqa: E402
 from rig.proxied import front_cluster, front_kafka, front_nginx  # noqa: E402
 from rig.secured import Secured, SecuredKafka, SecuredNginx  # noqa: E402
 from rig.tools import Tools  # noqa: E402
@@ -190,6 +191,11 @@ def start_secured(make_nginx: Callable[..., SecuredNginx]) -> Callable[..., Secu
         return made
 
     return start
+
+
+@pytest.fixture(scope="session")
+def probe(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return build_probe(tmp_path_factory.mktemp("probe"))
 
 
 @pytest.fixture

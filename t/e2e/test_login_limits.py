@@ -1,16 +1,25 @@
 """What a client may cost before it logs in, and how much of its requests is held after."""
 
 import contextlib
+import fcntl
+import json
+import re
+import socket
 import struct
+import termios
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import psutil
 import pytest
 
 from rig import api, records, sasl, strangers
+from rig.access import allow
 from rig.errors import Error
 from rig.host import wait_for
 from rig.observe import answers, client_ports
+from rig.plugins import Plugged, allowed_topics, ask_about
 from rig.sasl import PLAIN, LoginError, User
 from rig.secured import ADMIN, ALICE
 from rig.strangers import PRE_LOGIN_LIMIT, closing, is_dropped
@@ -230,3 +239,124 @@ def test_a_client_that_leaves_in_a_frame_gives_its_share_back(tight):
 
     with nginx.connect() as conn:
         assert api.append(conn, topic, records.batch([bytes(3 * MIB)])) == 0
+
+
+def unread_bytes(conn):
+    return struct.unpack("i", fcntl.ioctl(conn.socket, termios.FIONREAD, bytes(4)))[0]
+
+
+def unsent_bytes(conn):
+    """What the kernel holds on the broker's side of the connection."""
+    ends = (conn.socket.getpeername()[1], conn.socket.getsockname()[1])
+    pattern = r":{:04X} \w+:{:04X} 01 (\w+):".format(*ends)
+    return int(re.findall(pattern, Path("/proc/net/tcp").read_text())[0], 16)
+
+
+def test_a_client_that_reads_no_replies_cannot_pile_up_requests(make_nginx):
+    """A reply keeps its request's memory, however short the reply is."""
+    nginx = make_nginx(workers=1)
+    port = nginx.claim_port()
+    nginx.stream += nginx.server_block([f"{port} sndbuf=4k rcvbuf=64k"])
+    nginx.start()
+
+    with Connection(nginx.host, port, timeout=30) as conn:
+        conn.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32768)
+        padded = conn.request("ApiVersions", 3, **SOFTWARE, unknown_tags={9: bytes(MIB)})
+        conn.send_raw(padded)
+        reply = conn.receive_frame()
+        conn.socket.settimeout(1)
+        sent = 0
+        with pytest.raises(TimeoutError):
+            while True:
+                conn.send_raw(padded)
+                sent += 1
+
+        answered = (unread_bytes(conn) + unsent_bytes(conn)) // (4 + len(reply))
+        assert sent - answered < 50
+        conn.socket.settimeout(30)
+        assert all(conn.receive_frame() == reply for _ in range(sent))
+
+
+@pytest.mark.slow
+def test_a_large_reply_that_is_not_read_counts_against_the_budget(make_nginx):
+    nginx = make_nginx({"message.max.bytes": 16 * MIB}, workers=1, stream="kafka_max_buffered 2m;")
+    port = nginx.claim_port()
+    nginx.stream += nginx.server_block([f"{port} sndbuf=4k"])
+    nginx.start()
+
+    with Connection(nginx.host, port) as deaf, nginx.connect() as conn:
+        topic = api.create_topic(conn)
+        deaf.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32768)
+        ask_about(deaf, *(f"missing-{n}" for n in range(50000)))
+        wait_for(lambda: unread_bytes(deaf), "the reply to begin")
+
+        assert api.append(conn, topic, records.batch([bytes(3 * MIB)])) == 0
+        assert nginx.log_lines("while others wait for memory")
+        assert is_dropped(deaf, within=10)
+
+
+def test_a_stranger_may_send_only_so_many_requests(start_secured):
+    nginx = start_secured(server="kafka_auth_timeout 1m;")
+    too_new = struct.pack(">ihhih", 10, 18, 99, 0, -1)
+
+    with nginx.dial(timeout=10) as conn:
+        conn.send_raw(too_new * 65)
+        assert all(conn.receive_frame() for _ in range(64))
+        assert conn.is_closed()
+    assert nginx.log_lines("64 requests without logging in")
+
+
+def test_listings_that_show_nothing_still_take_turns(probe):
+    with Plugged(probe, "", "kafka_authorize it;") as nginx, nginx.connect() as admin:
+        hidden = [api.creatable(f"deny-{n}") for n in range(100)]
+        admin.call("CreateTopics", 7, topics=hidden, timeout_ms=30000)
+        worker = psutil.Process(*nginx.worker_pids())
+
+        with nginx.dial() as lister, nginx.dial() as other:
+            assert answers(lister) and answers(other)
+            listings = [lister.request("DescribeTopicPartitions", 0, topics=[]) for _ in range(50)]
+            worker.suspend()
+            try:
+                wait_for(lambda: worker.status() == psutil.STATUS_STOPPED, "the worker to stop")
+                lister.send_raw(b"".join(listings))
+                ask_about(other, "mine")
+            finally:
+                worker.resume()
+            assert allowed_topics(other) == {"mine"}
+            assert all(lister.receive().topics == [] for _ in range(50))
+
+        asked = re.findall(r"asked (deny-0|mine)\.", nginx.log())
+        assert len(asked) == 51 and asked.index("mine") < 25
+
+
+def test_strangers_leave_a_plugin_room_for_those_who_have_logged_in(probe):
+    uses = "kafka_sasl PROBE it; kafka_authorize it; kafka_auth_timeout 5m;"
+    events = "worker_connections 4096;"
+
+    with Plugged(probe, "gates=.", uses, events=events) as nginx, closing([]) as crowd:
+        crowd.append(known := nginx.begin("PROBE", b"now"))
+        known.receive()
+        crowd.append(nginx.begin("PROBE", b"offload-held"))
+        nginx.wait_for_log("working offload-held")
+        crowd += [nginx.begin("PROBE", b"offload-stranger") for _ in range(1025)]
+        nginx.wait_for_log("the plugin is overloaded")
+
+        ask_about(known, "offload-known")
+        nginx.wait_for_log("asked offload-known")
+        (nginx.prefix / "offload-held").touch()
+        assert allowed_topics(known) == {"offload-known"}
+
+
+def test_the_audit_line_of_a_huge_change_is_cut_and_says_so(start_secured):
+    nginx = start_secured(stream="kafka_audit_log audit.log;")
+    nginx.grant(allow(ALICE, "delete", "group", "mine"))
+    padding = [f"{n}" + "\1" * 30000 for n in range(50)]
+
+    with nginx.connect(user=ALICE) as conn:
+        assert len(conn.call("DeleteGroups", 2, groups_names=[*padding, "mine"]).results) == 51
+
+    small, huge = nginx.audited("change")[-2:]
+    assert huge["request"] == {"groups_names": ["mine"]}
+    assert huge["response"]["results"][0]["group_id"] == "mine"
+    assert len(json.dumps(huge)) < 5 * MIB
+    assert huge["truncated"] and "truncated" not in small
