@@ -217,6 +217,9 @@ take_events(kf_controller_t *controller)
             kf_quorum_stop(controller->quorum);
             end_proposal(controller, false);
             break;
+        case KF_QUORUM_FOLLOWING:
+        case KF_QUORUM_DIAL:
+            break;
         case KF_QUORUM_FAILED:
             break_down(controller, event.message);
             break;

@@ -44,9 +44,12 @@ kf_quorum_post(kf_quorum_t *quorum, kf_quorum_event_type_t type, uint64_t index)
     mailbox->owed = false;
     mailbox->accepting = !ending && !mailbox->stop;
 
-    push(mailbox, (kf_quorum_event_t){
-                      type, index, type == KF_QUORUM_FAILED ? quorum->message : NULL,
-                      type == KF_QUORUM_LEADING ? raft_current_term(&quorum->raft) : 0});
+    push(mailbox,
+         (kf_quorum_event_t){
+             .type = type,
+             .index = index,
+             .message = type == KF_QUORUM_FAILED ? quorum->message : NULL,
+             .term = type == KF_QUORUM_LEADING ? raft_current_term(&quorum->raft) : 0});
     unlock(mailbox);
 
     quorum->options.notify(quorum->options.data);

@@ -134,7 +134,7 @@ report_commit(kf_quorum_t *quorum)
         return false;
     }
 
-    if (!quorum->options.settled(quorum->options.data, index, message)) {
+    if (!quorum->options.settled(quorum->options.data, index, true, message)) {
         return kf_quorum_fail(quorum, "%s", message);
     }
 

@@ -97,8 +97,10 @@ restore(void *data, const uint8_t *bytes, size_t len, char *message)
 }
 
 static bool
-settled(void *data, uint64_t index, char *message)
+settled(void *data, uint64_t index, bool leading, char *message)
 {
+    (void) leading;
+
     kf_replica_t *replica = data;
     int64_t       revision = replica->image->revision;
     const char   *problem =
@@ -133,6 +135,7 @@ kf_replica_start(kf_replica_t *replica, kf_node_t *node)
     *replica = (kf_replica_t){.node = node, .image = kf_image_new()};
 
     kf_quorum_options_t options = {.directory_fd = node->options.zone->directory,
+                                   .door_fd = -1,
                                    .raft_id = 1,
                                    .commit_timeout_ms = COMMIT_TIMEOUT_MS,
                                    .data = replica,

@@ -141,9 +141,10 @@ on_restore(void *data, const uint8_t *bytes, size_t len, char *message)
 }
 
 static bool
-on_settled(void *data, uint64_t index, char *message)
+on_settled(void *data, uint64_t index, bool leading, char *message)
 {
     (void) data;
+    (void) leading;
 
     return passes("settled", message)
            && atomic_exchange(&rig.settled_index, index) < index;
@@ -160,6 +161,7 @@ start(void)
 {
     kf_quorum_options_t options = {
         .directory_fd = rig.directory_fd,
+        .door_fd = -1,
         .commit_timeout_ms = rig.timeout_ms,
         .data = &rig,
         .prepare = on_prepare,

@@ -112,8 +112,9 @@ on_snapshot(void *data, uint8_t **bytes, size_t *len, char *message)
 }
 
 static bool
-on_settled(void *data, uint64_t index, char *message)
+on_settled(void *data, uint64_t index, bool leading, char *message)
 {
+    (void) leading;
     (void) data, (void) index, (void) message;
 
     return true;
@@ -167,6 +168,7 @@ write_metadata(bool until_snapshot)
 
     kf_quorum_t *quorum =
         kf_quorum_start(&(kf_quorum_options_t){.directory_fd = rig.directory,
+                                               .door_fd = -1,
                                                .commit_timeout_ms = 30000,
                                                .data = &news,
                                                .prepare = on_prepare,
