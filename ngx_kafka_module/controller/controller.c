@@ -66,7 +66,7 @@ consider(kf_controller_t *controller, const kf_command_t *command, kf_arena_t *a
                                           options->zone->head_count,
                                           options->zone->max_image_bytes,
                                           controller->term,
-                                          options->config};
+                                          .configured = options->config};
     kf_decision_t           *decision = &controller->decision;
     kf_encoded_t             entry;
 

@@ -28,17 +28,38 @@ enum {
     KF_EDIT_SUBTRACT
 };
 
+/* The last that the controller heard from a node.  Its own node needs one too. */
+typedef struct {
+    int32_t   node_id;
+    kf_uuid_t run_id;
+    int64_t   applied_index; /* of the image that it has published */
+    int64_t   heard_ms;
+} kf_pulse_t;
+
+typedef KF_ARRAY_OF(kf_pulse_t) kf_pulse_array_t;
+
 typedef struct {
     const kf_image_t         *image;
     const kf_broker_config_t *config;         /* with the image's layers */
-    size_t                    max_partitions; /* what the zone holds */
+    size_t                    max_partitions; /* replicas, on a node that did not say */
     size_t                    max_image_bytes;
     int64_t                   term;       /* of the metadata log */
     const kf_broker_config_t *configured; /* without them */
+
+    /* For every command.  The times are of one monotonic clock. */
+    int64_t          now_ms;
+    int64_t          leading_since_ms; /* every session starts anew then */
+    int32_t          peer_count;       /* configured, with this node; 0 counts as 1 */
+    kf_pulse_array_t pulses;
+
+    /* For housekeeping, which otherwise looks at partitions only if a node changes. */
+    bool thorough;  /* after each change of the image, and once a second */
+    bool rebalance; /* leader.imbalance.check.interval.seconds have passed */
 } kf_situation_t;
 
 typedef struct {
-    bool         changes; /* anything */
+    bool         changes;    /* anything */
+    bool         unfinished; /* the entry is full: commit it, and put the command again */
     kf_change_t  change;
     kf_outcome_t outcome;
 } kf_decision_t;

@@ -3,7 +3,7 @@
  * config_broker.def and config_topic.def, whose rows also give the two structs their
  * fields: the key with underscores, as in `max_message_bytes`.
  *
- * Nothing here allocates, and both structs may be copied.  The broker's borrows the texts
+ * Nothing here allocates, and both structs may be copied.  Each borrows the texts
  * that it is given.  Any thread may call.  `message` has KF_CONFIG_MESSAGE_SIZE bytes and
  * comes back terminated, with printable ASCII only, and empty for KF_CONFIG_ACCEPTED.
  */
@@ -49,6 +49,12 @@ typedef enum {
 #define KF_MIGRATION_UPGRADE   0x1
 #define KF_MIGRATION_DOWNGRADE 0x2
 
+/* `replica_selector_class`: where a consumer that names its rack reads. */
+typedef enum {
+    KF_SELECTOR_RACK_AWARE,
+    KF_SELECTOR_LEADER
+} kf_selector_t;
+
 /* The C type of a field, by the type in its row. */
 #define KF_CONFIG_FIELD_BOOLEAN        bool
 #define KF_CONFIG_FIELD_SHORT          int32_t
@@ -61,6 +67,8 @@ typedef enum {
 #define KF_CONFIG_FIELD_CLEANUP_POLICY int32_t
 #define KF_CONFIG_FIELD_ASSIGNORS      int32_t
 #define KF_CONFIG_FIELD_MIGRATION      int32_t
+#define KF_CONFIG_FIELD_SELECTOR       int32_t /* a kf_selector_t */
+#define KF_CONFIG_FIELD_REPLICAS       kf_str_t
 #define KF_CONFIG_FIELD_TEXT           kf_str_t
 
 /*
@@ -70,7 +78,7 @@ typedef enum {
  * - `max_decompressed_message_bytes` limits ONE RECORD of a compressed batch after
  *   decompression, not the batch.  Produce answers a larger one with INVALID_RECORD.  The
  *   default, 2147483639, is no protection against a compression bomb.
- * - `min_insync_replicas` is best read through kf_topic_min_insync_replicas().
+ * - `min_insync_replicas` is for the controller.  Others go by kf_partition_min_isr().
  */
 typedef struct {
 #define STORED(field, name, type, ...) KF_CONFIG_FIELD_##type field;
@@ -105,6 +113,8 @@ typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): the table'
 
     /* What describes it: the texts of nginx's configuration, and the layers over them. */
     int32_t       node_id;
+    int32_t       peer_count;                       /* with this node */
+    kf_str_t      rack;                             /* or null */
     kf_str_t      texts[KF_CONFIG_MAX_BROKER_KEYS]; /* by row; null if not set */
     kf_settings_t of_cluster;
     kf_settings_t of_node;
@@ -136,9 +146,10 @@ kf_config_result_t kf_broker_config_set(kf_broker_config_t *config, kf_str_t key
 kf_config_result_t kf_broker_config_check(const kf_broker_config_t *config,
                                           char                     *message);
 
-/* Whose settings they are.  `id_text` spells `node_id`. */
+/* After that too: whose settings they are.  `id_text` spells `node_id`. */
 void kf_broker_config_identify(kf_broker_config_t *config, int32_t node_id,
-                               kf_str_t id_text, kf_str_t path);
+                               kf_str_t id_text, kf_str_t path, int32_t peer_count,
+                               kf_str_t rack);
 
 /* Lays what clients have set over nginx's configuration.  It skips what it cannot use. */
 void kf_broker_config_overlay(kf_broker_config_t *config, kf_settings_t of_cluster,
@@ -181,6 +192,9 @@ kf_str_t kf_config_list_default(kf_config_scope_t scope, kf_str_t name);
 
 /* Takes the next item off a list.  A list that is used up is null. */
 bool kf_config_next_item(kf_str_t *list, kf_str_t *item);
+
+/* Whether a topic's list of throttled replicas has that one.  It reads the whole list. */
+bool kf_config_throttles(kf_str_t list, int32_t partition, int32_t node_id);
 
 /* As Java reads one: decimal digits, with a sign if it likes. */
 bool kf_config_parse_integer(kf_str_t text, int64_t *value);

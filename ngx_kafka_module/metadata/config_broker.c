@@ -49,6 +49,9 @@ static const struct {
     {ROW_group_consumer_heartbeat_interval_ms,
      ROW_group_consumer_max_heartbeat_interval_ms, 0},
     {ROW_group_consumer_heartbeat_interval_ms, ROW_group_consumer_session_timeout_ms, 1},
+    {ROW_broker_heartbeat_interval_ms, ROW_broker_session_timeout_ms, 1},
+    {ROW_replica_fetch_wait_max_ms, ROW_replica_lag_time_max_ms, 0},
+    {ROW_replica_fetch_wait_max_ms, ROW_replica_socket_timeout_ms, 0},
 };
 
 static bool
@@ -114,7 +117,23 @@ kf_broker_config_is_dynamic(const kf_config_row_t *row)
 {
     const synonym_t *own = synonym_with(row);
 
-    return own != NULL && find_synonym(own->topic_offset, NULL) == own;
+    return (own != NULL && find_synonym(own->topic_offset, NULL) == own)
+           || row == &rows[ROW_leader_replication_throttled_rate]
+           || row == &rows[ROW_follower_replication_throttled_rate]
+           || strcmp(row->name, "replica.alter.log.dirs.io.max.bytes.per.second") == 0;
+}
+
+static bool
+is_factor(const kf_config_row_t *row)
+{
+    return row == &rows[ROW_default_replication_factor]
+           || row == &rows[ROW_offsets_topic_replication_factor];
+}
+
+static int32_t
+default_factor(const kf_broker_config_t *config)
+{
+    return MIN(config->peer_count, 3);
 }
 
 kf_str_t
@@ -138,7 +157,8 @@ kf_broker_config_text(const kf_broker_config_t *config, const kf_config_row_t *r
     case KF_CONFIG_SOURCE_STATIC_BROKER:
         return configured;
     default:
-        return kf_str(row->fallback);
+        return is_factor(row) ? (kf_str_t){&"0123"[default_factor(config)], 1}
+                              : kf_str(row->fallback);
     }
 }
 
@@ -210,6 +230,7 @@ kf_broker_config_init(kf_broker_config_t *config)
     }
 
     config->node_id = 1;
+    config->peer_count = 1;
     kf_topic_config_init(&config->topic_defaults);
 }
 
@@ -331,9 +352,20 @@ kf_broker_config_check(const kf_broker_config_t *config, char *message)
 
 void
 kf_broker_config_identify(kf_broker_config_t *config, int32_t node_id, kf_str_t id_text,
-                          kf_str_t path)
+                          kf_str_t path, int32_t peer_count, kf_str_t rack)
 {
     config->node_id = node_id;
+    config->peer_count = MAX(peer_count, 1);
+    config->rack = rack.len > 0 ? rack : KF_NULL_STR;
+
+    KF_EACH (row, kf_broker_rows) {
+        if (is_factor(row) && !is_given(config, (size_t) (row - rows))) {
+            kf_config_store(row, config,
+                            (kf_config_value_t){.integer = default_factor(config)});
+        }
+    }
+
+    config->texts[kf_broker_config_row(kf_str("broker.rack")) - rows] = config->rack;
     config->texts[kf_broker_config_row(kf_str("node.id")) - rows] = id_text;
     config->texts[kf_broker_config_row(kf_str("broker.id")) - rows] = id_text;
     config->texts[kf_broker_config_row(kf_str("log.dirs")) - rows] = path;

@@ -89,7 +89,7 @@ plain_form(lister_t *l, const kf_config_row_t *row, kf_str_t text)
     kf_config_value_t value;
 
     if (text.data == NULL || row->type == KF_CONFIG_TEXT
-        || !kf_config_parse(row, text, &value)) {
+        || row->type == KF_CONFIG_SELECTOR || !kf_config_parse(row, text, &value)) {
         return keep(l, text);
     }
 

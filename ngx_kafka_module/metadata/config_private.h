@@ -20,6 +20,7 @@ typedef enum {
     KF_CONFIG_CLEANUP_POLICY,
     KF_CONFIG_ASSIGNORS,
     KF_CONFIG_MIGRATION,
+    KF_CONFIG_SELECTOR,
     KF_CONFIG_REPLICAS,
     KF_CONFIG_LIST, /* not checked */
     KF_CONFIG_TEXT  /* not checked */

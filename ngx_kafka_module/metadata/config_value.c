@@ -16,6 +16,11 @@ static const char *const compressions[] = {"producer", "uncompressed", "gzip", "
                                            "lz4",      "zstd",         NULL};
 static const char *const timestamp_types[] = {"CreateTime", "LogAppendTime", NULL};
 
+/* In the order of kf_selector_t. */
+static const char *const selectors[] = {
+    "org.apache.kafka.common.replica.RackAwareReplicaSelector",
+    "org.apache.kafka.common.replica.LeaderSelector", NULL};
+
 /* By their KF_MIGRATION_ bits. */
 static const char *const migrations[] = {"disabled", "upgrade", "downgrade",
                                          "bidirectional", NULL};
@@ -240,6 +245,31 @@ check_replicas(kf_str_t list)
     return stars == 0 || (stars == 1 && pairs == 0);
 }
 
+bool
+kf_config_throttles(kf_str_t list, int32_t partition, int32_t node_id)
+{
+    kf_str_t item;
+    int64_t  left, right;
+
+    while (kf_config_next_item(&list, &item)) {
+        item = trim(item, is_blank);
+
+        size_t colon = count_digits(item, 0);
+
+        if (kf_str_is(item, "*")
+            || (colon < item.len
+                && kf_config_parse_integer((kf_str_t){item.data, colon}, &left)
+                && left == partition
+                && kf_config_parse_integer(
+                    (kf_str_t){item.data + colon + 1, item.len - colon - 1}, &right)
+                && right == node_id)) {
+            return true;
+        }
+    }
+
+    return false;
+}
+
 static int64_t
 highest(const kf_config_row_t *row)
 {
@@ -291,7 +321,10 @@ kf_config_parse(const kf_config_row_t *row, kf_str_t text, kf_config_value_t *va
         return parse_assignors(text, &value->integer);
     case KF_CONFIG_MIGRATION:
         return parse_migration(text, &value->integer);
+    case KF_CONFIG_SELECTOR:
+        return parse_word(text, selectors, 0, &value->integer);
     case KF_CONFIG_REPLICAS:
+        value->text = text;
         return check_replicas(text);
     case KF_CONFIG_LIST:
     case KF_CONFIG_TEXT:
@@ -315,6 +348,8 @@ kf_config_expectation(const kf_config_row_t *row, char *out, size_t size)
         [KF_CONFIG_CLEANUP_POLICY] = "a list of delete, compact, both or neither",
         [KF_CONFIG_ASSIGNORS] = "a list of uniform, range or both",
         [KF_CONFIG_MIGRATION] = "bidirectional, upgrade, downgrade or disabled",
+        [KF_CONFIG_SELECTOR] =
+            "org.apache.kafka.common.replica.RackAwareReplicaSelector or .LeaderSelector",
         [KF_CONFIG_REPLICAS] = "a list of partition:broker pairs, or *",
         [KF_CONFIG_LIST] = "a list",
         [KF_CONFIG_TEXT] = "text",
@@ -354,6 +389,7 @@ kf_config_store(const kf_config_row_t *row, void *config, kf_config_value_t valu
     case KF_CONFIG_DOUBLE:
         *(double *) field = value.real;
         break;
+    case KF_CONFIG_REPLICAS:
     case KF_CONFIG_TEXT:
         *(kf_str_t *) field = value.text;
         break;
@@ -378,6 +414,7 @@ kf_config_load(const kf_config_row_t *row, const void *config)
         return (kf_config_value_t){.integer = *(const int64_t *) field};
     case KF_CONFIG_DOUBLE:
         return (kf_config_value_t){.real = *(const double *) field};
+    case KF_CONFIG_REPLICAS:
     case KF_CONFIG_TEXT:
         return (kf_config_value_t){.text = *(const kf_str_t *) field};
     default:

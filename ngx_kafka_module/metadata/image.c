@@ -32,6 +32,7 @@ kf_image_drop(kf_image_t *image)
     if (image != NULL && --image->references == 0) {
         kf_arena_free(&image->arena);
         free(image->nodes.items);
+        free(image->retired.items);
         free(image->topics.items);
         free(image->by_id.items);
         free(image->catalog.credentials.items);
@@ -99,16 +100,61 @@ kf_image_topic_by_id(const kf_image_t *image, kf_uuid_t id)
     return find(image->by_id, (kf_topic_record_t){.id = id}, by_id);
 }
 
-const kf_node_record_t *
-kf_image_node(const kf_image_t *image, int32_t node_id)
+const kf_partition_record_t *
+kf_topic_partition(const kf_topic_t *topic, int32_t index)
 {
-    KF_EACH (node, image->nodes) {
+    return topic != NULL && index >= 0 && index < topic->record->partitions.count
+               ? &topic->record->partitions.items[index]
+               : NULL;
+}
+
+static int
+by_node_id(const void *a, const void *b)
+{
+    int32_t left = ((const kf_node_record_t *) a)->node_id;
+    int32_t right = ((const kf_node_record_t *) b)->node_id;
+
+    return (left > right) - (left < right);
+}
+
+static const kf_node_record_t *
+find_node(kf_node_record_array_t nodes, int32_t node_id)
+{
+    KF_EACH (node, nodes) {
         if (node->node_id == node_id) {
             return node;
         }
     }
 
     return NULL;
+}
+
+const kf_node_record_t *
+kf_image_node(const kf_image_t *image, int32_t node_id)
+{
+    return find_node(image->nodes, node_id);
+}
+
+const kf_node_record_t *
+kf_image_retired_node(const kf_image_t *image, int32_t node_id)
+{
+    return find_node(image->retired, node_id);
+}
+
+bool
+kf_image_is_unfenced(const kf_image_t *image, int32_t node_id)
+{
+    const kf_node_record_t *node = kf_image_node(image, node_id);
+
+    return node != NULL && !node->fenced;
+}
+
+bool
+kf_image_is_retired(const kf_image_t *image, int32_t node_id, kf_uuid_t run_id)
+{
+    const kf_node_record_t *node = kf_image_retired_node(image, node_id);
+
+    return node != NULL && kf_uuid_equal(node->run_id, run_id);
 }
 
 kf_config_pair_array_t
@@ -136,35 +182,50 @@ renew_leader_epochs(kf_image_t *image, int32_t node_id)
     }
 }
 
+/* Puts the node in `to`, in place of its old record, and takes it out of `from`. */
+static bool
+move_node(kf_node_record_array_t *from, kf_node_record_array_t *to, kf_node_record_t node)
+{
+    kf_sorted_t source = KF_SORTED(*from, by_node_id),
+                target = KF_SORTED(*to, by_node_id);
+    kf_sorted_t one = {&node, 1, sizeof(node), by_node_id};
+    kf_sorted_t none = {NULL, 0, sizeof(node), by_node_id};
+    bool        moved =
+        kf_sorted_update(&target, none, one) && kf_sorted_update(&source, one, none);
+
+    *from = (kf_node_record_array_t){.items = source.items, .count = source.count};
+    *to = (kf_node_record_array_t){.items = target.items, .count = target.count};
+
+    return moved;
+}
+
 static bool
 register_node(kf_image_t *image, kf_node_record_t node)
 {
-    kf_node_record_t *known = (kf_node_record_t *) kf_image_node(image, node.node_id);
+    const kf_node_record_t *known = kf_image_node(image, node.node_id);
 
     if (known != NULL && kf_uuid_equal(known->run_id, node.run_id)) {
-        return true;
-    }
+        node.broker_epoch = known->broker_epoch;
 
-    if (known == NULL) {
-        known = reallocarray(image->nodes.items, image->nodes.count + 1, sizeof(node));
-
-        if (known == NULL) {
-            return false;
-        }
-
-        image->nodes.items = known;
-        known += image->nodes.count++;
-    }
-
-    if (node.unclean) {
+    } else if (node.unclean) {
         renew_leader_epochs(image, node.node_id);
     }
 
-    *known = node;
-    known->unclean = false;
-    known->broker_epoch = node.broker_epoch ? node.broker_epoch : image->index;
+    node.unclean = false;
+    node.broker_epoch = node.broker_epoch ? node.broker_epoch : image->index;
 
-    return true;
+    return move_node(&image->retired, &image->nodes, node);
+}
+
+static void
+change_partition(kf_image_t *image, const kf_changed_partition_t *changed)
+{
+    kf_partition_record_t *old = (kf_partition_record_t *) kf_topic_partition(
+        kf_image_topic_by_id(image, changed->topic_id), changed->index);
+
+    if (old != NULL && changed->partition.partition_epoch - 1 == old->partition_epoch) {
+        *old = changed->partition;
+    }
 }
 
 static void
@@ -372,6 +433,16 @@ kf_image_apply(kf_image_t *image, int64_t index, int16_t version, const uint8_t 
         }
     }
 
+    KF_EACH (node, change.retired_nodes) {
+        if (!move_node(&image->nodes, &image->retired, *node)) {
+            return false;
+        }
+    }
+
+    KF_EACH (changed, change.changed_partitions) {
+        change_partition(image, changed);
+    }
+
     KF_EACH (id, change.removed_topics) {
         remove_topic(image, *id);
     }
@@ -386,6 +457,45 @@ kf_change_has_catalog(const kf_change_t *change)
     return change->credentials.count > 0 || change->removed_credentials.count > 0
            || change->acls.count > 0 || change->removed_acls.count > 0
            || change->quotas.count > 0 || change->removed_quotas.count > 0;
+}
+
+static bool
+are_of_cluster(kf_partition_record_array_t partitions)
+{
+    KF_EACH (partition, partitions) {
+        if (partition->replicas.count > 1 || partition->leader == KF_NO_LEADER) {
+            return true;
+        }
+    }
+
+    return false;
+}
+
+int16_t
+kf_change_reader(const kf_change_t *change)
+{
+    bool of_cluster = change->changed_partitions.count > 0 || change->nodes.count > 1
+                      || change->retired_nodes.count > 0;
+
+    KF_EACH (node, change->nodes) {
+        of_cluster |= node->fenced || node->rack.data != NULL;
+    }
+
+    KF_EACH (topic, change->topics) {
+        of_cluster |= are_of_cluster(topic->partitions);
+    }
+
+    KF_EACH (added, change->added_partitions) {
+        of_cluster |= are_of_cluster(added->partitions);
+    }
+
+    bool alters = change->added_partitions.count > 0 || change->topic_settings.count > 0
+                  || change->node_settings.count > 0;
+
+    return (int16_t) (of_cluster                      ? KF_READER_OF_CLUSTERS
+                      : kf_change_has_catalog(change) ? KF_READER_OF_CATALOG
+                      : alters                        ? KF_READER_OF_ALTERATIONS
+                                                      : 0);
 }
 
 bool
@@ -410,14 +520,8 @@ kf_image_encode(const kf_image_t *image, kf_arena_t *arena, int16_t version,
                           .secret = image->catalog.secret,
                           .credentials = image->catalog.credentials,
                           .acls = image->catalog.acls,
-                          .quotas = image->catalog.quotas};
-
-    if (kf_change_has_catalog(&change)) {
-        change.reader_version = KF_READER_OF_CATALOG;
-
-    } else if (change.node_settings.count > 0) {
-        change.reader_version = KF_READER_OF_ALTERATIONS;
-    }
+                          .quotas = image->catalog.quotas,
+                          .retired_nodes = image->retired};
 
     if (change.topics.items == NULL) {
         return false;
@@ -426,6 +530,8 @@ kf_image_encode(const kf_image_t *image, kf_arena_t *arena, int16_t version,
     KF_EACH (topic, image->topics) {
         change.topics.items[change.topics.count++] = *topic->record;
     }
+
+    change.reader_version = kf_change_reader(&change);
 
     return kf_change_encode(arena, &change, version, out);
 }

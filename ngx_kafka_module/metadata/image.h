@@ -25,8 +25,9 @@ typedef struct {
     int64_t   revision; /* counts changes, where `index` also counts elections */
     kf_uuid_t cluster_id;
     int64_t   next_producer_id;
-    kf_node_record_array_t nodes;
-    kf_topic_array_t       topics; /* by name */
+    kf_node_record_array_t nodes;   /* by id */
+    kf_node_record_array_t retired; /* the last runs of unregistered nodes */
+    kf_topic_array_t       topics;  /* by name */
     size_t                 partition_count;
     size_t                 applied_bytes;
 
@@ -54,6 +55,9 @@ bool kf_image_apply(kf_image_t *image, int64_t index, int16_t version,
 /* Whether it adds or removes a credential, an ACL or a quota. */
 bool kf_change_has_catalog(const kf_change_t *change);
 
+/* The `reader_version` that its contents call for. */
+int16_t kf_change_reader(const kf_change_t *change);
+
 bool kf_change_encode(kf_arena_t *arena, const kf_change_t *change, int16_t version,
                       kf_encoded_t *out);
 bool kf_image_encode(const kf_image_t *image, kf_arena_t *arena, int16_t version,
@@ -66,6 +70,14 @@ bool kf_image_resolve(kf_image_t *image, const kf_broker_config_t *broker);
 const kf_topic_t       *kf_image_topic(const kf_image_t *image, kf_str_t name);
 const kf_topic_t       *kf_image_topic_by_id(const kf_image_t *image, kf_uuid_t id);
 const kf_node_record_t *kf_image_node(const kf_image_t *image, int32_t node_id);
+const kf_node_record_t *kf_image_retired_node(const kf_image_t *image, int32_t node_id);
+const kf_partition_record_t *kf_topic_partition(const kf_topic_t *topic, int32_t index);
+
+/* Registered, and not fenced: it may lead, join an ISR and be shown to clients. */
+bool kf_image_is_unfenced(const kf_image_t *image, int32_t node_id);
+
+/* Whether that run was unregistered.  Only another run of the node registers again. */
+bool kf_image_is_retired(const kf_image_t *image, int32_t node_id, kf_uuid_t run_id);
 
 /* What clients have set for one node, or for KF_ALL_NODES. */
 kf_config_pair_array_t kf_image_node_settings(const kf_image_t *image, int32_t node_id);

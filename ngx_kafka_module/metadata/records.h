@@ -14,9 +14,16 @@
 /* Reader versions: the first that knew those records, and that of this release. */
 #define KF_READER_OF_ALTERATIONS 1
 #define KF_READER_OF_CATALOG     2
-#define KF_READER_VERSION        2
+#define KF_READER_OF_CLUSTERS    3
+#define KF_READER_VERSION        3
 
 #define KF_ALL_NODES (-1)
+#define KF_NO_LEADER (-1)
+
+#ifndef KF_MAX_REPLICAS
+#define KF_MAX_REPLICAS 16 /* of a partition, also while it moves */
+#endif
+#define KF_MAX_RACK_LEN 255
 
 #define KF_MAX_CATALOG_ITEMS 100000 /* of each kind */
 #define KF_MAX_CATALOG_TEXT  1024
@@ -28,6 +35,31 @@
 _Static_assert(sizeof(kf_setting_t) == sizeof(kf_config_pair_t)
                    && offsetof(kf_setting_t, value) == offsetof(kf_config_pair_t, value),
                "a decoded pair is a setting");
+
+static inline bool
+kf_ids_have(kf_int32_array_t ids, int32_t node_id)
+{
+    KF_EACH (id, ids) {
+        if (*id == node_id) {
+            return true;
+        }
+    }
+
+    return false;
+}
+
+/* The min.insync.replicas that both the leader and the controller go by. */
+static inline int32_t
+kf_partition_min_isr(const kf_partition_record_t *partition)
+{
+    return MAX(partition->min_isr, 1);
+}
+
+static inline bool
+kf_partition_is_moving(const kf_partition_record_t *partition)
+{
+    return partition->adding.count > 0 || partition->removing.count > 0;
+}
 
 /* Whether the catalog may store it.  Clients cannot decode a list with other text. */
 bool kf_is_catalog_text(kf_str_t text);

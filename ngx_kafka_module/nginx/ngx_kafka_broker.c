@@ -219,7 +219,7 @@ ngx_kafka_finish_broker(ngx_conf_t *cf, ngx_kafka_broker_conf_t *kbcf)
 
     id.len = ngx_sprintf(id.data, "%i", kbcf->node_id) - id.data;
     kf_broker_config_identify(&kbcf->config, (int32_t) kbcf->node_id, ngx_kafka_str(id),
-                              ngx_kafka_str(kbcf->path));
+                              ngx_kafka_str(kbcf->path), 1, KF_NULL_STR);
 
     return ngx_kafka_config_result(cf, kf_broker_config_check(&kbcf->config, message),
                                    message);
