@@ -114,8 +114,9 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
     }
 
     batch.base_offset = view.active.end_offset;
-    *out = (kf_appended_t){batch.base_offset, kf_batch_last_offset(&batch) + 1,
-                           view.log_start_offset, KF_NO_TIMESTAMP, false};
+    *out = (kf_appended_t){batch.base_offset,     kf_batch_last_offset(&batch) + 1,
+                           view.log_start_offset, KF_NO_TIMESTAMP,
+                           view.leader_epoch,     false};
 
     if (batch.producer_id > KF_NO_PRODUCER_ID) {
         producer =

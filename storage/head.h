@@ -15,6 +15,7 @@
 #include <pthread.h>
 
 #include "bounds.h"
+#include "isr.h"
 #include "producers.h"
 #include "segment.h"
 #include "uuid.h"
@@ -34,7 +35,15 @@ typedef enum {
     KF_LOG_OUT_OF_RANGE,
     KF_LOG_BATCH_TOO_LARGE, /* for a segment */
     KF_LOG_OUT_OF_ORDER,
-    KF_LOG_OLD_PRODUCER_EPOCH
+    KF_LOG_OLD_PRODUCER_EPOCH,
+
+    /* See replica.h. */
+    KF_LOG_NOT_LEADER,
+    KF_LOG_NOT_FOLLOWER,
+    KF_LOG_TOO_FEW_REPLICAS, /* so nothing was appended */
+    KF_LOG_LOST_REPLICAS,    /* too few, after the append */
+    KF_LOG_UNSYNCED,
+    KF_LOG_UNREPLICATED
 } kf_log_status_t;
 
 typedef enum {
@@ -42,6 +51,14 @@ typedef enum {
     KF_HEAD_READY,
     KF_HEAD_OFFLINE /* a sync failed, so the page cache cannot be believed */
 } kf_head_state_t;
+
+typedef enum {
+    KF_LOG_IDLE, /* it has no leader, or this run may not lead yet */
+    KF_LOG_LEADER,
+    KF_LOG_FOLLOWER
+} kf_log_role_t;
+
+#define KF_UNPLACED (-1) /* as a point's segment: readers have to look the offset up */
 
 /* A batch boundary. */
 typedef struct {
@@ -53,13 +70,24 @@ typedef struct {
 typedef struct {
     kf_head_state_t state;
     uint32_t        generation; /* rises when lists and descriptors go stale */
-    int32_t         leader_epoch;
-    kf_cell_t       sealed; /* kf_log_cell_t lists, newest first */
+    kf_cell_t       sealed;     /* kf_log_cell_t lists, newest first */
     kf_cell_t       epochs;
     int64_t         log_start_offset;
     kf_point_t      high_watermark;
     kf_point_t      last_batch;
     kf_segment_t    active; /* its end offset is the log's */
+    int64_t vouched_offset; /* the end, less what flush.messages wants synced first */
+
+    /* These survive a load, as the high watermark does. */
+    kf_log_role_t role;
+    int32_t       leader_epoch;
+    int32_t       partition_epoch;
+    bool          replicated; /* the partition has other replicas */
+
+    /* A leader's. */
+    kf_isr_t  isr;
+    kf_cell_t followers;   /* a list that is followed only under the mutex */
+    int64_t   lead_offset; /* the end when it began to lead; -1 until it is loaded */
 } kf_view_t;
 
 typedef struct {
@@ -71,8 +99,9 @@ typedef struct {
     kf_cell_t older;
 
     union {
-        kf_segment_t segment;
-        kf_epoch_t   epoch;
+        kf_segment_t  segment;
+        kf_epoch_t    epoch;
+        kf_follower_t follower;
     };
 } kf_log_cell_t;
 

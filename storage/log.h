@@ -23,7 +23,8 @@ typedef struct {
     int64_t checkpoint_ms;
     int64_t producer_expiration_ms;
 
-    kf_holder_t holder; /* who appends */
+    kf_holder_t holder;        /* who appends */
+    bool        needs_min_isr; /* acks=all */
 } kf_log_rules_t;
 
 typedef struct {
@@ -31,10 +32,14 @@ typedef struct {
     int64_t end_offset; /* acknowledge once the high watermark is here */
     int64_t log_start_offset;
     int64_t original_timestamp; /* of a batch that was there already, or -1 */
-    bool    over_share;         /* why it failed; this is the caller's to report */
+    int32_t leader_epoch;
+    bool    over_share; /* why it failed; this is the caller's to report */
 } kf_appended_t;
 
-/* Appends a batch from kf_admit(), and writes its offset and epoch into `bytes`. */
+/*
+ * Appends a batch from kf_admit(), and writes its offset and epoch into `bytes`.  Only a
+ * leader does: KF_LOG_NOT_LEADER, or KF_LOG_TOO_FEW_REPLICAS if the rules ask.
+ */
 kf_log_status_t kf_log_append(const kf_log_t *log, const kf_log_rules_t *rules,
                               uint8_t *bytes, const kf_batch_t *batch,
                               kf_appended_t *out);

@@ -45,6 +45,16 @@ kf_log_error(kf_log_status_t status)
     case KF_LOG_UNPREPARED:
     case KF_LOG_COLD:
         return KF_NOT_LEADER_OR_FOLLOWER; /* which every client retries, in every API */
+    case KF_LOG_NOT_LEADER:
+    case KF_LOG_NOT_FOLLOWER:
+        return KF_NOT_LEADER_OR_FOLLOWER;
+    case KF_LOG_TOO_FEW_REPLICAS:
+        return KF_NOT_ENOUGH_REPLICAS;
+    case KF_LOG_LOST_REPLICAS:
+        return KF_NOT_ENOUGH_REPLICAS_AFTER_APPEND;
+    case KF_LOG_UNSYNCED:
+    case KF_LOG_UNREPLICATED:
+        return KF_REQUEST_TIMED_OUT;
     case KF_LOG_GONE:
         return KF_UNKNOWN_TOPIC_OR_PARTITION;
     case KF_LOG_FAILED:
