@@ -116,14 +116,15 @@ survey_entry(void *context, const char *name)
 }
 
 static int
-write_identity(int directory, int32_t node_id)
+write_identity(int directory, kf_identity_t identity)
 {
     char text[256];
 
     snprintf(text, sizeof(text),
              "format.version=%d\nnode.id=%d\ncluster.id=%s\ndirectory.id=%s\n",
-             KF_FORMAT_VERSION, node_id, kf_uuid_format(kf_uuid_random()).text,
-             kf_uuid_format(kf_uuid_random()).text);
+             KF_FORMAT_VERSION, identity.node_id,
+             kf_uuid_format(identity.cluster_id).text,
+             kf_uuid_format(identity.directory_id).text);
 
     int error = kf_file_replace(directory, KF_IDENTITY_FILE, text, strlen(text));
 
@@ -131,8 +132,8 @@ write_identity(int directory, int32_t node_id)
 }
 
 bool
-kf_directory_claim(int directory, int32_t node_id, kf_identity_t *identity, bool *unused,
-                   char *message, size_t size)
+kf_directory_claim(int directory, int32_t node_id, kf_uuid_t cluster_id,
+                   kf_identity_t *identity, bool *unused, char *message, size_t size)
 {
     survey_t survey = {0};
     int      error = kf_folder_list(directory, survey_entry, &survey);
@@ -146,7 +147,8 @@ kf_directory_claim(int directory, int32_t node_id, kf_identity_t *identity, bool
             return false;
         }
 
-        error = write_identity(directory, node_id);
+        error = write_identity(directory,
+                               (kf_identity_t){node_id, cluster_id, kf_uuid_random()});
     }
 
     if (error != 0) {
@@ -167,6 +169,17 @@ kf_directory_claim(int directory, int32_t node_id, kf_identity_t *identity, bool
     *unused = !survey.has_partitions;
 
     return true;
+}
+
+int
+kf_directory_join(int directory, kf_identity_t *identity, kf_uuid_t cluster_id)
+{
+    kf_identity_t joined = {identity->node_id, cluster_id, identity->directory_id};
+    int           error = write_identity(directory, joined);
+
+    *identity = error ? *identity : joined;
+
+    return error;
 }
 
 kf_uuid_t

@@ -27,11 +27,16 @@ bool kf_directory_identify(int directory, kf_identity_t *identity, char *message
                            size_t size);
 
 /*
- * The same for the node that will use it; an empty directory is given an identity first.
+ * The same for the node that will use it; an empty directory is given an identity first,
+ * with that cluster, which may be zero.
  * Any other directory is left untouched.  `unused` says that no partition has files yet.
  */
-bool kf_directory_claim(int directory, int32_t node_id, kf_identity_t *identity,
-                        bool *unused, char *message, size_t size);
+bool kf_directory_claim(int directory, int32_t node_id, kf_uuid_t cluster_id,
+                        kf_identity_t *identity, bool *unused, char *message,
+                        size_t size);
+
+/* Gives an identity whose cluster is zero its cluster, for good.  0 or an errno value. */
+int kf_directory_join(int directory, kf_identity_t *identity, kf_uuid_t cluster_id);
 
 /* The run that last stopped with everything synced, or zero.  Noting gives an errno. */
 kf_uuid_t kf_directory_clean_run(int directory);

@@ -6,6 +6,8 @@
 #define TICK_MS      100
 #define FAST_TICK_MS 10 /* while it waits for other workers */
 #define TIDY_MS      500
+#define HANDOVER_MS  1500 /* of the five seconds that systemd gives a stop */
+#define TRANSFER_MS  400
 
 static kf_broker_t *
 broker_of(kf_service_t *service)
@@ -16,7 +18,11 @@ broker_of(kf_service_t *service)
 static bool
 refresh(kf_service_t *service)
 {
-    return broker_of(service)->serving && kf_node_image(&broker_of(service)->node);
+    kf_node_t       *node = &broker_of(service)->node;
+    const kf_self_t *self = &node->options.zone->shared->self;
+
+    return broker_of(service)->serving && !self->retired
+           && (self->vetted || !kf_node_is_clustered(node)) && kf_node_image(node);
 }
 
 static const kf_catalog_t *
@@ -54,6 +60,62 @@ would_create(kf_service_t *service, kf_str_t topic)
 
     return node->options.config->auto_create_topics_enable
            && kf_image_topic(node->image, topic) == NULL;
+}
+
+static bool
+is_stopping_in_cluster(const kf_broker_t *broker)
+{
+    return broker->node.joined && kf_node_is_clustered(&broker->node)
+           && !kf_node_has_successor(&broker->node);
+}
+
+/* Until its partitions have other leaders, clients lose nothing by staying. */
+static bool
+is_handing_over(kf_broker_t *broker)
+{
+    const kf_outcome_t *outcome = broker->farewell.answer;
+    kf_node_t          *node = &broker->node;
+
+    return is_stopping_in_cluster(broker) && broker->serving
+           && node->options.config->controlled_shutdown_enable
+           && kf_now_ms() < broker->stop_by_ms
+           && (outcome == NULL || outcome->error_code == KF_NONE)
+           && kf_image_is_unfenced(kf_node_image(node), node->options.node_id);
+}
+
+static bool
+lingers(kf_service_t *service)
+{
+    kf_broker_exit(broker_of(service));
+
+    return is_handing_over(broker_of(service));
+}
+
+bool
+kf_broker_needs_peers(kf_broker_t *broker)
+{
+    kf_broker_exit(broker);
+
+    return is_stopping_in_cluster(broker)
+           && broker->node.options.zone->shared->self.awake_ms != 0
+           && kf_now_ms() < broker->stop_by_ms + TRANSFER_MS;
+}
+
+static void
+say_farewell(kf_broker_t *broker)
+{
+    const kf_node_options_t *options = &broker->node.options;
+    kf_node_run_t            run = {options->node_id, kf_zone_run_id(options->zone)};
+
+    broker->farewell_arena.limit = SIZE_MAX;
+    broker->farewell = (kf_question_t){&broker->farewell_arena, &kf_outcome_schema,
+                                       .wake = &broker->tick};
+
+    if (!kf_mailbox_ask(&broker->mailboxes[KF_DUTY_CONTROLLER], &broker->farewell,
+                        &kf_command_schema,
+                        &(kf_command_t){.departures = {.items = &run, .count = 1}})) {
+        broker->stop_by_ms = kf_now_ms();
+    }
 }
 
 static bool
@@ -98,8 +160,14 @@ serve(kf_broker_t *broker)
 static void
 wind_down(kf_broker_t *broker)
 {
-    bool drained = broker->service.sessions == 0;
+    bool drained = broker->service.sessions + broker->visits == 0;
     bool retired = true;
+
+    kf_mailbox_withdraw(&broker->farewell);
+
+    if (is_stopping_in_cluster(broker)) {
+        retired = kf_controller_retire(&broker->controller);
+    }
 
     if (broker->node.joined) {
         /* With no successor to turn to, its own requests may still need its duties.
@@ -109,7 +177,7 @@ wind_down(kf_broker_t *broker)
             retired &= kf_group_duty_retire(&broker->coordinator);
 
         } else {
-            if (broker->controller.on_duty) {
+            if (broker->controller.on_duty && !broker->controller.retiring) {
                 kf_controller_tend(&broker->controller);
             }
 
@@ -126,6 +194,8 @@ wind_down(kf_broker_t *broker)
             kf_mailbox_close(&broker->mailboxes[duty]);
         }
 
+        kf_arena_free(&broker->farewell_arena);
+        broker->farewell.answer = NULL;
         broker->gone = kf_node_leave(&broker->node);
     }
 }
@@ -135,7 +205,7 @@ tick(kf_timer_t *timer)
 {
     kf_broker_t *broker = KF_OWNER(timer, kf_broker_t, tick);
 
-    if (broker->exiting) {
+    if (broker->exiting && !is_handing_over(broker)) {
         wind_down(broker);
 
     } else if (broker->node.joined || join(broker)) {
@@ -159,7 +229,8 @@ kf_broker_start(kf_broker_t *broker, const kf_node_options_t *options)
                                      .has_topic = has_topic,
                                      .topic_at = topic_at,
                                      .would_create = would_create,
-                                     .dispatch = kf_call_dispatch};
+                                     .dispatch = kf_call_dispatch,
+                                     .lingers = lingers};
     broker->node.options = *options;
     broker->node.news = &broker->tick;
     broker->controller.node = broker->coordinator.node = broker->janitor.node =
@@ -179,7 +250,12 @@ kf_broker_exit(kf_broker_t *broker)
 {
     if (!broker->exiting) {
         broker->exiting = true;
+        broker->stop_by_ms = kf_now_ms() + HANDOVER_MS;
         kf_timer_post(&broker->tick);
+
+        if (is_handing_over(broker)) {
+            say_farewell(broker);
+        }
     }
 }
 

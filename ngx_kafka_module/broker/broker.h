@@ -29,6 +29,12 @@ typedef struct {
     bool        serving;
     bool        exiting;
     bool        gone;
+    size_t      visits; /* sessions on the peer port */
+
+    /* A stop, in a cluster. */
+    int64_t       stop_by_ms;
+    kf_arena_t    farewell_arena;
+    kf_question_t farewell;
 
     kf_call_queue_t heavy; /* calls that wait for their turn at a thread */
     unsigned        heavy_running;
@@ -39,6 +45,9 @@ void kf_broker_start(kf_broker_t *broker, const kf_node_options_t *options);
 
 /* The worker is exiting.  Once its sessions have drained, the broker sets `gone`. */
 void kf_broker_exit(kf_broker_t *broker);
+
+/* For an exiting worker: whether it is stopping, and its quorum still listens. */
+bool kf_broker_needs_peers(kf_broker_t *broker);
 
 /* The process ends now.  That is safe at any moment, but it is not a clean stop. */
 void kf_broker_halt(kf_broker_t *broker);

@@ -1,34 +1,31 @@
-#include "broker/cluster.h"
+#include "broker/call.h"
 
 #define METADATA_TOPIC "__cluster_metadata"
 #define ASK_TIMEOUT_MS 5000
 
-/* The controller has no listener of its own: any of the node's reaches it. */
+/* The controller has no listener of its own: any of a node's reaches it. */
 static bool
-list_voters(kf_call_t *call, int64_t end_offset, kf_quorum_partition_t *log)
+list_voters(kf_call_t *call, kf_quorum_replica_array_t voters)
 {
     kf_describe_quorum_response_t *out = call->req->out;
-    kf_node_endpoint_array_t       nodes = {0};
 
-    if (!kf_list_nodes(call, &nodes)
-        || !KF_RESERVE(call, out->nodes, kf_quorum_node, nodes.count)
-        || !KF_RESERVE(call, log->current_voters, kf_quorum_replica, nodes.count)) {
+    if (!KF_RESERVE(call, out->nodes, kf_quorum_node, voters.count)) {
         return false;
     }
 
-    KF_EACH (node, nodes) {
+    KF_EACH (voter, voters) {
         kf_quorum_node_t *listed = KF_PUSH(out->nodes);
+        kf_address_t      address =
+            kf_session_advertise(call->req->session, voter->replica_id);
 
         if (!KF_RESERVE(call, listed->listeners, kf_quorum_listener, 1)) {
             return false;
         }
 
-        listed->node_id = node->node_id;
+        listed->node_id = voter->replica_id;
         *KF_PUSH(listed->listeners) = (kf_quorum_listener_t){
-            kf_str("CONTROLLER"), node->host, (uint16_t) node->port};
-        *KF_PUSH(log->current_voters) = (kf_quorum_replica_t){
-            node->node_id, kf_image_node(call->image, node->node_id)->directory_id,
-            end_offset, kf_wall_ms(), kf_wall_ms()};
+            kf_str("CONTROLLER"), kf_arena_copy(&call->req->arena, kf_str(address.host)),
+            (uint16_t) address.port};
     }
 
     return true;
@@ -49,12 +46,13 @@ answer(kf_call_t *call)
     log->error_message = outcome->error_code ? outcome->message : kf_str("");
 
     if (outcome->error_code == KF_NONE) {
-        /* Indexes count from 1 and offsets from 0, so the last index is the end. */
-        log->leader_id = call->broker->node.options.node_id;
+        log->leader_id = outcome->leader;
         log->leader_epoch = (int32_t) outcome->term;
         log->high_watermark = outcome->index;
+        log->current_voters = outcome->voters;
+        log->observers = outcome->observers;
 
-        if (!list_voters(call, outcome->index, log)) {
+        if (!list_voters(call, outcome->voters)) {
             return;
         }
     }
@@ -94,7 +92,8 @@ kf_describe_quorum(kf_call_t *call, const kf_describe_quorum_request_t *in,
     if (in->topics.count == 1 && kf_str_is(first->topic_name, METADATA_TOPIC)
         && first->partitions.count == 1
         && first->partitions.items->partition_index == 0) {
-        kf_call_command(call, &(kf_command_t){0}, ASK_TIMEOUT_MS, answer);
+        kf_call_command(call, &(kf_command_t){.wants_members = true}, ASK_TIMEOUT_MS,
+                        answer);
     } else {
         kf_call_reply(call);
     }

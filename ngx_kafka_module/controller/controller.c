@@ -2,24 +2,21 @@
 
 #include "base/report.h"
 
-#define RESTART_MS  1000
+#define RESTART_MS 1000
+#define PROVEN_MS                                                                        \
+    10000 /* that a follower's quorum must last, to count as working again */
 #define MAX_WAITING 4096
 
-static void
-answer(kf_letter_t *letter, kf_outcome_t outcome)
+void
+kf_controller_turn_away(kf_letter_t *letter, const char *problem)
 {
-    kf_letter_answer(letter, &kf_outcome_schema, &outcome);
+    kf_letter_answer(
+        letter, &kf_outcome_schema,
+        &(kf_outcome_t){.error_code = KF_REQUEST_TIMED_OUT, .message = kf_str(problem)});
 }
 
-static void
-turn_away(kf_letter_t *letter, const char *problem)
-{
-    answer(letter, (kf_outcome_t){.error_code = KF_REQUEST_TIMED_OUT,
-                                  .message = kf_str(problem)});
-}
-
-static kf_letter_t *
-next_letter(kf_controller_t *controller)
+kf_letter_t *
+kf_controller_next_letter(kf_controller_t *controller)
 {
     kf_letter_t *letter = STAILQ_FIRST(&controller->waiting);
 
@@ -31,9 +28,16 @@ next_letter(kf_controller_t *controller)
     return letter;
 }
 
+void
+kf_controller_put_back(kf_controller_t *controller, kf_letter_t *letter)
+{
+    STAILQ_INSERT_HEAD(&controller->waiting, letter, link);
+    controller->waiting_count++;
+}
+
 /* A lasting problem is logged once, however often the quorum is tried again. */
-static void
-break_down(kf_controller_t *controller, const char *problem)
+void
+kf_controller_break_down(kf_controller_t *controller, const char *problem)
 {
     const kf_node_options_t *options = &controller->node->options;
 
@@ -45,7 +49,6 @@ break_down(kf_controller_t *controller, const char *problem)
     }
 
     controller->broken = true;
-
     controller->leading = false;
     controller->restart_ms =
         controller->replica.hopeless ? INT64_MAX : kf_now_ms() + RESTART_MS;
@@ -55,101 +58,33 @@ break_down(kf_controller_t *controller, const char *problem)
     }
 }
 
-/* Decides, and proposes the change if there is one.  False if it could do neither. */
-static bool
-consider(kf_controller_t *controller, const kf_command_t *command, kf_arena_t *arena)
+void
+kf_controller_mend(kf_controller_t *controller)
 {
     const kf_node_options_t *options = &controller->node->options;
-    const kf_image_t        *image = kf_node_image(controller->node);
-    kf_situation_t           situation = {image,
-                                          image->config,
-                                          options->zone->head_count,
-                                          options->zone->max_image_bytes,
-                                          controller->term,
-                                          .configured = options->config};
-    kf_decision_t           *decision = &controller->decision;
-    kf_encoded_t             entry;
 
-    /* A decision on an image that could not be refreshed might give out ids twice. */
-    if (situation.image->index != controller->committed_index
-        || !kf_decide(&situation, command, arena, decision)) {
-        return false;
+    if (controller->broken) {
+        kf_report(KF_NOTICE, "broker \"%s\" can use \"%s\" again", options->name,
+                  options->path);
+        controller->broken = false;
+        options->zone->shared->reported_problem = 0;
     }
-
-    controller->proposing =
-        decision->changes
-        && kf_change_encode(arena, &decision->change, KF_IMAGE_ON_DISK, &entry)
-        && kf_quorum_propose(controller->quorum, entry.bytes, entry.len);
-
-    return controller->proposing || !decision->changes;
-}
-
-static void
-register_node(kf_controller_t *controller)
-{
-    const kf_replica_t *replica = &controller->replica;
-    kf_arena_t          arena = {.limit = SIZE_MAX};
-    kf_registration_t   registration = {.node_id = controller->node->options.node_id,
-                                        .cluster_id = replica->identity.cluster_id,
-                                        .directory_id = replica->identity.directory_id,
-                                        .run_id =
-                                            kf_zone_run_id(controller->node->options.zone),
-                                        .clean_run_id = replica->clean_run_id,
-                                        .log_unproven = replica->noted_revision == 0,
-                                        .secret = kf_uuid_random()};
-    kf_command_t        command = {.registrations = {.items = &registration, .count = 1}};
-
-    /* The messages of a refused registration are static. */
-    if (consider(controller, &command, &arena) && !controller->proposing) {
-        controller->replica.hopeless = true;
-        break_down(controller, controller->decision.outcome.message.data);
-    }
-
-    kf_arena_free(&arena);
 }
 
 static void
 advance(kf_controller_t *controller)
 {
-    kf_node_t   *node = controller->node;
-    kf_letter_t *letter;
-
     /* After a reload, decisions are for the new configuration to make. */
-    if (controller->retiring || controller->proposing || kf_node_has_successor(node)) {
+    if (controller->retiring || kf_node_has_successor(controller->node)) {
         return;
     }
 
     if (!controller->leading) {
-        while (controller->broken && (letter = next_letter(controller)) != NULL) {
-            turn_away(letter,
-                      "the metadata log cannot be written; see nginx's error log");
-        }
+        kf_controller_forward(controller);
 
-        return;
-    }
-
-    if (!kf_node_registered(node, kf_node_image(node))) {
-        register_node(controller);
-        return;
-    }
-
-    if (controller->broken) {
-        kf_report(KF_NOTICE, "broker \"%s\" can use \"%s\" again", node->options.name,
-                  node->options.path);
-        controller->broken = false;
-        node->options.zone->shared->reported_problem = 0;
-    }
-
-    while (!controller->proposing && (letter = next_letter(controller)) != NULL) {
-        if (!consider(controller, letter->question, &letter->arena)) {
-            turn_away(letter, "the controller could not take the change");
-
-        } else if (controller->proposing) {
-            controller->letter = letter;
-
-        } else {
-            answer(letter, controller->decision.outcome);
-        }
+    } else if (!controller->proposing) {
+        controller->led_ms = kf_now_ms();
+        kf_controller_lead(controller);
     }
 }
 
@@ -158,8 +93,9 @@ deliver(kf_desk_t *desk, kf_letter_t *letter)
 {
     kf_controller_t *controller = KF_OWNER(desk, kf_controller_t, desk);
 
-    if (controller->waiting_count == MAX_WAITING) {
-        turn_away(letter, "too many changes are waiting for the controller");
+    if (controller->waiting_count >= MAX_WAITING) {
+        kf_controller_turn_away(letter,
+                                "too many changes are waiting for the controller");
         return;
     }
 
@@ -177,13 +113,12 @@ end_proposal(kf_controller_t *controller, bool committed)
     controller->letter = NULL;
     controller->decision.outcome.index = controller->committed_index;
 
-    if (letter != NULL && committed) {
-        answer(letter, controller->decision.outcome);
+    if (letter != NULL && committed && !controller->decision.unfinished) {
+        kf_letter_answer(letter, &kf_outcome_schema, &controller->decision.outcome);
 
     } else if (letter != NULL) {
         /* It may be in the log or not; the next leader finds out, and decides again. */
-        STAILQ_INSERT_HEAD(&controller->waiting, letter, link);
-        controller->waiting_count++;
+        kf_controller_put_back(controller, letter);
     }
 }
 
@@ -194,6 +129,45 @@ free_quorum(kf_controller_t *controller)
     kf_replica_clear(&controller->replica);
     controller->quorum = NULL;
     controller->leading = false;
+    controller->leader = 0;
+}
+
+static void
+take_event(kf_controller_t *controller, const kf_quorum_event_t *event)
+{
+    switch (event->type) {
+    case KF_QUORUM_LEADING:
+        controller->committed_index = (int64_t) event->index;
+        controller->term = (int64_t) event->term;
+        kf_controller_follow(controller, 0);
+        kf_controller_begin_leading(controller);
+        break;
+    case KF_QUORUM_FOLLOWING:
+        controller->leading = false;
+        kf_controller_follow(controller, event->raft_id);
+        break;
+    case KF_QUORUM_COMMITTED:
+        controller->committed_index = (int64_t) event->index;
+        controller->agenda.membership_ms = 0;
+        end_proposal(controller, true);
+        break;
+    case KF_QUORUM_PROPOSAL_FAILED:
+        controller->agenda.membership_ms = kf_now_ms() + RESTART_MS;
+        end_proposal(controller, false);
+        break;
+    case KF_QUORUM_DIAL:
+        kf_fellows_dial(&controller->fellows, controller->node, event->raft_id,
+                        event->fd);
+        break;
+    case KF_QUORUM_FAILED:
+        if (!controller->replica.undecided) {
+            kf_controller_break_down(controller, event->message);
+        }
+
+        break;
+    case KF_QUORUM_STOPPED:
+        free_quorum(controller);
+    }
 }
 
 static void
@@ -202,31 +176,10 @@ take_events(kf_controller_t *controller)
     kf_quorum_event_t event;
 
     while (controller->quorum != NULL && kf_quorum_poll(controller->quorum, &event)) {
-        switch (event.type) {
-        case KF_QUORUM_LEADING:
-            controller->committed_index = (int64_t) event.index;
-            controller->term = (int64_t) event.term;
-            controller->leading = true;
-            break;
-        case KF_QUORUM_COMMITTED:
-            controller->committed_index = (int64_t) event.index;
-            end_proposal(controller, true);
-            break;
-        case KF_QUORUM_PROPOSAL_FAILED:
-            controller->leading = false;
-            kf_quorum_stop(controller->quorum);
-            end_proposal(controller, false);
-            break;
-        case KF_QUORUM_FOLLOWING:
-        case KF_QUORUM_DIAL:
-            break;
-        case KF_QUORUM_FAILED:
-            break_down(controller, event.message);
-            break;
-        case KF_QUORUM_STOPPED:
-            free_quorum(controller);
-        }
+        take_event(controller, &event);
     }
+
+    kf_fellows_tend(&controller->fellows, controller->node);
 }
 
 static bool
@@ -234,6 +187,7 @@ take_duty(kf_controller_t *controller)
 {
     if (!controller->on_duty) {
         STAILQ_INIT(&controller->waiting);
+        controller->led_ms = kf_now_ms();
         controller->desk.question_schema = &kf_command_schema;
         controller->desk.deliver = deliver;
         controller->on_duty =
@@ -241,6 +195,27 @@ take_duty(kf_controller_t *controller)
     }
 
     return controller->on_duty;
+}
+
+static void
+start_quorum(kf_controller_t *controller)
+{
+    kf_plan_t plan = {0};
+
+    if (kf_now_ms() < controller->restart_ms
+        || (controller->replica.undecided
+            && !kf_fellows_plan(&controller->fellows, &plan))) {
+        return;
+    }
+
+    controller->restart_ms = kf_now_ms();
+    controller->quorum = kf_replica_start(&controller->replica, controller->node, plan);
+
+    if (controller->quorum == NULL) {
+        kf_controller_break_down(controller,
+                                 "no thread or memory is left for its metadata log");
+        kf_replica_clear(&controller->replica);
+    }
 }
 
 void
@@ -252,11 +227,16 @@ kf_controller_tend(kf_controller_t *controller)
 
     take_events(controller);
 
-    if (controller->quorum == NULL && kf_now_ms() >= controller->restart_ms
-        && (controller->quorum = kf_replica_start(&controller->replica, controller->node))
-               == NULL) {
-        break_down(controller, "no thread or memory is left for its metadata log");
-        kf_replica_clear(&controller->replica);
+    if (controller->quorum == NULL) {
+        start_quorum(controller);
+
+    } else if (controller->leader != 0
+               && kf_now_ms() - controller->restart_ms >= PROVEN_MS) {
+        kf_controller_mend(controller);
+    }
+
+    if (controller->quorum != NULL && !controller->broken) {
+        controller->node->options.zone->shared->self.awake_ms = kf_now_ms();
     }
 
     advance(controller);
@@ -279,9 +259,15 @@ kf_controller_retire(kf_controller_t *controller)
         return false;
     }
 
+    kf_fellows_close(&controller->fellows);
+
     /* Their askers turn to the next holder. */
-    while ((letter = next_letter(controller)) != NULL) {
+    while ((letter = kf_controller_next_letter(controller)) != NULL) {
         kf_letter_drop(letter);
+    }
+
+    if (!kf_node_has_successor(controller->node)) {
+        controller->node->options.zone->shared->self.awake_ms = 0;
     }
 
     kf_desk_drop_duty(&controller->desk);

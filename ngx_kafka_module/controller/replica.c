@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "node/publish.h"
-#include "storage/bytes.h"
 
 #define COMMIT_TIMEOUT_MS 5000
 
@@ -17,6 +16,35 @@ fail(char *message, const char *problem)
     snprintf(message, KF_QUORUM_MESSAGE_SIZE, "%s", problem);
 
     return false;
+}
+
+static bool
+join(kf_replica_t *replica, kf_uuid_t cluster_id, char *message)
+{
+    int error =
+        kf_directory_join(replica->node->store.directory, &replica->identity, cluster_id);
+
+    if (error != 0) {
+        snprintf(message, KF_QUORUM_MESSAGE_SIZE, "cannot write " KF_IDENTITY_FILE ": %s",
+                 strerrordesc_np(error));
+    }
+
+    return error == 0;
+}
+
+/* Tells the workers what to put on the node's card. */
+static void
+introduce(kf_replica_t *replica)
+{
+    kf_self_t *self = &replica->node->options.zone->shared->self;
+
+    self->directory_id = replica->identity.directory_id;
+    self->clean_run_id = kf_directory_clean_run(replica->node->store.directory);
+    self->cluster_id = replica->identity.cluster_id;
+    self->is_empty = replica->undecided;
+    self->has_cluster = !kf_uuid_is_zero(replica->identity.cluster_id);
+    self->has_directory = true;
+    kf_node_signal(replica->node);
 }
 
 static bool
@@ -35,16 +63,37 @@ prepare(void *data, kf_quorum_identity_t *quorum, char *message)
         return false;
     }
 
-    /* Founding a new log beside old partitions would make strays of them all. */
-    if (!kf_directory_claim(directory, options->node_id, &replica->identity,
-                            &quorum->may_found, message, KF_QUORUM_MESSAGE_SIZE)) {
+    /* In a cluster, the founder picks the id once it has its log. */
+    bool clustered = kf_node_is_clustered(replica->node), unused;
+
+    if (!kf_directory_claim(
+            directory, options->node_id, clustered ? (kf_uuid_t){{0}} : kf_uuid_random(),
+            &replica->identity, &unused, message, KF_QUORUM_MESSAGE_SIZE)) {
         return false;
     }
 
-    /* A wiped node is a new voter, so the id goes with the directory. */
-    quorum->raft_id = (uint64_t) kf_get64(replica->identity.directory_id.bytes) | 1;
-    replica->clean_run_id = kf_directory_clean_run(directory);
+    bool is_empty = kf_uuid_is_zero(replica->identity.cluster_id)
+                    && faccessat(directory, KF_QUORUM_FOLDER, F_OK, 0) != 0;
+    bool joins = is_empty && !kf_uuid_is_zero(replica->plan.cluster_id);
+
+    if (joins && !join(replica, replica->plan.cluster_id, message)) {
+        return false;
+    }
+
+    /*
+     * A new log beside old partitions would make strays of them all, and a member that
+     * has lost its log could vote twice.
+     */
     replica->noted_revision = kf_directory_revision(directory);
+    replica->undecided = clustered && is_empty && !joins && !replica->plan.founds;
+    quorum->raft_id = kf_raft_id(replica->identity.directory_id);
+    quorum->may_found = unused && (!clustered || (is_empty && !joins));
+    quorum->may_join = unused && clustered && replica->noted_revision == 0;
+    introduce(replica);
+
+    if (replica->undecided) {
+        return fail(message, "it waits for its peers");
+    }
 
     /* Appends would take the space at once.  The janitor lets them go on. */
     if (kf_directory_spend_reserve(directory)) {
@@ -99,15 +148,29 @@ restore(void *data, const uint8_t *bytes, size_t len, char *message)
 static bool
 settled(void *data, uint64_t index, bool leading, char *message)
 {
-    (void) leading;
-
-    kf_replica_t *replica = data;
-    int64_t       revision = replica->image->revision;
-    const char   *problem =
+    kf_replica_t    *replica = data;
+    const kf_zone_t *zone = replica->node->options.zone;
+    int64_t          revision = replica->image->revision;
+    const char      *problem =
         "its metadata log is older than its partitions, so topics would be deleted and "
         "producer ids repeated; restore the whole directory from one backup, or move the "
         "folders of later topics away and delete \"" KF_REVISION_FILE
         "\" while nginx is stopped";
+
+    if (kf_uuid_is_zero(replica->identity.cluster_id)) {
+        if (!join(replica, kf_uuid_random(), message)) {
+            return false;
+        }
+
+        introduce(replica);
+    }
+
+    /* It may have heard from a leader that was deposed, and has yet to catch up. */
+    if (!leading
+        && (revision < replica->noted_revision
+            || (int64_t) index < zone->shared->image_index)) {
+        return true;
+    }
 
     if (revision >= replica->noted_revision) {
         problem = kf_publish(replica->node, &replica->image, (int64_t) index);
@@ -130,12 +193,12 @@ notify(void *data)
 }
 
 kf_quorum_t *
-kf_replica_start(kf_replica_t *replica, kf_node_t *node)
+kf_replica_start(kf_replica_t *replica, kf_node_t *node, kf_plan_t plan)
 {
-    *replica = (kf_replica_t){.node = node, .image = kf_image_new()};
+    *replica = (kf_replica_t){.node = node, .plan = plan, .image = kf_image_new()};
 
     kf_quorum_options_t options = {.directory_fd = node->options.zone->directory,
-                                   .door_fd = -1,
+                                   .door_fd = node->options.zone->raft_door[1],
                                    .raft_id = 1,
                                    .commit_timeout_ms = COMMIT_TIMEOUT_MS,
                                    .data = replica,

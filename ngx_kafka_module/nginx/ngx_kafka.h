@@ -4,7 +4,8 @@
  *   ngx_kafka_module.c      brokers' zones and processes, through reloads and upgrades
  *   ngx_kafka_broker.c      the kafka_broker block
  *   ngx_kafka_config_file.c a broker's server.properties
- *   ngx_kafka_listener.c    the stream module: the directives of a server
+ *   ngx_kafka_peer.c        peer, kafka_peer, and what a cluster's directives must agree
+ * on ngx_kafka_listener.c    the stream module: the directives of a server
  *   ngx_kafka_proxy.c       kafka_pass, and the directives that go with it
  *   ngx_kafka_dial.c        proxy/dial.h
  *   ngx_kafka_resolve.c     the addresses of an upstream's broker
@@ -32,11 +33,32 @@
 
 #include <ngx_thread_pool.h>
 
-#include "broker/broker.h"
+#include "broker/visit.h"
 #include "metadata/config_file.h"
 #include "proxy/relay.h"
 
+#define NGX_KAFKA_DEFAULT_IDLE_TIMEOUT 600000
+#define NGX_KAFKA_DEFAULT_AUTH_TIMEOUT 10000
+
 #define NGX_KAFKA_MAX_ADDRESSES 8 /* that are tried, of one name */
+
+/* The strings are terminated. */
+struct kf_dial_rules {
+    ngx_msec_t timeout;
+    ngx_flag_t tls;
+    ngx_flag_t verify;
+    ngx_str_t  trusted_certificate;
+    ngx_str_t  certificate;
+    ngx_str_t  certificate_key;
+    ngx_str_t  name; /* to verify, in place of the host's */
+#if (NGX_STREAM_SSL)
+    ngx_ssl_t ssl;
+#endif
+    ngx_stream_core_srv_conf_t *core; /* has the resolver */
+    ngx_thread_pool_t          *threads;
+    const char                 *if_unverified; /* remedies */
+    const char                 *if_slow;
+};
 
 /* A zone in the master.  Each cycle whose configuration uses it holds a reference. */
 typedef struct {
@@ -53,6 +75,10 @@ typedef struct {
     kf_broker_config_t config;
     u_char            *file; /* where the block begins */
     ngx_uint_t         line;
+
+    ngx_array_t     peers; /* of kf_peer_t */
+    ngx_flag_t      peers_insecure;
+    kf_dial_rules_t dial;
 
     ngx_str_t        config_file;
     ngx_str_t        config_text;
@@ -84,25 +110,16 @@ typedef struct {
 typedef struct {
     ngx_array_t brokers; /* of ngx_kafka_broker_conf_t * */
     ngx_array_t plugins; /* of ngx_kafka_plugin_t * */
-    ngx_array_t servers; /* of ngx_kafka_srv_conf_t *; those that speak Kafka */
+    ngx_array_t servers; /* of ngx_kafka_srv_conf_t *; those for Kafka's clients */
     size_t      max_buffered;
 } ngx_kafka_main_conf_t;
 
 typedef struct {
     ngx_str_t                       name; /* the strings are terminated */
     ngx_stream_upstream_srv_conf_t *upstream;
-    ngx_msec_t                      connect_timeout;
     ngx_msec_t                      timeout;
     kf_login_as_t                  *login;
-    ngx_flag_t                      tls;
-    ngx_flag_t                      verify;
-    ngx_str_t                       trusted_certificate;
-    ngx_str_t                       certificate;
-    ngx_str_t                       certificate_key;
-    ngx_str_t                       tls_name;
-#if (NGX_STREAM_SSL)
-    ngx_ssl_t ssl;
-#endif
+    kf_dial_rules_t                 dial;
 } ngx_kafka_pass_conf_t;
 
 typedef struct {
@@ -128,6 +145,7 @@ typedef struct {
     ngx_kafka_broker_conf_t *broker; /* a Kafka server has one of these two */
     kf_proxy_t              *proxy;
     bool                     has_tls;
+    bool                     for_peers;
     kf_listener_t            listener;
     bool                     checked; /* it is the default server of some address */
     bool                     asks_for_certificates; /* on one of those */
@@ -156,13 +174,19 @@ typedef struct ngx_kafka_lookup {
     LIST_ENTRY(ngx_kafka_lookup) link;
 } ngx_kafka_lookup_t;
 
-/* A proxied session's side towards the upstream. */
+/* The host's side of a kf_dial_t.  Without a session it has a pool for each connection.
+ */
 typedef struct {
-    kf_relay_t            relay;
-    ngx_stream_session_t *s;
-    ngx_stream_upstream_t upstream;
-    ngx_kafka_lookup_t    lookup;
-    kf_timer_t            timer;
+    kf_dial_t             *dial;
+    const kf_dial_rules_t *rules;
+    ngx_stream_session_t  *s;
+    const int64_t         *bytes_received; /* with a session */
+    ngx_pool_t            *pool;
+    ngx_log_t             *log;
+    ngx_stream_upstream_t  upstream;
+    ngx_kafka_lookup_t     lookup;
+    kf_timer_t             timer;
+    char                   problem[256];
 } ngx_kafka_dialler_t;
 
 extern ngx_module_t ngx_kafka_module;
@@ -180,7 +204,16 @@ ngx_kafka_broker_conf_t *ngx_kafka_find_broker(ngx_kafka_main_conf_t *kmcf,
 /* Makes `name` absolute, and reads 1 MiB at most. */
 char *ngx_kafka_read_file(ngx_conf_t *cf, ngx_str_t *name, ngx_str_t *text);
 
-/* For "kafka" and "kafka_pass". */
+char     *ngx_kafka_peer_line(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+char     *ngx_kafka_finish_peers(ngx_conf_t *cf, ngx_kafka_broker_conf_t *kbcf);
+char     *ngx_kafka_peer_port(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+char     *ngx_kafka_merge_peer_port(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf);
+ngx_int_t ngx_kafka_check_clusters(ngx_cycle_t *cycle, ngx_kafka_main_conf_t *kmcf);
+
+/* NULL without "peer" lines. */
+const kf_peer_t *ngx_kafka_own_peer(const ngx_kafka_broker_conf_t *kbcf);
+
+/* For "kafka", "kafka_peer" and "kafka_pass". */
 char *ngx_kafka_take_server(ngx_conf_t *cf, ngx_kafka_srv_conf_t *kscf);
 
 char *ngx_kafka_pass(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
@@ -190,8 +223,16 @@ char *ngx_kafka_merge_pass(ngx_conf_t *cf, ngx_kafka_srv_conf_t *prev,
                            ngx_kafka_srv_conf_t *conf);
 void  ngx_kafka_warn_of_idle_pass(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf);
 
+/* Makes the TLS context.  What is wrong with a file has been logged. */
+bool ngx_kafka_prepare_tls(ngx_conf_t *cf, kf_dial_rules_t *rules);
+
+/* For the relay's link.  False without memory. */
+bool ngx_kafka_dial_for(ngx_stream_session_t *s, kf_link_t *link,
+                        const kf_dial_rules_t *rules);
+
 /* `host` stays in place until the lookup is over or cancelled. */
-void ngx_kafka_look_up(ngx_kafka_lookup_t *lookup, ngx_stream_session_t *s, char *host);
+void ngx_kafka_look_up(ngx_kafka_lookup_t *lookup, const kf_dial_rules_t *rules,
+                       ngx_pool_t *pool, char *host);
 void ngx_kafka_cancel_lookup(ngx_kafka_lookup_t *lookup);
 
 char               *ngx_kafka_plugin(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);

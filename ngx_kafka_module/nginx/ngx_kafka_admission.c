@@ -6,7 +6,8 @@
 
 #include "ngx_kafka.h"
 
-#define NGX_KAFKA_COMPLAINT_INTERVAL 1000 /* ms */
+#define NGX_KAFKA_CONNECTIONS_PER_PEER 8
+#define NGX_KAFKA_COMPLAINT_INTERVAL   1000 /* ms */
 
 /* In this worker, on all Kafka listeners. */
 static ngx_int_t ngx_kafka_connection_count, ngx_kafka_stranger_count;
@@ -85,7 +86,13 @@ ngx_kafka_make_room(ngx_connection_t *c, const ngx_kafka_srv_conf_t *kscf,
     ngx_int_t        limit = kscf->max_connections == NGX_CONF_UNSET
                                  ? (ngx_int_t) ngx_cycle->connection_n / (kscf->proxy ? 4 : 2)
                                  : kscf->max_connections;
-    bool             full = ngx_kafka_connection_count >= limit;
+
+    /* Clients must not be able to keep the peers out. */
+    limit += kscf->for_peers
+                 ? NGX_KAFKA_CONNECTIONS_PER_PEER * (ngx_int_t) kscf->broker->peers.nelts
+                 : 0;
+
+    bool full = ngx_kafka_connection_count >= limit;
 
     if (!full && (!is_stranger || ngx_kafka_stranger_count < kscf->max_pending_logins)) {
         return true;
@@ -134,7 +141,8 @@ ngx_kafka_admit(ngx_stream_session_t *s)
     ngx_stream_set_ctx(s, ctx, ngx_stream_kafka_module);
     ctx->s = s;
 
-    if (!ngx_kafka_make_room(c, kscf, s->ssl || kscf->listener.mechanisms.count > 0)) {
+    if (!ngx_kafka_make_room(
+            c, kscf, s->ssl || kscf->for_peers || kscf->listener.mechanisms.count > 0)) {
         ctx->session.close_reason = KF_CLOSED_CROWDED;
         return NGX_STREAM_SERVICE_UNAVAILABLE;
     }

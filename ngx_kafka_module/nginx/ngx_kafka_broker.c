@@ -134,6 +134,28 @@ static ngx_command_t ngx_kafka_broker_commands[] = {
      .set = ngx_kafka_config_file,
      .offset = offsetof(ngx_kafka_broker_conf_t, config_file)},
 
+    {.name = ngx_string("peer"), .type = NGX_CONF_TAKE23, .set = ngx_kafka_peer_line},
+
+    {.name = ngx_string("peer_ssl_certificate"),
+     .type = NGX_CONF_TAKE1,
+     .set = ngx_conf_set_str_slot,
+     .offset = offsetof(ngx_kafka_broker_conf_t, dial.certificate)},
+
+    {.name = ngx_string("peer_ssl_certificate_key"),
+     .type = NGX_CONF_TAKE1,
+     .set = ngx_conf_set_str_slot,
+     .offset = offsetof(ngx_kafka_broker_conf_t, dial.certificate_key)},
+
+    {.name = ngx_string("peer_ssl_trusted_certificate"),
+     .type = NGX_CONF_TAKE1,
+     .set = ngx_conf_set_str_slot,
+     .offset = offsetof(ngx_kafka_broker_conf_t, dial.trusted_certificate)},
+
+    {.name = ngx_string("peer_insecure"),
+     .type = NGX_CONF_TAKE1,
+     .set = ngx_conf_set_flag_slot,
+     .offset = offsetof(ngx_kafka_broker_conf_t, peers_insecure)},
+
     {.name = ngx_string("include"), .type = NGX_CONF_TAKE1, .set = ngx_conf_include},
 
     ngx_null_command};
@@ -157,7 +179,8 @@ ngx_kafka_broker_directive(ngx_conf_t *cf, ngx_command_t *dummy, void *conf)
         return NGX_CONF_ERROR;
     }
 
-    if (cf->args->nelts != (cmd->type == NGX_CONF_TAKE2 ? 3 : 2)) {
+    if (cf->args->nelts > NGX_CONF_MAX_ARGS
+        || !(cmd->type & NGX_CONF_NOARGS << (cf->args->nelts - 1))) {
         ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
                            "invalid number of arguments in \"%V\" directive", &name);
         return NGX_CONF_ERROR;
@@ -213,13 +236,16 @@ ngx_kafka_finish_broker(ngx_conf_t *cf, ngx_kafka_broker_conf_t *kbcf)
 
     ngx_str_t id = {.data = ngx_pnalloc(cf->pool, NGX_INT_T_LEN)};
 
-    if (id.data == NULL) {
+    if (id.data == NULL || ngx_kafka_finish_peers(cf, kbcf) != NGX_CONF_OK) {
         return NGX_CONF_ERROR;
     }
 
+    const kf_peer_t *own = ngx_kafka_own_peer(kbcf);
+
     id.len = ngx_sprintf(id.data, "%i", kbcf->node_id) - id.data;
     kf_broker_config_identify(&kbcf->config, (int32_t) kbcf->node_id, ngx_kafka_str(id),
-                              ngx_kafka_str(kbcf->path), 1, KF_NULL_STR);
+                              ngx_kafka_str(kbcf->path), (int32_t) kbcf->peers.nelts,
+                              own ? own->rack : KF_NULL_STR);
 
     return ngx_kafka_config_result(cf, kf_broker_config_check(&kbcf->config, message),
                                    message);
@@ -242,13 +268,14 @@ ngx_kafka_broker_block(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     ngx_kafka_broker_conf_t  *kbcf = ngx_pcalloc(cf->pool, sizeof(*kbcf));
     ngx_kafka_broker_conf_t **slot = ngx_array_push(&kmcf->brokers);
 
-    if (kbcf == NULL || slot == NULL) {
+    if (kbcf == NULL || slot == NULL
+        || ngx_array_init(&kbcf->peers, cf->pool, 3, sizeof(kf_peer_t)) != NGX_OK) {
         return NGX_CONF_ERROR;
     }
 
     *slot = kbcf;
     kbcf->name = value[1];
-    kbcf->node_id = NGX_CONF_UNSET;
+    kbcf->node_id = kbcf->peers_insecure = NGX_CONF_UNSET;
     kbcf->zone_size = NGX_CONF_UNSET_SIZE;
     kbcf->file = cf->conf_file->file.name.data;
     kbcf->line = cf->conf_file->line;

@@ -108,6 +108,30 @@ ngx_kafka_warn_of_exposure(const ngx_kafka_listen_t *l)
 }
 
 static ngx_int_t
+ngx_kafka_check_peer_port(const ngx_kafka_listen_t *l)
+{
+    const ngx_kafka_broker_conf_t *kbcf = l->kscf->broker;
+
+    if (!kbcf->peers_insecure && !ngx_kafka_demands_certificates(l)) {
+        ngx_kafka_conf_error(
+            l->log, l->kscf,
+            "the peer port %V needs mutual TLS; give it \"ssl\" and \"ssl_verify_client "
+            "on\", or the broker \"peer_insecure on\"",
+            &l->ls->addr_text);
+        return NGX_ERROR;
+    }
+
+    if (kbcf->peers_insecure && !l->loopback) {
+        ngx_kafka_conf_warn(
+            l->log, l->kscf,
+            "with \"peer_insecure on\", whoever reaches %V can read and change all data",
+            &l->ls->addr_text);
+    }
+
+    return NGX_OK;
+}
+
+static ngx_int_t
 ngx_kafka_check_listener(ngx_kafka_listen_t *l)
 {
 #if (nginx_version >= 1025005)
@@ -126,6 +150,10 @@ ngx_kafka_check_listener(ngx_kafka_listen_t *l)
                              "Kafka does not run over UDP; remove \"udp\" from %V",
                              &l->ls->addr_text);
         return NGX_ERROR;
+    }
+
+    if (l->kscf->for_peers) {
+        return ngx_kafka_check_peer_port(l);
     }
 
     if (l->kscf->patterns == NULL

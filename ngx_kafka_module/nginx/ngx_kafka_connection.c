@@ -119,6 +119,35 @@ ngx_kafka_note_tls(ngx_connection_t *c, kf_session_t *session)
     return NGX_OK;
 }
 
+static ngx_int_t
+ngx_kafka_give_service(ngx_stream_session_t *s, ngx_kafka_srv_conf_t *kscf,
+                       kf_session_t *session)
+{
+    ngx_pool_t      *pool = s->connection->pool;
+    kf_relay_t      *relay = kscf->proxy ? ngx_pcalloc(pool, sizeof(*relay)) : NULL;
+    kf_peer_visit_t *visit = kscf->for_peers ? ngx_pcalloc(pool, sizeof(*visit)) : NULL;
+
+    if (kscf->proxy
+            ? relay == NULL || !ngx_kafka_dial_for(s, &relay->link, &kscf->pass.dial)
+            : kscf->for_peers && visit == NULL) {
+        return NGX_ERROR;
+    }
+
+    session->listener = &kscf->listener;
+
+    if (relay != NULL) {
+        kf_relay_init(relay, kscf->proxy, session);
+
+    } else if (visit != NULL) {
+        kf_peer_visit_init(visit, kscf->broker->broker, session);
+
+    } else {
+        session->service = &kscf->broker->broker->service;
+    }
+
+    return NGX_OK;
+}
+
 void
 ngx_kafka_connection_handler(ngx_stream_session_t *s)
 {
@@ -139,28 +168,19 @@ ngx_kafka_connection_handler(ngx_stream_session_t *s)
         return;
     }
 
-    ngx_kafka_dialler_t *d = kscf->proxy ? ngx_pcalloc(c->pool, sizeof(*d)) : NULL;
+    ngx_snprintf((u_char *) ctx->session.peer, sizeof(ctx->session.peer) - 1, "%V",
+                 &c->addr_text);
 
-    if ((kscf->broker == NULL && d == NULL)
-        || ngx_kafka_dialled(c, &ctx->session.dialled) != NGX_OK
-        || ngx_kafka_note_tls(c, &ctx->session) != NGX_OK) {
+    if (ngx_kafka_dialled(c, &ctx->session.dialled) != NGX_OK
+        || ngx_kafka_note_tls(c, &ctx->session) != NGX_OK
+        || ngx_kafka_give_service(s, kscf, &ctx->session) != NGX_OK) {
         ngx_stream_finalize_session(s, NGX_STREAM_INTERNAL_SERVER_ERROR);
         return;
     }
 
-    ngx_snprintf((u_char *) ctx->session.peer, sizeof(ctx->session.peer) - 1, "%V",
-                 &c->addr_text);
-    ctx->session.listener = &kscf->listener;
     ctx->session.known = ngx_kafka_known;
     ctx->session.closed = ngx_kafka_closed;
     ctx->session.socket.sends_files = !ctx->session.tls;
-
-    if (d != NULL) {
-        d->s = s;
-        kf_relay_init(&d->relay, kscf->proxy, &ctx->session);
-    } else {
-        ctx->session.service = &kscf->broker->broker->service;
-    }
 
     /* A corked socket would hold back the end of a reply. */
     c->tcp_nopush = NGX_TCP_NOPUSH_DISABLED;

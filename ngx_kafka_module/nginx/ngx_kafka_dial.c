@@ -3,6 +3,9 @@
 
 #include "ngx_kafka.h"
 
+#define NGX_KAFKA_DIAL_POOL_SIZE 1024
+#define NGX_KAFKA_VERIFY_DEPTH   10
+
 static void ngx_kafka_try_next(ngx_kafka_dialler_t *d);
 
 static ngx_kafka_pass_conf_t *
@@ -19,7 +22,6 @@ ngx_kafka_hang_up(ngx_kafka_dialler_t *d, ngx_uint_t state)
 {
     ngx_stream_upstream_t *u = &d->upstream;
     ngx_connection_t      *pc = u->peer.connection;
-    kf_link_t             *link = &d->relay.link;
 
     if (u->peer.free != NULL && u->peer.sockaddr != NULL) {
         u->peer.free(&u->peer, u->peer.data, state);
@@ -28,12 +30,12 @@ ngx_kafka_hang_up(ngx_kafka_dialler_t *d, ngx_uint_t state)
     if (u->state != NULL) {
         u->state->response_time = ngx_current_msec - u->start_time;
         u->state->bytes_sent = pc ? pc->sent : 0;
-        u->state->bytes_received = link->bytes_received - u->received;
-        u->received = link->bytes_received;
+        u->state->bytes_received = *d->bytes_received - u->received;
+        u->received = *d->bytes_received;
     }
 
     if (u->connected) {
-        kf_socket_shutdown(&link->dial.socket);
+        kf_socket_shutdown(&d->dial->socket);
     }
 
 #if (NGX_STREAM_SSL)
@@ -50,17 +52,21 @@ ngx_kafka_hang_up(ngx_kafka_dialler_t *d, ngx_uint_t state)
     u->state = NULL;
     u->connected = 0;
     u->peer.sockaddr = NULL;
-    u->peer.connection = link->dial.socket.host = NULL;
+    u->peer.connection = d->dial->socket.host = NULL;
 }
 
 void
 kf_dial_close(kf_dial_t *dial)
 {
-    ngx_kafka_dialler_t *d = KF_OWNER(dial, ngx_kafka_dialler_t, relay.link.dial);
+    ngx_kafka_dialler_t *d = dial->host;
 
     ngx_kafka_cancel_lookup(&d->lookup);
     ngx_kafka_hang_up(d, 0);
     kf_timer_stop(&d->timer);
+
+    if (d->s == NULL) {
+        ngx_reset_pool(d->pool);
+    }
 }
 
 static void
@@ -68,7 +74,7 @@ ngx_kafka_report_outcome(kf_timer_t *timer)
 {
     ngx_kafka_dialler_t *d = KF_OWNER(timer, ngx_kafka_dialler_t, timer);
 
-    d->relay.link.dial.done(&d->relay.link.dial, d->upstream.connected);
+    d->dial->done(d->dial, d->upstream.connected);
 }
 
 static void
@@ -79,17 +85,25 @@ ngx_kafka_end_dial(ngx_kafka_dialler_t *d)
     kf_timer_post(&d->timer);
 }
 
-/* `problem` is NULL if nginx has logged it. */
+static void __attribute__((format(printf, 2, 3)))
+ngx_kafka_note_problem(ngx_kafka_dialler_t *d, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(d->problem, sizeof(d->problem), format, arguments);
+    va_end(arguments);
+
+    if (d->s != NULL) {
+        kf_socket_report(&(kf_socket_t){.host = d->s->connection}, "%s", d->problem);
+    }
+}
+
 static void
 ngx_kafka_try_failed(ngx_kafka_dialler_t *d, const char *problem, const char *remedy)
 {
-    kf_dial_t *dial = &d->relay.link.dial;
-
-    if (problem != NULL) {
-        kf_socket_report(&d->relay.session->socket, "cannot connect to %s:%d: %s%s",
-                         dial->peer.host, dial->peer.port, problem, remedy);
-    }
-
+    ngx_kafka_note_problem(d, "cannot connect to %s:%d: %s%s", d->dial->peer.host,
+                           d->dial->peer.port, problem, remedy);
     ngx_kafka_hang_up(d, NGX_PEER_FAILED);
     ngx_kafka_try_next(d);
 }
@@ -99,22 +113,14 @@ ngx_kafka_try_timed_out(kf_timer_t *timer)
 {
     ngx_kafka_dialler_t *d = KF_OWNER(timer, ngx_kafka_dialler_t, timer);
 
-    ngx_kafka_try_failed(d, "timed out", "; see kafka_proxy_connect_timeout");
-}
-
-static ngx_kafka_dialler_t *
-ngx_kafka_dialler_of(ngx_connection_t *pc)
-{
-    ngx_stream_session_t *s = pc->data;
-
-    return KF_OWNER(s->upstream, ngx_kafka_dialler_t, upstream);
+    ngx_kafka_try_failed(d, "timed out", d->rules->if_slow);
 }
 
 static void
 ngx_kafka_link_handler(ngx_event_t *ev)
 {
-    ngx_kafka_dialler_t *d = ngx_kafka_dialler_of(ev->data);
-    kf_socket_t         *socket = &d->relay.link.dial.socket;
+    ngx_kafka_dialler_t *d = ((ngx_connection_t *) ev->data)->data;
+    kf_socket_t         *socket = &d->dial->socket;
 
     socket->ready(socket);
 }
@@ -125,14 +131,16 @@ ngx_kafka_established(ngx_kafka_dialler_t *d)
     ngx_stream_upstream_t *u = &d->upstream;
 
     u->connected = 1;
-    u->state->connect_time = ngx_current_msec - u->start_time;
+
+    if (u->state != NULL) {
+        u->state->connect_time = ngx_current_msec - u->start_time;
+    }
 
     if (u->peer.notify != NULL) {
         u->peer.notify(&u->peer, u->peer.data, NGX_STREAM_UPSTREAM_NOTIFY_CONNECT);
     }
 
-    ngx_kafka_socket_attach(&d->relay.link.dial.socket, u->peer.connection,
-                            ngx_kafka_link_handler);
+    ngx_kafka_socket_attach(&d->dial->socket, u->peer.connection, ngx_kafka_link_handler);
     ngx_kafka_end_dial(d);
 }
 
@@ -141,7 +149,7 @@ ngx_kafka_established(ngx_kafka_dialler_t *d)
 static void
 ngx_kafka_handshake_handler(ngx_connection_t *pc)
 {
-    ngx_kafka_dialler_t *d = ngx_kafka_dialler_of(pc);
+    ngx_kafka_dialler_t *d = pc->data;
     long                 verdict = SSL_get_verify_result(pc->ssl->connection);
     X509                *certificate = SSL_get_peer_certificate(pc->ssl->connection);
     bool                 presented = certificate != NULL;
@@ -151,13 +159,11 @@ ngx_kafka_handshake_handler(ngx_connection_t *pc)
     if (!pc->ssl->handshaked) {
         ngx_kafka_try_failed(d, "the TLS handshake failed", "; is that a TLS listener?");
 
-    } else if (ngx_kafka_pass_of(d)->verify && (verdict != X509_V_OK || !presented)) {
+    } else if (d->rules->verify && (verdict != X509_V_OK || !presented)) {
         ngx_kafka_try_failed(d,
                              presented ? X509_verify_cert_error_string(verdict)
                                        : "it has no certificate",
-                             "; its certificate must verify with "
-                             "kafka_proxy_ssl_trusted_certificate, and be "
-                             "for that name or kafka_proxy_ssl_name");
+                             d->rules->if_unverified);
 
     } else {
         ngx_kafka_established(d);
@@ -167,12 +173,12 @@ ngx_kafka_handshake_handler(ngx_connection_t *pc)
 static void
 ngx_kafka_shake_hands(ngx_kafka_dialler_t *d, ngx_connection_t *pc)
 {
-    ngx_kafka_pass_conf_t *pass = ngx_kafka_pass_of(d);
-    char                  *name =
-        pass->tls_name.len ? (char *) pass->tls_name.data : d->relay.link.dial.peer.host;
+    const kf_dial_rules_t *rules = d->rules;
+    char *name = rules->name.len ? (char *) rules->name.data : d->dial->peer.host;
 
-    if (ngx_ssl_create_connection(&pass->ssl, pc, NGX_SSL_CLIENT) != NGX_OK) {
-        ngx_kafka_try_failed(d, NULL, NULL);
+    if (ngx_ssl_create_connection((ngx_ssl_t *) &rules->ssl, pc, NGX_SSL_CLIENT)
+        != NGX_OK) {
+        ngx_kafka_try_failed(d, "out of memory", "");
         return;
     }
 
@@ -197,7 +203,7 @@ static void
 ngx_kafka_connect_handler(ngx_event_t *ev)
 {
     ngx_connection_t    *pc = ev->data;
-    ngx_kafka_dialler_t *d = ngx_kafka_dialler_of(pc);
+    ngx_kafka_dialler_t *d = pc->data;
     int                  err = 0;
     socklen_t            len = sizeof(err);
 
@@ -209,7 +215,7 @@ ngx_kafka_connect_handler(ngx_event_t *ev)
     (void) ngx_tcp_nodelay(pc);
 
 #if (NGX_STREAM_SSL)
-    if (ngx_kafka_pass_of(d)->tls) {
+    if (d->rules->tls) {
         ngx_kafka_shake_hands(d, pc);
         return;
     }
@@ -224,7 +230,7 @@ ngx_kafka_name_server(ngx_kafka_dialler_t *d)
 {
     ngx_stream_upstream_srv_conf_t *uscf = ngx_kafka_pass_of(d)->upstream;
     ngx_peer_connection_t          *peer = &d->upstream.peer;
-    kf_address_t                   *address = &d->relay.link.dial.peer;
+    kf_address_t                   *address = &d->dial->peer;
     ngx_str_t                       name = uscf->host;
 
     for (ngx_uint_t i = 0; uscf->servers != NULL && i < uscf->servers->nelts; i++) {
@@ -256,8 +262,7 @@ ngx_kafka_next_address(ngx_peer_connection_t *peer, void *data)
     ngx_kafka_dialler_t          *d = data;
     __typeof__(&*d->lookup.items) next =
         &d->lookup.items[d->lookup.count - peer->tries--];
-    ngx_str_t *name =
-        ngx_palloc(d->s->connection->pool, sizeof(*name) + NGX_SOCKADDR_STRLEN);
+    ngx_str_t *name = ngx_palloc(d->pool, sizeof(*name) + NGX_SOCKADDR_STRLEN);
 
     if (name == NULL) {
         return NGX_ERROR;
@@ -266,7 +271,7 @@ ngx_kafka_next_address(ngx_peer_connection_t *peer, void *data)
     peer->sockaddr = &next->sockaddr.sockaddr;
     peer->socklen = next->socklen;
     peer->name = name;
-    ngx_inet_set_port(peer->sockaddr, (in_port_t) d->relay.link.dial.peer.port);
+    ngx_inet_set_port(peer->sockaddr, (in_port_t) d->dial->peer.port);
     name->data = (u_char *) (name + 1);
     name->len =
         ngx_sock_ntop(peer->sockaddr, peer->socklen, name->data, NGX_SOCKADDR_STRLEN, 1);
@@ -279,7 +284,7 @@ static bool
 ngx_kafka_record_try(ngx_kafka_dialler_t *d)
 {
     ngx_stream_upstream_t *u = &d->upstream;
-    ngx_pool_t            *pool = d->s->connection->pool;
+    ngx_pool_t            *pool = d->pool;
     ngx_str_t             *name = u->peer.name ? ngx_palloc(pool, sizeof(*name)) : NULL;
 
     if (name == NULL || (name->data = ngx_pstrdup(pool, u->peer.name)) == NULL
@@ -304,12 +309,12 @@ ngx_kafka_try_next(ngx_kafka_dialler_t *d)
     ngx_int_t rc = peer->tries > 0 ? ngx_event_connect_peer(peer) : NGX_ERROR;
 
     if (rc == NGX_BUSY) {
-        kf_socket_report(&d->relay.session->socket,
-                         "every server of upstream \"%s\" is down or has just failed",
-                         d->relay.proxy->name);
+        ngx_kafka_note_problem(
+            d, "every server of upstream \"%s\" is down or has just failed",
+            (char *) ngx_kafka_pass_of(d)->name.data);
     }
 
-    if (rc == NGX_ERROR || !ngx_kafka_record_try(d) || rc == NGX_BUSY) {
+    if (rc == NGX_ERROR || (d->s != NULL && !ngx_kafka_record_try(d)) || rc == NGX_BUSY) {
         ngx_kafka_hang_up(d, 0);
         ngx_kafka_end_dial(d);
         return;
@@ -320,17 +325,17 @@ ngx_kafka_try_next(ngx_kafka_dialler_t *d)
     }
 
     if (rc == NGX_DECLINED) {
-        ngx_kafka_try_failed(d, NULL, NULL);
+        ngx_kafka_try_failed(d, "there is no way there", "");
         return;
     }
 
     ngx_connection_t *pc = peer->connection;
 
-    pc->data = d->s;
-    pc->pool = d->s->connection->pool;
+    pc->data = d;
+    pc->pool = d->pool;
     pc->read->handler = pc->write->handler = ngx_kafka_connect_handler;
     d->timer.fire = ngx_kafka_try_timed_out;
-    kf_timer_start(&d->timer, d->relay.proxy->connect_timeout_ms);
+    kf_timer_start(&d->timer, (int64_t) d->rules->timeout);
 
     if (rc != NGX_AGAIN) {
         ngx_kafka_connect_handler(pc->write);
@@ -344,11 +349,11 @@ ngx_kafka_looked_up(kf_timer_t *timer)
     ngx_kafka_lookup_t  *lookup = &d->lookup;
 
     if (lookup->count == 0) {
-        kf_socket_report(&d->relay.session->socket, "cannot resolve \"%s\": %s",
-                         d->relay.link.dial.peer.host,
-                         lookup->resolving || lookup->queued || lookup->problem == NULL
-                             ? "timed out"
-                             : lookup->problem);
+        ngx_kafka_note_problem(d, "cannot resolve \"%s\": %s", d->dial->peer.host,
+                               lookup->resolving || lookup->queued
+                                       || lookup->problem == NULL
+                                   ? "timed out"
+                                   : lookup->problem);
     }
 
     ngx_kafka_cancel_lookup(lookup);
@@ -361,39 +366,129 @@ ngx_kafka_looked_up(kf_timer_t *timer)
 void
 kf_dial_next(kf_dial_t *dial)
 {
-    ngx_kafka_try_next(KF_OWNER(dial, ngx_kafka_dialler_t, relay.link.dial));
+    ngx_kafka_try_next(dial->host);
 }
 
 void
 kf_dial_start(kf_dial_t *dial, const kf_address_t *address)
 {
-    ngx_kafka_dialler_t  *d = KF_OWNER(dial, ngx_kafka_dialler_t, relay.link.dial);
-    ngx_stream_session_t *s = d->s;
-    ngx_stream_upstream_srv_conf_t *uscf = ngx_kafka_pass_of(d)->upstream;
+    ngx_kafka_dialler_t *d = dial->host;
 
-    s->upstream = &d->upstream;
     dial->peer = address ? *address : (kf_address_t){0};
     d->upstream.peer = (ngx_peer_connection_t){.type = SOCK_STREAM,
-                                               .log = s->connection->log,
+                                               .log = d->log,
                                                .log_error = NGX_ERROR_INFO,
                                                .start_time = ngx_current_msec,
                                                .so_keepalive = 1};
 
-    if (s->upstream_states == NULL) {
-        s->upstream_states =
-            ngx_array_create(s->connection->pool, 1, sizeof(ngx_stream_upstream_state_t));
-    }
-
-    if (s->upstream_states == NULL || (!address && uscf->peer.init(s, uscf) != NGX_OK)) {
-        ngx_kafka_end_dial(d);
-
-    } else if (address == NULL) {
-        ngx_kafka_try_next(d);
-
-    } else {
+    if (address != NULL) {
         d->timer.fire = ngx_kafka_looked_up;
         d->lookup.done = &d->timer;
-        kf_timer_start(&d->timer, d->relay.proxy->connect_timeout_ms);
-        ngx_kafka_look_up(&d->lookup, s, dial->peer.host);
+        kf_timer_start(&d->timer, (int64_t) d->rules->timeout);
+        ngx_kafka_look_up(&d->lookup, d->rules, d->pool, dial->peer.host);
+        return;
     }
+
+    ngx_stream_upstream_srv_conf_t *uscf = ngx_kafka_pass_of(d)->upstream;
+
+    if (uscf->peer.init(d->s, uscf) == NGX_OK) {
+        ngx_kafka_try_next(d);
+    } else {
+        ngx_kafka_end_dial(d);
+    }
+}
+
+const char *
+kf_dial_problem(const kf_dial_t *dial)
+{
+    return ((ngx_kafka_dialler_t *) dial->host)->problem;
+}
+
+bool
+ngx_kafka_dial_for(ngx_stream_session_t *s, kf_link_t *link, const kf_dial_rules_t *rules)
+{
+    ngx_connection_t    *c = s->connection;
+    ngx_kafka_dialler_t *d = link->dial.host = ngx_palloc(c->pool, sizeof(*d));
+
+    s->upstream_states =
+        ngx_array_create(c->pool, 1, sizeof(ngx_stream_upstream_state_t));
+
+    if (d == NULL || s->upstream_states == NULL) {
+        return false;
+    }
+
+    *d = (ngx_kafka_dialler_t){&link->dial,           rules,   s,
+                               &link->bytes_received, c->pool, .log = c->log};
+    s->upstream = &d->upstream;
+
+    return true;
+}
+
+bool
+kf_dial_init(kf_dial_t *dial, const kf_dial_rules_t *rules)
+{
+    /* A peer that is down is dialled again and again; its caller logs that once. */
+    static ngx_log_t quiet;
+
+    quiet = *ngx_cycle->log;
+    quiet.log_level = ngx_min(quiet.log_level, NGX_LOG_ALERT);
+
+    ngx_kafka_dialler_t *d = ngx_alloc(sizeof(*d), &quiet);
+    ngx_pool_t *pool = d ? ngx_create_pool(NGX_KAFKA_DIAL_POOL_SIZE, &quiet) : NULL;
+
+    if (pool == NULL) {
+        ngx_free(d);
+        return false;
+    }
+
+    *d = (ngx_kafka_dialler_t){dial, rules, .pool = pool, .log = &quiet};
+    dial->host = d;
+
+    return true;
+}
+
+void
+kf_dial_free(kf_dial_t *dial)
+{
+    ngx_kafka_dialler_t *d = dial->host;
+
+    if (d != NULL) {
+        ngx_destroy_pool(d->pool);
+        ngx_free(d);
+        dial->host = NULL;
+    }
+}
+
+bool
+ngx_kafka_prepare_tls(ngx_conf_t *cf, kf_dial_rules_t *rules)
+{
+#if (NGX_STREAM_SSL)
+    ngx_pool_cleanup_t *cleanup = ngx_pool_cleanup_add(cf->pool, 0);
+
+    rules->ssl.log = cf->log;
+
+    if (cleanup == NULL
+        || ngx_ssl_create(&rules->ssl, NGX_SSL_TLSv1_2 | NGX_SSL_TLSv1_3, NULL)
+               != NGX_OK) {
+        return false;
+    }
+
+    cleanup->handler = ngx_ssl_cleanup_ctx;
+    cleanup->data = &rules->ssl;
+
+    return (rules->certificate.len == 0
+            || ngx_ssl_certificate(cf, &rules->ssl, &rules->certificate,
+                                   &rules->certificate_key, NULL)
+                   == NGX_OK)
+           && ngx_ssl_trusted_certificate(cf, &rules->ssl, &rules->trusted_certificate,
+                                          NGX_KAFKA_VERIFY_DEPTH)
+                  == NGX_OK
+           && (rules->trusted_certificate.len > 0
+               || SSL_CTX_set_default_verify_paths(rules->ssl.ctx));
+#else
+    (void) rules;
+    ngx_log_error(NGX_LOG_EMERG, cf->log, 0, "TLS needs nginx --with-stream_ssl_module");
+
+    return false;
+#endif
 }

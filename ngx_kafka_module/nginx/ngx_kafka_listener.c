@@ -3,7 +3,6 @@
 #include "ngx_kafka.h"
 
 #define NGX_KAFKA_DEFAULT_MAX_REQUEST_SIZE   ((size_t) 100 << 20)
-#define NGX_KAFKA_DEFAULT_IDLE_TIMEOUT       600000
 #define NGX_KAFKA_DEFAULT_MAX_PENDING_LOGINS 8192
 
 char *
@@ -13,8 +12,8 @@ ngx_kafka_take_server(ngx_conf_t *cf, ngx_kafka_srv_conf_t *kscf)
         ngx_stream_conf_get_module_srv_conf(cf, ngx_stream_core_module);
 
     if (kscf->file != NULL) {
-        return "needs a server of its own; one cannot have both \"kafka\" and "
-               "\"kafka_pass\"";
+        return "needs a server of its own; one has only one of \"kafka\", \"kafka_peer\" "
+               "and \"kafka_pass\"";
     }
 
     if (cscf->handler != NULL) {
@@ -136,6 +135,12 @@ static ngx_command_t ngx_kafka_commands[] = {
      .conf = NGX_STREAM_SRV_CONF_OFFSET,
      .offset = offsetof(ngx_kafka_srv_conf_t, broker_name)},
 
+    {.name = ngx_string("kafka_peer"),
+     .type = NGX_STREAM_SRV_CONF | NGX_CONF_TAKE1,
+     .set = ngx_kafka_peer_port,
+     .conf = NGX_STREAM_SRV_CONF_OFFSET,
+     .offset = offsetof(ngx_kafka_srv_conf_t, broker_name)},
+
     {.name = ngx_string("kafka_advertise"),
      .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE12,
      .set = ngx_kafka_advertise,
@@ -246,7 +251,7 @@ static ngx_command_t ngx_kafka_commands[] = {
      .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
      .set = ngx_conf_set_msec_slot,
      .conf = NGX_STREAM_SRV_CONF_OFFSET,
-     .offset = offsetof(ngx_kafka_srv_conf_t, pass.connect_timeout),
+     .offset = offsetof(ngx_kafka_srv_conf_t, pass.dial.timeout),
      .post = &ngx_kafka_timeout_post},
 
     {.name = ngx_string("kafka_proxy_timeout"),
@@ -260,37 +265,37 @@ static ngx_command_t ngx_kafka_commands[] = {
      .type = NGX_KAFKA_INHERITED | NGX_CONF_FLAG,
      .set = ngx_conf_set_flag_slot,
      .conf = NGX_STREAM_SRV_CONF_OFFSET,
-     .offset = offsetof(ngx_kafka_srv_conf_t, pass.tls)},
+     .offset = offsetof(ngx_kafka_srv_conf_t, pass.dial.tls)},
 
     {.name = ngx_string("kafka_proxy_ssl_verify"),
      .type = NGX_KAFKA_INHERITED | NGX_CONF_FLAG,
      .set = ngx_conf_set_flag_slot,
      .conf = NGX_STREAM_SRV_CONF_OFFSET,
-     .offset = offsetof(ngx_kafka_srv_conf_t, pass.verify)},
+     .offset = offsetof(ngx_kafka_srv_conf_t, pass.dial.verify)},
 
     {.name = ngx_string("kafka_proxy_ssl_trusted_certificate"),
      .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
      .set = ngx_conf_set_str_slot,
      .conf = NGX_STREAM_SRV_CONF_OFFSET,
-     .offset = offsetof(ngx_kafka_srv_conf_t, pass.trusted_certificate)},
+     .offset = offsetof(ngx_kafka_srv_conf_t, pass.dial.trusted_certificate)},
 
     {.name = ngx_string("kafka_proxy_ssl_certificate"),
      .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
      .set = ngx_conf_set_str_slot,
      .conf = NGX_STREAM_SRV_CONF_OFFSET,
-     .offset = offsetof(ngx_kafka_srv_conf_t, pass.certificate)},
+     .offset = offsetof(ngx_kafka_srv_conf_t, pass.dial.certificate)},
 
     {.name = ngx_string("kafka_proxy_ssl_certificate_key"),
      .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
      .set = ngx_conf_set_str_slot,
      .conf = NGX_STREAM_SRV_CONF_OFFSET,
-     .offset = offsetof(ngx_kafka_srv_conf_t, pass.certificate_key)},
+     .offset = offsetof(ngx_kafka_srv_conf_t, pass.dial.certificate_key)},
 
     {.name = ngx_string("kafka_proxy_ssl_name"),
      .type = NGX_KAFKA_INHERITED | NGX_CONF_TAKE1,
      .set = ngx_conf_set_str_slot,
      .conf = NGX_STREAM_SRV_CONF_OFFSET,
-     .offset = offsetof(ngx_kafka_srv_conf_t, pass.tls_name)},
+     .offset = offsetof(ngx_kafka_srv_conf_t, pass.dial.name)},
 
     ngx_null_command};
 
@@ -347,7 +352,7 @@ ngx_kafka_bind_broker(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
         return NGX_CONF_ERROR;
     }
 
-    if (conf->patterns != NULL
+    if (conf->patterns != NULL && !conf->for_peers
         && !kf_patterns_address(conf->listener.advertise, (int32_t) conf->broker->node_id,
                                 &address)) {
         ngx_kafka_conf_error(
@@ -393,16 +398,25 @@ ngx_kafka_merge_srv_conf(ngx_conf_t *cf, void *parent, void *child)
         ngx_stream_conf_get_module_srv_conf(cf, ngx_stream_core_module);
     ngx_kafka_main_conf_t *kmcf =
         ngx_stream_conf_get_module_main_conf(cf, ngx_stream_kafka_module);
-    ngx_kafka_srv_conf_t **slot = ngx_array_push(&kmcf->servers);
-    bool                   passes = conf->pass.upstream != NULL;
+    bool passes = conf->pass.upstream != NULL;
 
     if (cscf->handler != ngx_kafka_connection_handler) {
         ngx_kafka_conf_error(
             cf->log, conf,
             "\"%s\" needs a server of its own, without \"proxy_pass\" or \"return\"",
-            passes ? "kafka_pass" : "kafka");
+            passes            ? "kafka_pass"
+            : conf->for_peers ? "kafka_peer"
+                              : "kafka");
         return NGX_CONF_ERROR;
     }
+
+    if (conf->for_peers) {
+        return ngx_kafka_bind_broker(cf, conf) == NGX_CONF_OK
+                   ? ngx_kafka_merge_peer_port(cf, conf)
+                   : NGX_CONF_ERROR;
+    }
+
+    ngx_kafka_srv_conf_t **slot = ngx_array_push(&kmcf->servers);
 
     if (slot == NULL
         || (passes ? ngx_kafka_merge_pass(cf, prev, conf)

@@ -197,7 +197,10 @@ ngx_kafka_init_conf(ngx_cycle_t *cycle, void *conf)
         }
     }
 
-    return ngx_kafka_check_servers(cycle, kmcf) == NGX_OK ? NGX_CONF_OK : NGX_CONF_ERROR;
+    return ngx_kafka_check_clusters(cycle, kmcf) == NGX_OK
+                   && ngx_kafka_check_servers(cycle, kmcf) == NGX_OK
+               ? NGX_CONF_OK
+               : NGX_CONF_ERROR;
 }
 
 /* Workers reach the data through this descriptor, so its parents may be closed to them.
@@ -305,14 +308,18 @@ ngx_kafka_start_broker(ngx_cycle_t *cycle, ngx_kafka_broker_conf_t *kbcf)
     if (kbcf->broker != NULL) {
         kf_broker_start(
             kbcf->broker,
-            &(kf_node_options_t){.name = (char *) kbcf->name.data,
-                                 .path = (char *) kbcf->path.data,
-                                 .user = ccf->username ? ccf->username : "\"$USER\"",
-                                 .node_id = (int32_t) kbcf->node_id,
-                                 .generation = kbcf->generation,
-                                 .config = &kbcf->config,
-                                 .zone = &kbcf->zone->zone,
-                                 .threads = (kf_threads_t *) kbcf->threads});
+            &(kf_node_options_t){
+                .name = (char *) kbcf->name.data,
+                .path = (char *) kbcf->path.data,
+                .user = ccf->username ? ccf->username : "\"$USER\"",
+                .node_id = (int32_t) kbcf->node_id,
+                .generation = kbcf->generation,
+                .config = &kbcf->config,
+                .zone = &kbcf->zone->zone,
+                .threads = (kf_threads_t *) kbcf->threads,
+                .peers = {kbcf->peers.elts, .count = (int32_t) kbcf->peers.nelts},
+                .peers_insecure = kbcf->peers_insecure,
+                .dialling = &kbcf->dial});
     }
 }
 

@@ -7,7 +7,6 @@
 
 #define NGX_KAFKA_DEFAULT_CONNECT_TIMEOUT 5000
 #define NGX_KAFKA_DEFAULT_PROXY_TIMEOUT   60000
-#define NGX_KAFKA_VERIFY_DEPTH            10
 
 /* In the master.  Each kafka_pass of each cycle holds a reference. */
 typedef struct ngx_kafka_cluster {
@@ -160,8 +159,8 @@ ngx_kafka_proxy_sasl(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 void
 ngx_kafka_create_pass_conf(ngx_kafka_pass_conf_t *pass)
 {
-    pass->connect_timeout = pass->timeout = NGX_CONF_UNSET_MSEC;
-    pass->tls = pass->verify = NGX_CONF_UNSET;
+    pass->dial.timeout = pass->timeout = NGX_CONF_UNSET_MSEC;
+    pass->dial.tls = pass->dial.verify = NGX_CONF_UNSET;
 }
 
 static void
@@ -228,76 +227,46 @@ ngx_kafka_hold_cluster(ngx_conf_t *cf, uint64_t key)
 }
 
 static bool
-ngx_kafka_prepare_tls(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
+ngx_kafka_pass_with_tls(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
 {
-#if (NGX_STREAM_SSL)
-    ngx_kafka_pass_conf_t *pass = &conf->pass;
-    ngx_pool_cleanup_t    *cleanup = ngx_pool_cleanup_add(cf->pool, 0);
+    kf_dial_rules_t *dial = &conf->pass.dial;
+    const char      *problem =
+        (dial->certificate.len == 0) != (dial->certificate_key.len == 0)
+                 ? "\"kafka_proxy_ssl_certificate\" and \"kafka_proxy_ssl_certificate_key\" "
+                        "need each other"
+             : !ngx_kafka_prepare_tls(cf, dial)
+                 ? "cannot use the files of \"kafka_proxy_ssl\" for the server"
+                 : NULL;
 
-    if ((pass->certificate.len == 0) != (pass->certificate_key.len == 0)) {
-        ngx_kafka_conf_error(cf->log, conf, "%s",
-                             "\"kafka_proxy_ssl_certificate\" and "
-                             "\"kafka_proxy_ssl_certificate_key\" need each other");
-        return false;
+    if (problem != NULL) {
+        ngx_kafka_conf_error(cf->log, conf, "%s", problem);
     }
 
-    pass->ssl.log = cf->log;
-
-    if (cleanup == NULL
-        || ngx_ssl_create(&pass->ssl, NGX_SSL_TLSv1_2 | NGX_SSL_TLSv1_3, NULL)
-               != NGX_OK) {
-        return false;
-    }
-
-    cleanup->handler = ngx_ssl_cleanup_ctx;
-    cleanup->data = &pass->ssl;
-
-    bool loaded =
-        (pass->certificate.len == 0
-         || ngx_ssl_certificate(cf, &pass->ssl, &pass->certificate,
-                                &pass->certificate_key, NULL)
-                == NGX_OK)
-        && ngx_ssl_trusted_certificate(cf, &pass->ssl, &pass->trusted_certificate,
-                                       NGX_KAFKA_VERIFY_DEPTH)
-               == NGX_OK
-        && (pass->trusted_certificate.len > 0
-            || SSL_CTX_set_default_verify_paths(pass->ssl.ctx));
-
-    if (!loaded) {
-        ngx_kafka_conf_error(
-            cf->log, conf, "%s",
-            "cannot use the files of \"kafka_proxy_ssl\" for the server");
-    }
-
-    return loaded;
-#else
-    ngx_kafka_conf_error(cf->log, conf, "%s",
-                         "\"kafka_proxy_ssl\" needs nginx --with-stream_ssl_module");
-    return false;
-#endif
+    return problem == NULL;
 }
 
 static bool
 ngx_kafka_sets_tls(const ngx_kafka_pass_conf_t *pass)
 {
-    return pass->verify != NGX_CONF_UNSET || pass->trusted_certificate.len > 0
-           || pass->certificate.len > 0 || pass->certificate_key.len > 0
-           || pass->tls_name.len > 0;
+    return pass->dial.verify != NGX_CONF_UNSET || pass->dial.trusted_certificate.len > 0
+           || pass->dial.certificate.len > 0 || pass->dial.certificate_key.len > 0
+           || pass->dial.name.len > 0;
 }
 
 static void
 ngx_kafka_inherit_pass(const ngx_kafka_pass_conf_t *prev, ngx_kafka_pass_conf_t *pass)
 {
-    ngx_conf_merge_msec_value(pass->connect_timeout, prev->connect_timeout,
+    ngx_conf_merge_msec_value(pass->dial.timeout, prev->dial.timeout,
                               NGX_KAFKA_DEFAULT_CONNECT_TIMEOUT);
     ngx_conf_merge_msec_value(pass->timeout, prev->timeout,
                               NGX_KAFKA_DEFAULT_PROXY_TIMEOUT);
-    ngx_conf_merge_value(pass->tls, prev->tls, 0);
-    ngx_conf_merge_value(pass->verify, prev->verify, 1);
-    ngx_conf_merge_str_value(pass->trusted_certificate, prev->trusted_certificate, "");
-    ngx_conf_merge_str_value(pass->certificate, prev->certificate, "");
-    ngx_conf_merge_str_value(pass->certificate_key, prev->certificate_key, "");
-    ngx_conf_merge_str_value(pass->tls_name, prev->tls_name, "");
+    ngx_conf_merge_value(pass->dial.tls, prev->dial.tls, 0);
+    ngx_conf_merge_value(pass->dial.verify, prev->dial.verify, 1);
+    ngx_conf_merge_str_value(pass->dial.trusted_certificate,
+                             prev->dial.trusted_certificate, "");
+    ngx_conf_merge_str_value(pass->dial.certificate, prev->dial.certificate, "");
+    ngx_conf_merge_str_value(pass->dial.certificate_key, prev->dial.certificate_key, "");
+    ngx_conf_merge_str_value(pass->dial.name, prev->dial.name, "");
     pass->login = pass->login ? pass->login : prev->login;
 }
 
@@ -306,9 +275,9 @@ ngx_kafka_warn_of_idle_pass(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
 {
     const ngx_kafka_pass_conf_t *pass = &conf->pass;
 
-    if (ngx_kafka_sets_tls(pass) || pass->tls != NGX_CONF_UNSET || pass->login != NULL
-        || pass->timeout != NGX_CONF_UNSET_MSEC
-        || pass->connect_timeout != NGX_CONF_UNSET_MSEC) {
+    if (ngx_kafka_sets_tls(pass) || pass->dial.tls != NGX_CONF_UNSET
+        || pass->login != NULL || pass->timeout != NGX_CONF_UNSET_MSEC
+        || pass->dial.timeout != NGX_CONF_UNSET_MSEC) {
         ngx_kafka_conf_warn(cf->log, conf, "%s",
                             "the \"kafka_proxy_\" directives do nothing in a server "
                             "without \"kafka_pass\"");
@@ -321,13 +290,13 @@ ngx_kafka_warn_of_pass(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf, bool meant_tl
     const kf_proxy_t   *proxy = conf->proxy;
     const kf_pattern_t *general = kf_patterns_find(proxy->patterns, KF_ANY_NODE);
 
-    if (meant_tls && !conf->pass.tls) {
+    if (meant_tls && !conf->pass.dial.tls) {
         ngx_kafka_conf_warn(cf->log, conf, "%s",
                             "the \"kafka_proxy_ssl_\" directives do nothing without "
                             "\"kafka_proxy_ssl on\"");
     }
 
-    if (kf_str_is(kf_str(proxy->login.mechanism), "PLAIN") && !conf->pass.tls) {
+    if (kf_str_is(kf_str(proxy->login.mechanism), "PLAIN") && !conf->pass.dial.tls) {
         ngx_kafka_conf_warn(
             cf->log, conf, "%s",
             "\"kafka_proxy_sasl PLAIN\" without TLS sends the password in "
@@ -347,8 +316,9 @@ ngx_kafka_merge_pass(ngx_conf_t *cf, ngx_kafka_srv_conf_t *prev,
                      ngx_kafka_srv_conf_t *conf)
 {
     ngx_kafka_pass_conf_t *pass = &conf->pass;
-    bool                   meant_tls = ngx_kafka_sets_tls(pass)
-                     || (pass->tls == NGX_CONF_UNSET && ngx_kafka_sets_tls(&prev->pass));
+    bool                   meant_tls =
+        ngx_kafka_sets_tls(pass)
+        || (pass->dial.tls == NGX_CONF_UNSET && ngx_kafka_sets_tls(&prev->pass));
 
     ngx_kafka_inherit_pass(&prev->pass, pass);
 
@@ -366,18 +336,24 @@ ngx_kafka_merge_pass(ngx_conf_t *cf, ngx_kafka_srv_conf_t *prev,
     kf_proxy_t        *proxy = conf->proxy = ngx_pcalloc(cf->pool, sizeof(*proxy));
 
     if (cluster == NULL || threads == NULL || proxy == NULL
-        || (pass->tls && !ngx_kafka_prepare_tls(cf, conf))) {
+        || (pass->dial.tls && !ngx_kafka_pass_with_tls(cf, conf))) {
         return NGX_CONF_ERROR;
     }
 
+    pass->dial.core = ngx_stream_conf_get_module_srv_conf(cf, ngx_stream_core_module);
+    pass->dial.threads = threads;
+    pass->dial.if_slow = "; see kafka_proxy_connect_timeout";
+    pass->dial.if_unverified =
+        "; its certificate must verify with kafka_proxy_ssl_trusted_certificate, and be "
+        "for that name or kafka_proxy_ssl_name";
     proxy->name = (char *) pass->name.data;
     proxy->nodes = cluster->nodes;
     proxy->catalog.secret = cluster->secret;
     proxy->patterns = conf->listener.advertise;
     proxy->threads = (kf_threads_t *) threads;
-    proxy->connect_timeout_ms = (int64_t) pass->connect_timeout;
+    proxy->connect_timeout_ms = (int64_t) pass->dial.timeout;
     proxy->timeout_ms = (int64_t) pass->timeout;
-    proxy->has_certificate = pass->tls && pass->certificate.len > 0;
+    proxy->has_certificate = pass->dial.tls && pass->dial.certificate.len > 0;
     proxy->login = pass->login ? *pass->login : (kf_login_as_t){0};
     ngx_kafka_warn_of_pass(cf, conf, meant_tls);
 

@@ -147,24 +147,22 @@ ngx_kafka_ask_system(ngx_kafka_lookup_t *lookup, kf_threads_t *threads, const ch
 }
 
 void
-ngx_kafka_look_up(ngx_kafka_lookup_t *lookup, ngx_stream_session_t *s, char *host)
+ngx_kafka_look_up(ngx_kafka_lookup_t *lookup, const kf_dial_rules_t *rules,
+                  ngx_pool_t *pool, char *host)
 {
-    ngx_stream_core_srv_conf_t *cscf =
-        ngx_stream_get_module_srv_conf(s, ngx_stream_core_module);
-    ngx_kafka_srv_conf_t *kscf =
-        ngx_stream_get_module_srv_conf(s, ngx_stream_kafka_module);
     ngx_str_t  name = {ngx_strlen(host), (u_char *) host};
     ngx_addr_t literal;
 
     lookup->count = 0;
 
-    if (ngx_parse_addr(s->connection->pool, &literal, name.data, name.len) == NGX_OK) {
+    if (ngx_parse_addr(pool, &literal, name.data, name.len) == NGX_OK) {
         ngx_kafka_add_address(lookup, literal.sockaddr, literal.socklen);
         ngx_kafka_end_lookup(lookup, NULL);
 
-    } else if (cscf->resolver->connections.nelts > 0
-                   ? !ngx_kafka_ask_resolver(lookup, cscf, name)
-                   : !ngx_kafka_ask_system(lookup, kscf->proxy->threads, host)) {
+    } else if (rules->core->resolver->connections.nelts > 0
+                   ? !ngx_kafka_ask_resolver(lookup, rules->core, name)
+                   : !ngx_kafka_ask_system(lookup, (kf_threads_t *) rules->threads,
+                                           host)) {
         ngx_kafka_end_lookup(lookup, "the question could not be asked");
     }
 }

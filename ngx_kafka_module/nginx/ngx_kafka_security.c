@@ -2,8 +2,6 @@
 
 #include "ngx_kafka.h"
 
-#define NGX_KAFKA_DEFAULT_AUTH_TIMEOUT 10000
-
 char *
 ngx_kafka_sasl(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {

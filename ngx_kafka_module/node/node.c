@@ -274,6 +274,18 @@ kf_node_image(kf_node_t *node)
     return node->image;
 }
 
+const kf_peer_t *
+kf_node_peer(const kf_node_t *node, int32_t node_id)
+{
+    KF_EACH (peer, node->options.peers) {
+        if (peer->node_id == node_id) {
+            return peer;
+        }
+    }
+
+    return NULL;
+}
+
 bool
 kf_node_registered(const kf_node_t *node, const kf_image_t *image)
 {

@@ -13,7 +13,16 @@
 
 #include "base/loop.h"
 #include "node/zone.h"
+#include "session/advertise.h"
 #include "storage/log.h"
+
+#define KF_MAX_PEERS 64
+
+typedef struct {
+    int32_t      node_id;
+    kf_address_t address; /* of its peer port */
+    kf_str_t     rack;    /* or null */
+} kf_peer_t;
 
 /* Everything here outlives the node. */
 typedef struct {
@@ -25,6 +34,10 @@ typedef struct {
     const kf_broker_config_t *config;
     kf_zone_t                *zone;
     kf_threads_t             *threads;
+
+    KF_ARRAY_OF(const kf_peer_t) peers; /* none, or all nodes with this one */
+    bool                        peers_insecure;
+    const struct kf_dial_rules *dialling;
 } kf_node_options_t;
 
 /* Posts `timer` when a log changes, or now and then when another does. */
@@ -70,6 +83,15 @@ void kf_node_tidy(kf_node_t *node);
 
 /* The newest image.  The one before it is freed, unless someone holds it. */
 kf_image_t *kf_node_image(kf_node_t *node);
+
+static inline bool
+kf_node_is_clustered(const kf_node_t *node)
+{
+    return node->options.peers.count > 1;
+}
+
+/* NULL if no "peer" line has that id. */
+const kf_peer_t *kf_node_peer(const kf_node_t *node, int32_t node_id);
 
 /* Whether the image shows this zone's registration, so that the node may serve. */
 bool kf_node_registered(const kf_node_t *node, const kf_image_t *image);

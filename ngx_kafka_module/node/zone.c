@@ -54,6 +54,7 @@ kf_zone_create(kf_zone_t *zone, size_t size, uint32_t seat_count)
 {
     *zone = (kf_zone_t){.size = size, .directory = -1};
     memset(zone->doors, -1, sizeof(zone->doors));
+    memset(zone->raft_door, -1, sizeof(zone->raft_door));
     zone->memory = memfd_create("ngx_kafka_zone", MFD_CLOEXEC);
 
     if (zone->memory < 0 || ftruncate(zone->memory, (off_t) size) != 0
@@ -62,9 +63,9 @@ kf_zone_create(kf_zone_t *zone, size_t size, uint32_t seat_count)
         return errno;
     }
 
-    for (int duty = 0; duty < KF_DOOR_COUNT; duty++) {
+    for (int door = 0; door <= KF_DOOR_COUNT; door++) {
         if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0,
-                       zone->doors[duty])
+                       door < KF_DOOR_COUNT ? zone->doors[door] : zone->raft_door)
             != 0) {
             return errno;
         }
@@ -126,6 +127,8 @@ kf_zone_leave(kf_zone_t *zone)
         kf_file_close(&zone->doors[duty][1]);
     }
 
+    kf_file_close(&zone->raft_door[0]);
+    kf_file_close(&zone->raft_door[1]);
     kf_file_close(&zone->directory);
     kf_file_close(&zone->memory);
 }
@@ -167,6 +170,7 @@ kf_zone_write_image(kf_zone_t *zone, int64_t index, const uint8_t *bytes, size_t
     published->len = len;
     memcpy(published->bytes, bytes, len);
     zone->shared->image_sequence = next;
+    zone->shared->image_index = index;
 
     return true;
 }

@@ -21,6 +21,7 @@ typedef enum {
     KF_DUTY_CONTROLLER,
     KF_DUTY_COORDINATOR,
     KF_DUTY_JANITOR,
+    KF_DUTY_REPLICATOR,
     KF_DUTY_COUNT
 } kf_duty_t;
 
@@ -39,6 +40,21 @@ typedef struct {
     uint8_t bytes[];
 } kf_published_t;
 
+/* What the controller duty has found out about this node.  An id is set before its flag.
+ */
+typedef struct {
+    kf_uuid_t    directory_id;
+    kf_uuid_t    clean_run_id;
+    kf_uuid_t    cluster_id;
+    _Atomic bool has_directory;
+    _Atomic bool has_cluster;
+    _Atomic bool is_empty;
+    _Atomic bool vetted;  /* its peers do not show it to be in the wrong cluster */
+    _Atomic bool retired; /* it has been unregistered */
+    _Atomic int64_t
+        awake_ms; /* when its quorum last ran; monotonic, and 0 once it has stopped */
+} kf_self_t;
+
 typedef struct {
     _Atomic uint32_t  generation; /* of the configuration; a reload raises it */
     _Atomic uint32_t  duties[KF_DUTY_COUNT]; /* how many holders each has had */
@@ -46,9 +62,11 @@ typedef struct {
     _Atomic uint32_t  reported_problem; /* a checksum of the controller's last */
     kf_uuid_t         run_id;
     _Atomic uint64_t  image_sequence; /* its low bit picks the current image; 0 is none */
-    _Atomic uint64_t  producer_ids;   /* the next one in the node's block */
+    _Atomic int64_t   image_index;
+    _Atomic uint64_t  producer_ids; /* the next one in the node's block */
     _Atomic uint32_t  heads_touched;
     _Atomic int64_t   retained_ms; /* the last retention check; monotonic */
+    kf_self_t         self;
     kf_store_shared_t store;
     kf_seat_t         seats[];
 } kf_shared_t;
@@ -66,6 +84,7 @@ typedef struct {
     int  directory; /* -1 until the master opens it; its flock is the zone's claim */
     int *wakers;    /* an eventfd for each seat */
     int  doors[KF_DOOR_COUNT][2]; /* see mailbox.h */
+    int  raft_door[2];            /* for peers' streams, to the quorum */
 } kf_zone_t;
 
 /* 0 or an errno value.  Call kf_zone_destroy() either way. */

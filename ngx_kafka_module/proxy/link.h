@@ -50,6 +50,7 @@ typedef enum {
     KF_LOSS_UNREACHABLE,
     KF_LOSS_IDLE, /* the broker closed it, with nothing left to answer */
     KF_LOSS_CUT,
+    KF_LOSS_LATE,
     KF_LOSS_FAULT
 } kf_loss_t;
 

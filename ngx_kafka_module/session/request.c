@@ -32,7 +32,7 @@ read_header(kf_request_t *req, kf_decoder_t *decoder)
         return false;
     }
 
-    req->api = kf_api_find(header.request_api_key);
+    req->api = (req->session->service->find_api ?: kf_api_find)(header.request_api_key);
     req->version = header.request_api_version;
     req->correlation_id = header.correlation_id;
     req->client_id = kf_arena_copy(&req->arena, header.client_id);

@@ -25,9 +25,14 @@ struct kf_service {
 
     void (*dispatch)(kf_service_t *service, kf_request_t *req);
 
+    /* May be NULL.  While it gives true, an exiting worker's sessions go on. */
+    bool (*lingers)(kf_service_t *service);
+
     /* The rest is for a service that belongs to one session, and may be zero. */
     bool    overlaps; /* any request may start behind those that have passed */
     int64_t drain_ms; /* that requests may take when the worker exits */
+
+    const kf_api_t *(*find_api)(int16_t key); /* in place of Kafka's */
 
     /* Before an authorizer is asked.  After false, it posts `req->gate` or fails `req`.
      */

@@ -11,6 +11,7 @@
 #define MAX_PENDING    64
 #define MIN_FRAME_SIZE 10 /* a request header with no client id */
 #define CLOSING_MS     1000
+#define DRAIN_POLL_MS  5
 #define LINGER_MS      250
 
 void
@@ -64,9 +65,22 @@ kf_session_abort(kf_session_t *session, kf_close_reason_t reason)
     kf_timer_post(&session->turn);
 }
 
+static void
+drain_again(kf_timer_t *drain)
+{
+    kf_session_drain(KF_OWNER(drain, kf_session_t, drain));
+}
+
 void
 kf_session_drain(kf_session_t *session)
 {
+    if (session->service->lingers != NULL
+        && session->service->lingers(session->service)) {
+        session->drain.fire = drain_again;
+        kf_timer_start(&session->drain, DRAIN_POLL_MS);
+        return;
+    }
+
     kf_session_blame(session, KF_CLOSED_SHUTDOWN);
     begin_closing(session, MAX(session->service->drain_ms, CLOSING_MS));
     kf_session_wake(session);
@@ -397,6 +411,7 @@ destroy(kf_session_t *session)
 
     kf_timer_stop(&session->turn);
     kf_timer_stop(&session->deadline);
+    kf_timer_stop(&session->drain);
     kf_inbox_free(&session->inbox);
     kf_outbox_clear(&session->outbox);
     kf_budget_hold(&session->share, 0);

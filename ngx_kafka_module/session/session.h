@@ -56,6 +56,9 @@ struct kf_session {
     kf_close_reason_t close_reason;
     bool              refused; /* a frame or a request was; nothing after it is served */
 
+    bool    from_peer; /* a node of this cluster, on the peer port */
+    int32_t peer_id;
+
     kf_login_t          login;
     kf_usage_t          usage;
     kf_share_t          share;
@@ -65,6 +68,7 @@ struct kf_session {
     kf_outbox_t   outbox;
     kf_timer_t    turn;
     kf_timer_t    deadline;
+    kf_timer_t    drain;
     int64_t       active_ms;
     kf_request_t *current; /* the request that is taking effect */
     size_t        pending_count;
@@ -99,6 +103,13 @@ static inline kf_str_t
 kf_session_client_id(const kf_session_t *session)
 {
     return (kf_str_t){session->client_id, session->client_id_len};
+}
+
+/* The node that it has proved to be, or -1 for a client. */
+static inline int32_t
+kf_peer_of(const kf_session_t *session)
+{
+    return session->from_peer ? session->peer_id : -1;
 }
 
 /* For the rest of session/, and for a service that belongs to the session. */

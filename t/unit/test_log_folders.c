@@ -216,8 +216,8 @@ TEST(test_handle_cache_keeps_to_its_limit)
 static bool
 claim(int32_t node_id, kf_identity_t *identity, bool *unused)
 {
-    return kf_directory_claim(rig.directory, node_id, identity, unused, message,
-                              sizeof(message));
+    return kf_directory_claim(rig.directory, node_id, kf_uuid_random(), identity, unused,
+                              message, sizeof(message));
 }
 
 static void

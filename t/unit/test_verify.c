@@ -197,8 +197,8 @@ claim(void)
     kf_identity_t identity;
     bool          unused;
 
-    assert_true(
-        kf_directory_claim(rig.directory, 1, &identity, &unused, output, sizeof(output)));
+    assert_true(kf_directory_claim(rig.directory, 1, kf_uuid_random(), &identity, &unused,
+                                   output, sizeof(output)));
 }
 
 /* A stopped broker's directory, with three segments. */

@@ -1,0 +1,258 @@
+#include "controller/fellows.h"
+
+#include <stdlib.h>
+
+#include "base/report.h"
+
+#define MIN_TIMEOUT_MS 1000
+#define GRACE_MS       1000 /* for a peer to answer, before anything is concluded */
+
+/* Half a session, so that a stuck connection is replaced before its node is fenced. */
+static int64_t
+timeout_ms(const kf_node_t *node)
+{
+    return MAX(node->options.config->broker_session_timeout_ms / 2, MIN_TIMEOUT_MS);
+}
+
+static void
+open_channels(kf_fellows_t *fellows, kf_node_t *node)
+{
+    fellows->node = node;
+    fellows->opened_ms = kf_now_ms();
+    fellows->all.items = calloc(node->options.peers.count, sizeof(kf_fellow_t));
+
+    KF_EACH (peer, node->options.peers) {
+        if (fellows->all.items != NULL && peer->node_id != node->options.node_id) {
+            kf_fellow_t *fellow = KF_PUSH(fellows->all);
+
+            fellow->ready_ms = kf_now_ms();
+            fellow->channel.node = node;
+            fellow->channel.peer = peer;
+            fellow->channel.timeout_ms = timeout_ms(node);
+            fellow->channel.news = node->news;
+            kf_channel_open(&fellow->channel);
+        }
+    }
+}
+
+static void
+report(const kf_node_t *node, kf_fellow_t *fellow)
+{
+    const kf_channel_t *channel = &fellow->channel;
+    const kf_peer_t    *peer = channel->peer;
+    uint32_t            sum = kf_crc32c(0, channel->problem, strlen(channel->problem));
+
+    if (channel->ready && fellow->reported != 0) {
+        fellow->reported = 0;
+        kf_report(KF_NOTICE, "broker \"%s\" reaches peer %d again", node->options.name,
+                  peer->node_id);
+
+    } else if (!channel->ready && channel->problem[0] != '\0' && sum != fellow->reported
+               && kf_now_ms() - fellow->ready_ms >= GRACE_MS) {
+        fellow->reported = sum;
+        kf_report(KF_ERROR, "broker \"%s\" cannot use peer %d at %s:%d: %s",
+                  node->options.name, peer->node_id, peer->address.host,
+                  peer->address.port, channel->problem);
+    }
+}
+
+static void
+greet(kf_node_t *node, kf_fellow_t *fellow)
+{
+    const kf_broker_config_t *config = node->options.config;
+    const kf_image_t         *image = kf_node_image(node);
+    kf_channel_t             *channel = &fellow->channel;
+    const kf_node_record_t   *retired =
+        kf_image_retired_node(image, channel->peer->node_id);
+
+    channel->retired_run_id = retired ? retired->run_id : (kf_uuid_t){{0}};
+
+    if (!channel->ready) {
+        return;
+    }
+
+    fellow->ready_ms = kf_now_ms();
+    fellow->awake_ms = channel->card.is_awake ? channel->heard_ms : fellow->awake_ms;
+
+    if (kf_now_ms() - channel->heard_ms >= config->broker_heartbeat_interval_ms) {
+        kf_channel_greet(channel);
+    }
+}
+
+static int32_t
+count_members(const kf_fellows_t *fellows, kf_uuid_t cluster_id)
+{
+    int32_t count = kf_is_own_cluster(fellows->node, cluster_id);
+
+    KF_EACH (fellow, fellows->all) {
+        count += fellow->channel.has_card && !kf_uuid_is_zero(cluster_id)
+                 && kf_uuid_equal(fellow->channel.card.cluster_id, cluster_id);
+    }
+
+    return count;
+}
+
+/*
+ * A lone voter with another cluster's data has a quorum of its own, so only its peers can
+ * stop it.  One that serves already is not stopped by a tie.
+ */
+static void
+vet(kf_fellows_t *fellows)
+{
+    const kf_node_options_t *options = &fellows->node->options;
+    kf_self_t               *self = &options->zone->shared->self;
+    bool                     patient = kf_now_ms() - fellows->opened_ms < GRACE_MS;
+    const kf_card_t         *rival = NULL;
+
+    if (!self->has_cluster) {
+        return;
+    }
+
+    int32_t ours = count_members(fellows, self->cluster_id);
+
+    KF_EACH (fellow, fellows->all) {
+        const kf_channel_t *channel = &fellow->channel;
+
+        if (patient && !channel->has_card && channel->losses == 0) {
+            return;
+        }
+
+        if (channel->has_card
+            && !kf_is_own_cluster(fellows->node, channel->card.cluster_id)
+            && count_members(fellows, channel->card.cluster_id) >= ours + self->vetted) {
+            rival = &channel->card;
+        }
+    }
+
+    if (rival != NULL && !fellows->reported_foreign) {
+        kf_report(
+            KF_ERROR,
+            "broker \"%s\" does not serve: \"%s\" holds data of cluster %s, but peer "
+            "%d is in cluster %s; to join that, give this node an empty directory",
+            options->name, options->path, kf_uuid_format(self->cluster_id).text,
+            rival->node_id, kf_uuid_format(rival->cluster_id).text);
+    }
+
+    fellows->reported_foreign |= rival != NULL;
+
+    /* A rival that goes quiet has not changed its mind. */
+    bool vetted = rival == NULL && (!fellows->reported_foreign || ours > 1);
+
+    if (atomic_exchange(&self->vetted, vetted) != vetted) {
+        kf_node_signal_all(fellows->node);
+    }
+}
+
+kf_fellow_t *
+kf_fellows_find(kf_fellows_t *fellows, uint64_t raft_id)
+{
+    KF_EACH (fellow, fellows->all) {
+        if (fellow->channel.ready
+            && kf_raft_id(fellow->channel.card.directory_id) == raft_id) {
+            return fellow;
+        }
+    }
+
+    return NULL;
+}
+
+/* TCP would retry a dead path ever more slowly, so a stream ends with its node's channel.
+ */
+static bool
+tend_courier(kf_fellows_t *fellows, kf_courier_t *courier)
+{
+    kf_fellow_t *fellow = kf_fellows_find(fellows, courier->receiver);
+
+    if (courier->channel.peer != NULL) {
+        return fellow != NULL && fellow->channel.losses == courier->losses;
+    }
+
+    if (fellow != NULL) {
+        courier->losses = fellow->channel.losses;
+        kf_courier_start(courier, fellows->node, fellow->channel.peer,
+                         timeout_ms(fellows->node));
+    }
+
+    return fellow != NULL || kf_now_ms() - courier->made_ms < GRACE_MS;
+}
+
+static void
+tend_couriers(kf_fellows_t *fellows, bool closing)
+{
+    for (kf_courier_t *courier = LIST_FIRST(&fellows->couriers), *next; courier != NULL;
+         courier = next) {
+        next = LIST_NEXT(courier, link);
+
+        if (closing || courier->ended || !tend_courier(fellows, courier)) {
+            LIST_REMOVE(courier, link);
+            kf_courier_free(courier);
+        }
+    }
+}
+
+void
+kf_fellows_dial(kf_fellows_t *fellows, kf_node_t *node, uint64_t raft_id, int fd)
+{
+    kf_courier_t *courier =
+        kf_courier_new(fd, kf_raft_id(kf_own_card(node).directory_id), raft_id);
+
+    if (courier != NULL) {
+        LIST_INSERT_HEAD(&fellows->couriers, courier, link);
+    }
+}
+
+void
+kf_fellows_tend(kf_fellows_t *fellows, kf_node_t *node)
+{
+    if (fellows->all.items == NULL && kf_node_is_clustered(node)
+        && node->options.zone->shared->self.has_directory) {
+        open_channels(fellows, node);
+    }
+
+    KF_EACH (fellow, fellows->all) {
+        report(node, fellow);
+        greet(node, fellow);
+    }
+
+    if (fellows->all.items != NULL) {
+        vet(fellows);
+    }
+
+    tend_couriers(fellows, false);
+}
+
+void
+kf_fellows_close(kf_fellows_t *fellows)
+{
+    tend_couriers(fellows, true);
+
+    KF_EACH (fellow, fellows->all) {
+        kf_channel_close(&fellow->channel);
+    }
+
+    free(fellows->all.items);
+    *fellows = (kf_fellows_t){0};
+}
+
+bool
+kf_fellows_plan(const kf_fellows_t *fellows, kf_plan_t *plan)
+{
+    int32_t most = 0;
+
+    *plan = (kf_plan_t){.founds = fellows->all.items != NULL};
+
+    KF_EACH (fellow, fellows->all) {
+        const kf_channel_t *channel = &fellow->channel;
+        int32_t             count = count_members(fellows, channel->card.cluster_id);
+
+        plan->founds &= channel->has_card && channel->card.is_empty
+                        && channel->peer->node_id > fellows->node->options.node_id;
+
+        if (count > most) {
+            most = count;
+            plan->cluster_id = channel->card.cluster_id;
+        }
+    }
+
+    return plan->founds || most > 0;
+}
