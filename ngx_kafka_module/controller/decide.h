@@ -15,6 +15,9 @@
 #define KF_PRODUCER_ID_BLOCK          1000
 #define KF_MAX_PARTITIONS_PER_COMMAND 10000 /* as in Kafka */
 
+/* Of one entry.  It takes 65,536 partitions with 12 replicas, or 140,000 with three. */
+#define KF_MAX_PARTITION_CHANGE_BYTES ((size_t) 12 << 20)
+
 #define KF_RESERVED_IMAGE_BYTES 4096 /* for nodes and the rest */
 #define KF_IMAGE_IS_FULL        "names and settings fill the zone; raise zone_size"
 
@@ -71,14 +74,11 @@ bool kf_decide(const kf_situation_t *situation, const kf_command_t *command,
 /* The verdict on one item, or else the error of the whole command. */
 kf_verdict_t kf_outcome_verdict(const kf_outcome_t *outcome, int32_t index);
 
-/* For decide.c. */
-bool kf_decide_growths(const kf_situation_t *situation, const kf_command_t *command,
-                       kf_arena_t *arena, kf_decision_t *decision);
-bool kf_decide_alterations(const kf_situation_t *situation, const kf_command_t *command,
-                           kf_arena_t *arena, kf_decision_t *decision);
-bool kf_decide_catalog(const kf_situation_t *situation, const kf_command_t *command,
-                       kf_arena_t *arena, kf_decision_t *decision);
-bool kf_decide_new_topics(const kf_situation_t *situation, const kf_command_t *command,
-                          kf_arena_t *arena, kf_decision_t *decision);
+static inline bool
+kf_election_is_needed(const kf_partition_record_t *partition, bool unclean)
+{
+    return unclean ? partition->leader == KF_NO_LEADER
+                   : partition->leader != partition->replicas.items[0];
+}
 
 #endif

@@ -1,6 +1,6 @@
 /* Changes to the ACLs, credentials and quotas.  Each is taken whole, or not at all. */
 
-#include "controller/decide.h"
+#include "controller/decide_private.h"
 #include "metadata/sorted.h"
 
 /* At least what one takes in the zone's image, besides its texts. */
@@ -167,14 +167,13 @@ edit_quotas(editor_t *e, const kf_command_t *command)
 static const char *
 lack_of_room(const kf_situation_t *situation, const editor_t *e, int32_t count)
 {
-    size_t bytes = situation->image->applied_bytes + KF_RESERVED_IMAGE_BYTES;
 
     if (count + e->more_items > KF_MAX_CATALOG_ITEMS) {
         return "a cluster stores at most 100,000 each of ACLs, credentials and quota "
                "entities; delete some";
     }
 
-    return e->more_bytes > 0 && bytes + e->more_bytes > situation->max_image_bytes
+    return e->more_bytes > 0 && e->more_bytes > kf_spare_image_bytes(situation)
                ? KF_IMAGE_IS_FULL
                : NULL;
 }
@@ -205,7 +204,6 @@ kf_decide_catalog(const kf_situation_t *situation, const kf_command_t *command,
 
     decision->outcome.error_code = problem ? KF_POLICY_VIOLATION : KF_NONE;
     decision->outcome.message = kf_str(problem);
-    change->reader_version = KF_READER_OF_CATALOG;
     decision->changes =
         problem == NULL && !command->validate_only && kf_change_has_catalog(change);
 

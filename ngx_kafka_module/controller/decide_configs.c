@@ -1,10 +1,10 @@
 /* What becomes of a topic's or a broker's settings after a client's edits. */
 
-#include "controller/decide.h"
+#include "controller/decide_private.h"
+#include "metadata/sorted.h"
 
-#define PAIR_BYTES                                                                       \
-    8 /* at least what one takes in the zone's image, besides its texts                  \
-       */
+/* At least what one takes in the zone's image, besides its texts. */
+#define PAIR_BYTES 8
 
 /* Bytes that one command may have compared in order to append and subtract. */
 #define LIST_BUDGET ((size_t) 8 << 20)
@@ -13,7 +13,7 @@ typedef struct {
     const kf_situation_t *situation;
     kf_arena_t           *arena;
     kf_change_t          *change;
-    size_t                image_bytes;
+    int64_t               spare_bytes;
     size_t                list_work;
     bool                  no_memory;
 } editor_t;
@@ -265,13 +265,13 @@ alter(editor_t *e, const kf_alteration_t *alteration)
         return (kf_verdict_t){0};
     }
 
-    size_t more = MAX(size_of(pairs), size_of(old)) - size_of(old);
+    int64_t more = (int64_t) (MAX(size_of(pairs), size_of(old)) - size_of(old));
 
-    if (more > 0 && e->image_bytes + more > e->situation->max_image_bytes) {
+    if (more > 0 && more > e->spare_bytes) {
         return refuse(e, KF_POLICY_VIOLATION, KF_IMAGE_IS_FULL);
     }
 
-    e->image_bytes += more;
+    e->spare_bytes -= more;
 
     if (of_topic) {
         *KF_PUSH(e->change->topic_settings) =
@@ -283,35 +283,80 @@ alter(editor_t *e, const kf_alteration_t *alteration)
     return verdict;
 }
 
-bool
-kf_decide_alterations(const kf_situation_t *situation, const kf_command_t *command,
-                      kf_arena_t *arena, kf_decision_t *decision)
+static int
+by_topic_id(const void *a, const void *b)
 {
-    kf_change_t        *change = &decision->change;
-    kf_verdict_array_t *verdicts = &decision->outcome.verdicts;
-    int32_t             count = command->alterations.count;
-    editor_t            e = {situation, arena, change,
-                             .image_bytes =
-                                 situation->image->applied_bytes + KF_RESERVED_IMAGE_BYTES};
+    return kf_uuid_compare(((const kf_topic_settings_t *) a)->topic_id,
+                           ((const kf_topic_settings_t *) b)->topic_id);
+}
 
-    verdicts->items = kf_arena_alloc(arena, count, sizeof(kf_verdict_t));
-    change->topic_settings.items =
-        kf_arena_alloc(arena, count, sizeof(kf_topic_settings_t));
-    change->node_settings.items =
-        kf_arena_alloc(arena, count, sizeof(kf_node_settings_t));
-
-    if (verdicts->items == NULL || change->topic_settings.items == NULL
-        || change->node_settings.items == NULL) {
-        return false;
+static kf_settings_t
+layer_after(const kf_ruling_t *ruling, int32_t node_id)
+{
+    KF_EACH (settings, ruling->decision->change.node_settings) {
+        if (settings->node_id == node_id) {
+            return KF_SETTINGS(settings->configs);
+        }
     }
 
-    KF_EACH (alteration, command->alterations) {
-        *KF_PUSH(*verdicts) = alter(&e, alteration);
+    return KF_SETTINGS(kf_image_node_settings(ruling->image, node_id));
+}
+
+/* A partition's min_isr changes with the setting, and an election may have been allowed.
+ */
+static void
+settle_partitions(kf_ruling_t *ruling)
+{
+    kf_change_t       *change = &ruling->decision->change;
+    kf_broker_config_t broker = *ruling->situation->configured;
+    kf_topic_config_t  config;
+
+    kf_broker_config_overlay(&broker, layer_after(ruling, KF_ALL_NODES),
+                             layer_after(ruling, broker.node_id));
+    change->topic_settings.count =
+        kf_sorted_make(KF_SORTED(change->topic_settings, by_topic_id));
+
+    KF_EACH (topic, ruling->image->topics) {
+        const kf_topic_settings_t *altered =
+            kf_sorted_find(KF_SORTED(change->topic_settings, by_topic_id),
+                           &(kf_topic_settings_t){.topic_id = topic->record->id});
+        kf_config_pair_array_t pairs =
+            altered ? altered->configs : topic->record->configs;
+
+        if (altered != NULL || change->node_settings.count > 0) {
+            kf_topic_config_resolve(&broker, KF_OVERRIDES(pairs), &config);
+            kf_settle_topic(ruling, &(kf_topic_t){topic->record, &config}, false);
+        }
+    }
+}
+
+void
+kf_decide_alterations(kf_ruling_t *ruling, kf_alteration_array_t alterations)
+{
+    kf_decision_t *decision = ruling->decision;
+    kf_change_t   *change = &decision->change;
+    editor_t       e = {ruling->situation, ruling->arena, change,
+                        .spare_bytes = kf_spare_image_bytes(ruling->situation)};
+
+    if (!KF_RULING_RESERVE(ruling, decision->outcome.verdicts, alterations.count)
+        || !KF_RULING_RESERVE(ruling, change->topic_settings, alterations.count)
+        || !KF_RULING_RESERVE(ruling, change->node_settings, alterations.count)) {
+        return;
     }
 
-    change->reader_version = KF_READER_OF_ALTERATIONS;
-    decision->changes = change->topic_settings.count + change->node_settings.count > 0
-                        && !command->validate_only;
+    KF_EACH (alteration, alterations) {
+        *KF_PUSH(decision->outcome.verdicts) = alter(&e, alteration);
+    }
 
-    return !e.no_memory;
+    ruling->no_memory |= e.no_memory;
+    decision->changes = change->topic_settings.count + change->node_settings.count > 0;
+
+    /* The settings fill the same entry. */
+    KF_EACH (settings, change->topic_settings) {
+        ruling->entry_bytes += sizeof(*settings) + size_of(settings->configs);
+    }
+
+    if (decision->changes) {
+        settle_partitions(ruling);
+    }
 }

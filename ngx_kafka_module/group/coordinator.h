@@ -21,8 +21,6 @@
 #include "group/envelope.def"
 #include "protocol/schema_end.h"
 
-#define KF_OFFSETS_TOPIC "__consumer_offsets"
-
 #define KF_MAX_GROUP_BYTES  ((size_t) 256 << 20) /* of all groups; past it, none grows */
 #define KF_MAX_ANSWER_BYTES ((size_t) 32 << 20)
 #define KF_MAX_RECORD_BYTES                                                              \

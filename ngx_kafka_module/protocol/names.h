@@ -7,6 +7,8 @@
 
 #define KF_MAX_TOPIC_NAME_LEN 249
 
+#define KF_OFFSETS_TOPIC "__consumer_offsets"
+
 /* The kinds of resource that have settings. */
 enum {
     KF_RESOURCE_TOPIC = 2,

@@ -1,0 +1,288 @@
+/*
+ * Reassignments.  A moving partition lists its target, and then those that it is to lose.
+ * Without `adding`, the list is what a cancellation leaves.  Settling ends the move.
+ */
+
+#include <stdlib.h>
+
+#include "controller/decide_private.h"
+
+#define LIST_BYTES 3 /* of `adding` or `removing` in the image, besides its ids */
+
+/* The replicas that housekeeping gives the topic, or 0. */
+static int32_t
+internal_factor(const kf_ruling_t *ruling, const kf_topic_t *topic)
+{
+    return kf_str_is(topic->record->name, KF_OFFSETS_TOPIC)
+               ? MIN(ruling->situation->config->offsets_topic_replication_factor,
+                     KF_MAX_REPLICAS)
+               : 0;
+}
+
+/* How much of the partition a replica is known to have. */
+static int
+worth(const kf_partition_record_t *p, int32_t node_id)
+{
+    return kf_ids_have(p->isr, node_id)   ? 3
+           : kf_ids_have(p->elr, node_id) ? 2
+                                          : kf_ids_have(p->last_known_elr, node_id);
+}
+
+static int64_t
+moving_bytes(const kf_partition_record_t *p)
+{
+    return kf_partition_bytes(p->replicas.count) + 2LL * LIST_BYTES
+           + (int64_t) sizeof(int32_t) * (p->adding.count + p->removing.count);
+}
+
+/* A move in progress gives way.  False if there would be too many replicas. */
+static bool
+aim_at(kf_draft_t *draft, kf_int32_array_t target)
+{
+    const kf_partition_record_t *old = draft->old;
+    kf_partition_record_t       *p = &draft->next;
+
+    KF_EACH (id, old->adding) {
+        if (!kf_ids_have(target, *id) && worth(old, *id) == 0) {
+            kf_draft_drop(draft, *id);
+        }
+    }
+
+    p->removing.count = 0;
+
+    KF_EACH (id, p->replicas) {
+        if (!kf_ids_have(target, *id)) {
+            kf_ids_add(&p->removing, *id);
+        }
+    }
+
+    if (target.count + p->removing.count > KF_MAX_REPLICAS) {
+        return false;
+    }
+
+    p->replicas.count = 0;
+
+    KF_EACH (id, target) {
+        kf_ids_add(&p->replicas, *id);
+
+        if (!kf_ids_have(old->replicas, *id)) {
+            kf_ids_add(&p->adding, *id);
+            kf_ids_add(&p->blank, *id);
+        }
+    }
+
+    KF_EACH (id, p->removing) {
+        kf_ids_add(&p->replicas, *id);
+    }
+
+    return true;
+}
+
+/* The nodes that `target` adds have been claimed. */
+static kf_verdict_t
+begin_move(kf_placer_t *placer, kf_draft_t *draft, kf_int32_array_t target)
+{
+    if (!aim_at(draft, target)) {
+        return kf_placer_end(placer,
+                             kf_refusal(KF_INVALID_REPLICA_ASSIGNMENT,
+                                        "old and new replicas together may be 16 at "
+                                        "most; move the partition in steps"),
+                             0);
+    }
+
+    kf_draft_settle(placer->ruling, draft, false);
+
+    /* A full image must not stop what makes it smaller. */
+    int64_t more = moving_bytes(&draft->next) - moving_bytes(draft->old);
+
+    if (kf_partition_is_moving(&draft->next) && !kf_partition_is_moving(draft->old)) {
+        more += 2LL * LIST_BYTES;
+    }
+
+    return kf_placer_end(placer, (kf_verdict_t){0}, more);
+}
+
+static kf_verdict_t
+move_to(kf_placer_t *placer, kf_draft_t *draft, const kf_move_t *move)
+{
+    const kf_partition_record_t *old = draft->old;
+    const char *problem = kf_replicas_problem(placer->ruling, move->replicas);
+
+    if (problem != NULL) {
+        return kf_refusal(KF_INVALID_REPLICA_ASSIGNMENT, problem);
+    }
+
+    if (move->keeps_factor
+        && move->replicas.count != old->replicas.count - old->removing.count) {
+        return kf_refusal(
+            KF_INVALID_REPLICATION_FACTOR,
+            "that changes the replication factor, which the request forbids");
+    }
+
+    kf_placer_begin(placer, NULL);
+
+    KF_EACH (id, move->replicas) {
+        if (!kf_ids_have(old->replicas, *id)) {
+            kf_placer_claim(placer, *id, false);
+        }
+    }
+
+    return begin_move(placer, draft, move->replicas);
+}
+
+static kf_verdict_t
+cancel(const kf_ruling_t *ruling, kf_draft_t *draft)
+{
+    const kf_partition_record_t *old = draft->old;
+    int                          kept = 0, dropped = 0;
+
+    if (!kf_partition_is_moving(old)) {
+        return kf_refusal(KF_NO_REASSIGNMENT_IN_PROGRESS, "the partition is not moving");
+    }
+
+    KF_EACH (id, old->replicas) {
+        int *best = kf_ids_have(old->adding, *id) ? &dropped : &kept;
+
+        *best = MAX(*best, worth(old, *id));
+    }
+
+    if (dropped > kept && !draft->config->unclean_leader_election_enable) {
+        return kf_refusal(KF_INVALID_REPLICA_ASSIGNMENT,
+                          "only new replicas are in sync, so going back could lose "
+                          "records; wait for an old one to catch up");
+    }
+
+    KF_EACH (id, old->adding) {
+        kf_draft_drop(draft, *id);
+    }
+
+    draft->next.removing.count = 0;
+    kf_draft_settle(ruling, draft, false);
+
+    return (kf_verdict_t){0};
+}
+
+static kf_verdict_t
+reassign(kf_placer_t *placer, const kf_move_t *move)
+{
+    kf_ruling_t *ruling = placer->ruling;
+    kf_draft_t   draft;
+    kf_verdict_t verdict = kf_draft_find(ruling, &draft, move->topic_id, move->partition);
+
+    if (verdict.error_code == KF_NONE) {
+        verdict = move->replicas.is_null ? cancel(ruling, &draft)
+                                         : move_to(placer, &draft, move);
+    }
+
+    if (verdict.error_code == KF_NONE) {
+        /* Or housekeeping would undo it, and a node could never be drained. */
+        draft.next.kept_small =
+            draft.next.replicas.count - draft.next.removing.count
+            < MIN(internal_factor(ruling,
+                                  kf_image_topic_by_id(ruling->image, move->topic_id)),
+                  ruling->nodes.count);
+        kf_draft_close(ruling, &draft);
+    }
+
+    return verdict;
+}
+
+void
+kf_decide_reassignments(kf_ruling_t *ruling, kf_move_array_t moves)
+{
+    kf_placer_t placer;
+
+    if (kf_ruling_verdicts(ruling, moves.count) && kf_placer_start(&placer, ruling)) {
+        KF_EACH (move, moves) {
+            *KF_PUSH(ruling->decision->outcome.verdicts) = reassign(&placer, move);
+        }
+    }
+}
+
+/* Its replicas on nodes that are registered, if it should get more and a node is free. */
+static bool
+wants_more(const kf_ruling_t *ruling, const kf_partition_record_t *partition,
+           int32_t factor, kf_int32_array_t *kept)
+{
+    bool has_taker = false;
+
+    kept->count = 0;
+
+    KF_EACH (node, ruling->nodes) {
+        if (kf_ids_have(partition->replicas, node->node_id)) {
+            kf_ids_add(kept, node->node_id);
+        } else {
+            has_taker |= !node->fenced;
+        }
+    }
+
+    return has_taker && kept->count < factor && partition->leader != KF_NO_LEADER
+           && !partition->kept_small && !kf_partition_is_moving(partition);
+}
+
+static void
+grow(kf_placer_t *placer, const kf_topic_t *topic, int32_t index, kf_int32_array_t nodes,
+     int32_t factor)
+{
+    kf_int32_array_t target = {.items = (int32_t[KF_MAX_REPLICAS]){0}};
+    int32_t          had = nodes.count;
+    kf_draft_t       draft;
+
+    kf_placer_choose(placer, &nodes, factor);
+
+    if (nodes.count == had) {
+        return;
+    }
+
+    /* Each takes its turn as the preferred leader. */
+    qsort(nodes.items, nodes.count, sizeof(int32_t), kf_id_order);
+
+    for (int32_t i = 0; i < nodes.count; i++) {
+        kf_ids_add(&target, nodes.items[(index + i) % nodes.count]);
+    }
+
+    kf_draft_open(&draft, topic, index);
+
+    if (begin_move(placer, &draft, target).error_code == KF_NONE) {
+        kf_draft_close(placer->ruling, &draft);
+    }
+}
+
+void
+kf_grow_internal_topics(kf_ruling_t *ruling)
+{
+    const kf_topic_t *topic = kf_image_topic(ruling->image, kf_str(KF_OFFSETS_TOPIC));
+    kf_int32_array_t  kept = {.items = (int32_t[KF_MAX_REPLICAS]){0}};
+    kf_placer_t       placer = {0};
+
+    for (int32_t i = 0; topic != NULL && i < topic->record->partitions.count; i++) {
+        int32_t factor = internal_factor(ruling, topic);
+
+        if (!wants_more(ruling, kf_topic_partition(topic, i), factor, &kept)) {
+            continue;
+        }
+
+        if (placer.ruling == NULL) {
+            if (!kf_placer_start(&placer, ruling)) {
+                return;
+            }
+
+            kf_placer_begin(&placer, topic);
+        }
+
+        grow(&placer, topic, i, kept, factor);
+    }
+}
+
+void
+kf_let_internal_topics_grow(kf_ruling_t *ruling)
+{
+    const kf_topic_t *topic = kf_image_topic(ruling->image, kf_str(KF_OFFSETS_TOPIC));
+    kf_draft_t        draft;
+
+    for (int32_t i = 0; topic != NULL && i < topic->record->partitions.count; i++) {
+        kf_draft_open(&draft, topic, i);
+        draft.next.kept_small = false;
+        kf_draft_close(ruling, &draft);
+    }
+}
