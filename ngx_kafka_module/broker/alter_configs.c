@@ -1,3 +1,4 @@
+#include "broker/catch_up.h"
 #include "broker/configs.h"
 
 void
@@ -6,7 +7,8 @@ kf_alter_configs(kf_call_t *call, const kf_alter_configs_request_t *in,
 {
     kf_edited_resource_array_t resources = {0};
 
-    if (!KF_RESERVE(call, resources, kf_edited_resource, in->resources.count)) {
+    if (!kf_call_catch_up(call)
+        || !KF_RESERVE(call, resources, kf_edited_resource, in->resources.count)) {
         return;
     }
 

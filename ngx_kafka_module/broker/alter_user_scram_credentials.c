@@ -5,6 +5,7 @@
 
 #include "base/map.h"
 #include "broker/catalog.h"
+#include "broker/catch_up.h"
 #include "kafka_plugin.h"
 #include "metadata/sorted.h"
 
@@ -195,6 +196,10 @@ kf_alter_user_scram_credentials(kf_call_t                                       
                                 const kf_alter_user_scram_credentials_request_t *in,
                                 kf_alter_user_scram_credentials_response_t      *out)
 {
+    if (!kf_call_catch_up(call)) {
+        return;
+    }
+
     int32_t  count = in->deletions.count + in->upsertions.count;
     state_t *state = call->state = kf_call_alloc(call, 1, sizeof(*state));
     user_t  *user;

@@ -7,6 +7,19 @@ kf_cluster_id(kf_call_t *call)
                          kf_str(kf_uuid_format(call->image->cluster_id).text));
 }
 
+kf_node_endpoint_t
+kf_node_endpoint(kf_call_t *call, const kf_node_record_t *node)
+{
+    kf_arena_t  *arena = &call->req->arena;
+    kf_address_t address = kf_session_advertise(call->req->session, node->node_id);
+
+    return (kf_node_endpoint_t){.node_id = node->node_id,
+                                .host = kf_arena_copy(arena, kf_str(address.host)),
+                                .port = address.port,
+                                .rack = node->rack.data ? kf_arena_copy(arena, node->rack)
+                                                        : KF_NULL_STR};
+}
+
 bool
 kf_list_nodes(kf_call_t *call, kf_node_endpoint_array_t *nodes)
 {
@@ -15,12 +28,47 @@ kf_list_nodes(kf_call_t *call, kf_node_endpoint_array_t *nodes)
     }
 
     KF_EACH (node, call->image->nodes) {
-        kf_address_t address = kf_session_advertise(call->req->session, node->node_id);
+        if (!node->fenced) {
+            *KF_PUSH(*nodes) = kf_node_endpoint(call, node);
+        }
+    }
 
-        *KF_PUSH(*nodes) = (kf_node_endpoint_t){
-            .node_id = node->node_id,
-            .host = kf_arena_copy(&call->req->arena, kf_str(address.host)),
-            .port = address.port};
+    return true;
+}
+
+int32_t
+kf_advertised_controller(const kf_call_t *call)
+{
+    int32_t chosen = -1;
+
+    KF_EACH (node, call->image->nodes) {
+        if (!node->fenced
+            && (chosen == -1 || node->node_id == call->broker->node.options.node_id)) {
+            chosen = node->node_id;
+        }
+    }
+
+    return chosen;
+}
+
+bool
+kf_pick_replicas(kf_call_t *call, kf_int32_array_t replicas, bool offline,
+                 kf_int32_array_t *picked)
+{
+    *picked = (kf_int32_array_t){0};
+
+    KF_EACH (id, replicas) {
+        if (kf_image_is_unfenced(call->image, *id) == offline) {
+            continue;
+        }
+
+        if (picked->items == NULL
+            && (picked->items = kf_call_alloc(call, replicas.count, sizeof(*id)))
+                   == NULL) {
+            return false;
+        }
+
+        *KF_PUSH(*picked) = *id;
     }
 
     return true;

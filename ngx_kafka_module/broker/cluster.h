@@ -11,7 +11,18 @@
 
 kf_str_t kf_cluster_id(kf_call_t *call);
 
-/* Every node, at the address that this client should use.  False ends the call. */
+/* The node, at the address that this client should use. */
+kf_node_endpoint_t kf_node_endpoint(kf_call_t *call, const kf_node_record_t *node);
+
+/* The same for every node that is not fenced.  False ends the call. */
 bool kf_list_nodes(kf_call_t *call, kf_node_endpoint_array_t *nodes);
+
+/* Where clients send admin writes: one of that list, since every node takes them. */
+int32_t kf_advertised_controller(const kf_call_t *call);
+
+/* Those of `replicas` whose nodes are fenced, or those that are not.  False ends the
+ * call. */
+bool kf_pick_replicas(kf_call_t *call, kf_int32_array_t replicas, bool offline,
+                      kf_int32_array_t *picked);
 
 #endif

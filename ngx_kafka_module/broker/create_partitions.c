@@ -1,3 +1,4 @@
+#include "broker/catch_up.h"
 #include "broker/repeats.h"
 
 static void
@@ -43,6 +44,10 @@ void
 kf_create_partitions(kf_call_t *call, const kf_create_partitions_request_t *in,
                      kf_create_partitions_response_t *out)
 {
+    if (!kf_call_catch_up(call)) {
+        return;
+    }
+
     int32_t       count = in->topics.count;
     kf_command_t  command = {.validate_only = in->validate_only};
     kf_mention_t *mentions = kf_call_alloc(call, count, sizeof(*mentions));

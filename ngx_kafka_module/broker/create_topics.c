@@ -6,6 +6,9 @@ list_configs(kf_call_t *call, kf_config_pair_array_t overrides,
              kf_created_topic_t *result)
 {
     kf_config_entry_t entry;
+    kf_topic_config_t config;
+
+    kf_topic_config_resolve(call->image->config, KF_OVERRIDES(overrides), &config);
 
     if (!KF_RESERVE(call, result->configs, kf_created_config, KF_TOPIC_CONFIG_KEYS)) {
         return false;
@@ -13,6 +16,8 @@ list_configs(kf_call_t *call, kf_config_pair_array_t overrides,
 
     while (kf_topic_config_describe(call->image->config, KF_OVERRIDES(overrides),
                                     result->configs.count, &entry)) {
+        entry.value = kf_topic_config_shown(&config, result->replication_factor,
+                                            entry.name, entry.value);
         *KF_PUSH(result->configs) =
             (kf_created_config_t){.name = entry.name,
                                   .value = kf_arena_copy(&call->req->arena, entry.value),

@@ -4,6 +4,7 @@
  */
 
 #include "broker/catalog.h"
+#include "broker/catch_up.h"
 
 /* Filters may overlap, and each lists all that it matches. */
 #define MAX_LISTED (10 * KF_MAX_CATALOG_EDITS)
@@ -155,7 +156,9 @@ void
 kf_delete_acls(kf_call_t *call, const kf_delete_acls_request_t *in,
                kf_delete_acls_response_t *out)
 {
-    if (!KF_RESERVE(call, out->filter_results, kf_acl_filter_result, in->filters.count)) {
+    if (!kf_call_catch_up(call)
+        || !KF_RESERVE(call, out->filter_results, kf_acl_filter_result,
+                       in->filters.count)) {
         return;
     }
 

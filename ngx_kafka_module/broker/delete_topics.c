@@ -1,3 +1,4 @@
+#include "broker/catch_up.h"
 #include "broker/partition.h"
 #include "broker/repeats.h"
 
@@ -84,6 +85,10 @@ void
 kf_delete_topics(kf_call_t *call, const kf_delete_topics_request_t *in,
                  kf_delete_topics_response_t *out)
 {
+    if (!kf_call_catch_up(call)) {
+        return;
+    }
+
     int32_t      count = in->topics.count + in->topic_names.count;
     kf_command_t command = {.doomed_topics.items =
                                 kf_call_alloc(call, count, sizeof(kf_uuid_t))};

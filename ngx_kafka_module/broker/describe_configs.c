@@ -32,6 +32,23 @@ make_query(kf_call_t *call, const kf_wanted_resource_t *wanted, kf_config_query_
     return verdict;
 }
 
+static void
+show_in_force(const kf_topic_t *topic, kf_described_config_array_t entries)
+{
+    const kf_partition_record_t *first = kf_topic_partition(topic, 0);
+    int32_t                      replicas = first->replicas.count - first->adding.count;
+
+    KF_EACH (entry, entries) {
+        entry->value =
+            kf_topic_config_shown(topic->config, replicas, entry->name, entry->value);
+
+        KF_EACH (synonym, entry->synonyms) {
+            synonym->value = kf_topic_config_shown(topic->config, replicas, synonym->name,
+                                                   synonym->value);
+        }
+    }
+}
+
 static bool
 describe(kf_call_t *call, const kf_wanted_resource_t *wanted,
          kf_described_resource_t *result)
@@ -60,7 +77,16 @@ describe(kf_call_t *call, const kf_wanted_resource_t *wanted,
         return true;
     }
 
-    return kf_config_describe(&query, &call->req->arena, &result->configs);
+    if (!kf_config_describe(&query, &call->req->arena, &result->configs)) {
+        return false;
+    }
+
+    if (query.scope == KF_SCOPE_TOPIC) {
+        show_in_force(kf_image_topic(call->image, wanted->resource_name),
+                      result->configs);
+    }
+
+    return true;
 }
 
 static void

@@ -78,13 +78,22 @@ describe(kf_call_t *call, const kf_topic_record_t *record, int32_t first, int32_
 
     for (int32_t i = first; i - first < count; i++) {
         const kf_partition_record_t *partition = &record->partitions.items[i];
+        kf_paged_partition_t        *paged = KF_PUSH(topic->partitions);
+        bool led = kf_image_is_unfenced(call->image, partition->leader);
 
-        *KF_PUSH(topic->partitions) =
+        *paged =
             (kf_paged_partition_t){.partition_index = i,
-                                   .leader_id = partition->leader,
+                                   .leader_id = led ? partition->leader : KF_NO_LEADER,
                                    .leader_epoch = partition->leader_epoch,
                                    .replica_nodes = partition->replicas,
-                                   .isr_nodes = partition->isr};
+                                   .isr_nodes = partition->isr,
+                                   .eligible_leader_replicas = partition->elr,
+                                   .last_known_elr = partition->last_known_elr};
+
+        if (!kf_pick_replicas(call, partition->replicas, true,
+                              &paged->offline_replicas)) {
+            return false;
+        }
     }
 
     return true;

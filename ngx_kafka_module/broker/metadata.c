@@ -31,6 +31,36 @@ add_topic(kf_call_t *call, kf_str_t name, kf_uuid_t id, kf_error_t error)
 }
 
 static bool
+describe_partition(kf_call_t *call, const kf_partition_record_t *partition, int32_t index,
+                   kf_metadata_partition_t *out)
+{
+    *out = (kf_metadata_partition_t){.partition_index = index,
+                                     .leader_id = partition->leader,
+                                     .leader_epoch = partition->leader_epoch,
+                                     .replica_nodes = partition->replicas,
+                                     .isr_nodes = partition->isr};
+
+    if (!kf_pick_replicas(call, partition->replicas, true, &out->offline_replicas)) {
+        return false;
+    }
+
+    /* A client of version 0 expects every broker that it is told of to be listed. */
+    bool hides = call->req->version == 0 && out->offline_replicas.count > 0;
+
+    if (!kf_image_is_unfenced(call->image, partition->leader)) {
+        out->error_code = KF_LEADER_NOT_AVAILABLE;
+        out->leader_id = KF_NO_LEADER;
+
+    } else if (hides) {
+        out->error_code = KF_REPLICA_NOT_AVAILABLE;
+    }
+
+    return !hides
+           || (kf_pick_replicas(call, partition->replicas, false, &out->replica_nodes)
+               && kf_pick_replicas(call, partition->isr, false, &out->isr_nodes));
+}
+
+static bool
 describe(kf_call_t *call, const kf_topic_record_t *record)
 {
     kf_metadata_topic_t *topic = add_topic(call, record->name, record->id, KF_NONE);
@@ -41,12 +71,12 @@ describe(kf_call_t *call, const kf_topic_record_t *record)
     }
 
     KF_EACH (partition, record->partitions) {
-        *KF_PUSH(topic->partitions) = (kf_metadata_partition_t){
-            .partition_index = (int32_t) (partition - record->partitions.items),
-            .leader_id = partition->leader,
-            .leader_epoch = partition->leader_epoch,
-            .replica_nodes = partition->replicas,
-            .isr_nodes = partition->isr};
+        if (!describe_partition(call, partition, topic->partitions.count,
+                                &topic->partitions.items[topic->partitions.count])) {
+            return false;
+        }
+
+        topic->partitions.count++;
     }
 
     return true;
@@ -94,7 +124,7 @@ answer(kf_call_t *call)
     }
 
     out->cluster_id = kf_cluster_id(call);
-    out->controller_id = call->broker->node.options.node_id;
+    out->controller_id = kf_advertised_controller(call);
 
     if (in->include_cluster_authorized_operations) {
         out->cluster_authorized_operations = KF_ALL_CLUSTER_OPERATIONS;

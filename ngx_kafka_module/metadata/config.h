@@ -207,4 +207,16 @@ kf_topic_min_insync_replicas(const kf_topic_config_t *config, int32_t replicas)
                                                            : 2;
 }
 
+/* What a topic's setting is described as, given `value` from the layers: that too shows.
+ */
+static inline kf_str_t
+kf_topic_config_shown(const kf_topic_config_t *config, int32_t replicas, kf_str_t name,
+                      kf_str_t value)
+{
+    return kf_topic_min_insync_replicas(config, replicas) != config->min_insync_replicas
+                   && kf_str_is(name, "min.insync.replicas")
+               ? kf_str("2")
+               : value;
+}
+
 #endif
