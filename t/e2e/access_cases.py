@@ -486,6 +486,33 @@ CASES: dict[str, Case] = {
         each_topic(partition_indexes=[0]),
         lambda item, _: failed(CLUSTER, topics=[named(item, partitions=[UNMOVED])]),
     ),
+    "AlterPartitionReassignments": Case(
+        ("alter cluster",),
+        each_topic(partitions=[{"partition_index": 0, "replicas": None}]),
+        lambda item, _: failed(
+            CLUSTER,
+            allow_replication_factor_change=True,
+            responses=[named(item, partitions=[failed(CLUSTER, partition_index=0)])],
+        ),
+        allowed=(Error.NO_REASSIGNMENT_IN_PROGRESS,),
+    ),
+    "ElectLeaders": Case(
+        ("alter cluster",),
+        lambda _, item: {"topic_partitions": [{"topic": item.topic.name, "partitions": [0]}]},
+        lambda item, _: failed(
+            CLUSTER,
+            replica_election_results=[
+                {"topic": item.topic.name, "partition_result": [failed(CLUSTER, partition_id=0)]}
+            ],
+        ),
+        allowed=(Error.ELECTION_NOT_NEEDED,),
+    ),
+    "UnregisterBroker": whole(
+        "alter cluster",
+        lambda _, __: {"broker_id": 77},
+        CLUSTER,
+        allowed=(Error.BROKER_ID_NOT_REGISTERED,),
+    ),
     "DescribeAcls": whole(
         "describe cluster",
         lambda _, item: access.acl_filter(old_acl(item)),

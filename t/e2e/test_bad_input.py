@@ -226,6 +226,11 @@ def valid_requests(topic, version=0):
         "DescribeProducers": {"topics": indexed},
         "DescribeQuorum": {"topics": [{"topic_name": "__cluster_metadata", "partitions": [{}]}]},
         "ListPartitionReassignments": {"topics": indexed},
+        "AlterPartitionReassignments": {
+            "topics": [{"name": topic.name, "partitions": [{"replicas": [1]}]}]
+        },
+        "ElectLeaders": {"topic_partitions": [{"topic": topic.name, "partitions": [0]}]},
+        "UnregisterBroker": {"broker_id": 2},
         "DescribeAcls": access.acl_filter(acl),
         "CreateAcls": {"creations": [acl]},
         "DeleteAcls": {"filters": [access.acl_filter(acl)]},
