@@ -58,18 +58,18 @@ all_may_join(const kf_ruling_t *ruling, const kf_isr_change_t *change,
 }
 
 static void
-replace_isr(kf_draft_t *draft, kf_int32_array_t members)
+replace_isr(kf_sketch_t *sketch, kf_int32_array_t members)
 {
-    KF_EACH (id, draft->old->isr) {
+    KF_EACH (id, sketch->old->isr) {
         if (!kf_ids_have(members, *id)) {
-            kf_ids_remove(&draft->next.isr, *id);
-            kf_ids_add(&draft->next.elr, *id);
+            kf_ids_remove(&sketch->next.isr, *id);
+            kf_ids_add(&sketch->next.elr, *id);
         }
     }
 
     KF_EACH (id, members) {
-        if (!kf_ids_have(draft->old->isr, *id)) {
-            kf_draft_admit(draft, *id);
+        if (!kf_ids_have(sketch->old->isr, *id)) {
+            kf_sketch_admit(sketch, *id);
         }
     }
 }
@@ -78,31 +78,31 @@ static kf_verdict_t
 change_isr(kf_ruling_t *ruling, const kf_isr_change_t *change)
 {
     kf_int32_array_t members = {.items = (int32_t[KF_MAX_REPLICAS]){0}};
-    kf_draft_t       draft;
+    kf_sketch_t      sketch;
     kf_verdict_t     verdict =
-        kf_draft_find(ruling, &draft, change->topic_id, change->partition);
+        kf_sketch_find(ruling, &sketch, change->topic_id, change->partition);
 
-    verdict = verdict.error_code ? verdict : check_proposer(ruling, change, draft.old);
+    verdict = verdict.error_code ? verdict : check_proposer(ruling, change, sketch.old);
 
     if (verdict.error_code != KF_NONE) {
         return verdict;
     }
 
-    if (!list_members(change, draft.old, &members)) {
+    if (!list_members(change, sketch.old, &members)) {
         return kf_refusal(KF_INVALID_REQUEST,
                           "an ISR is the leader and other replicas, each named once");
     }
 
-    if (all_may_join(ruling, change, draft.old)) {
-        replace_isr(&draft, members);
+    if (all_may_join(ruling, change, sketch.old)) {
+        replace_isr(&sketch, members);
     } else {
         verdict.error_code = KF_INELIGIBLE_REPLICA;
     }
 
     /* After a refusal the leader stops waiting for who would join: no copy may pass. */
-    draft.new_partition_epoch = true;
-    kf_draft_settle(ruling, &draft, false);
-    kf_draft_close(ruling, &draft);
+    sketch.new_partition_epoch = true;
+    kf_sketch_settle(ruling, &sketch, false);
+    kf_sketch_close(ruling, &sketch);
 
     return verdict;
 }
@@ -120,36 +120,36 @@ kf_decide_isr_changes(kf_ruling_t *ruling, kf_isr_change_array_t changes)
 static kf_verdict_t
 hold_election(kf_ruling_t *ruling, const kf_election_t *election)
 {
-    kf_draft_t   draft;
+    kf_sketch_t  sketch;
     kf_verdict_t verdict =
-        kf_draft_find(ruling, &draft, election->topic_id, election->partition);
+        kf_sketch_find(ruling, &sketch, election->topic_id, election->partition);
 
     if (verdict.error_code != KF_NONE) {
         return verdict;
     }
 
-    if (!kf_election_is_needed(draft.old, election->unclean)) {
+    if (!kf_election_is_needed(sketch.old, election->unclean)) {
         return kf_refusal(KF_ELECTION_NOT_NEEDED, NULL);
     }
 
-    int32_t preferred = draft.old->replicas.items[0];
+    int32_t preferred = sketch.old->replicas.items[0];
 
-    kf_draft_settle(ruling, &draft, election->unclean);
+    kf_sketch_settle(ruling, &sketch, election->unclean);
 
-    if (election->unclean && draft.next.leader == KF_NO_LEADER) {
+    if (election->unclean && sketch.next.leader == KF_NO_LEADER) {
         return kf_refusal(KF_ELIGIBLE_LEADERS_NOT_AVAILABLE, "no replica is running");
     }
 
     if (!election->unclean) {
-        if (!kf_ids_have(draft.next.isr, preferred)) {
+        if (!kf_ids_have(sketch.next.isr, preferred)) {
             return kf_refusal(KF_PREFERRED_LEADER_NOT_AVAILABLE,
                               "the first replica is not in sync");
         }
 
-        draft.next.leader = preferred;
+        sketch.next.leader = preferred;
     }
 
-    kf_draft_close(ruling, &draft);
+    kf_sketch_close(ruling, &sketch);
 
     return verdict;
 }

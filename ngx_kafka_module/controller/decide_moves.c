@@ -37,14 +37,14 @@ moving_bytes(const kf_partition_record_t *p)
 
 /* A move in progress gives way.  False if there would be too many replicas. */
 static bool
-aim_at(kf_draft_t *draft, kf_int32_array_t target)
+aim_at(kf_sketch_t *sketch, kf_int32_array_t target)
 {
-    const kf_partition_record_t *old = draft->old;
-    kf_partition_record_t       *p = &draft->next;
+    const kf_partition_record_t *old = sketch->old;
+    kf_partition_record_t       *p = &sketch->next;
 
     KF_EACH (id, old->adding) {
         if (!kf_ids_have(target, *id) && worth(old, *id) == 0) {
-            kf_draft_drop(draft, *id);
+            kf_sketch_drop(sketch, *id);
         }
     }
 
@@ -80,9 +80,9 @@ aim_at(kf_draft_t *draft, kf_int32_array_t target)
 
 /* The nodes that `target` adds have been claimed. */
 static kf_verdict_t
-begin_move(kf_placer_t *placer, kf_draft_t *draft, kf_int32_array_t target)
+begin_move(kf_placer_t *placer, kf_sketch_t *sketch, kf_int32_array_t target)
 {
-    if (!aim_at(draft, target)) {
+    if (!aim_at(sketch, target)) {
         return kf_placer_end(placer,
                              kf_refusal(KF_INVALID_REPLICA_ASSIGNMENT,
                                         "old and new replicas together may be 16 at "
@@ -90,12 +90,12 @@ begin_move(kf_placer_t *placer, kf_draft_t *draft, kf_int32_array_t target)
                              0);
     }
 
-    kf_draft_settle(placer->ruling, draft, false);
+    kf_sketch_settle(placer->ruling, sketch, false);
 
     /* A full image must not stop what makes it smaller. */
-    int64_t more = moving_bytes(&draft->next) - moving_bytes(draft->old);
+    int64_t more = moving_bytes(&sketch->next) - moving_bytes(sketch->old);
 
-    if (kf_partition_is_moving(&draft->next) && !kf_partition_is_moving(draft->old)) {
+    if (kf_partition_is_moving(&sketch->next) && !kf_partition_is_moving(sketch->old)) {
         more += 2LL * LIST_BYTES;
     }
 
@@ -103,9 +103,9 @@ begin_move(kf_placer_t *placer, kf_draft_t *draft, kf_int32_array_t target)
 }
 
 static kf_verdict_t
-move_to(kf_placer_t *placer, kf_draft_t *draft, const kf_move_t *move)
+move_to(kf_placer_t *placer, kf_sketch_t *sketch, const kf_move_t *move)
 {
-    const kf_partition_record_t *old = draft->old;
+    const kf_partition_record_t *old = sketch->old;
     const char *problem = kf_replicas_problem(placer->ruling, move->replicas);
 
     if (problem != NULL) {
@@ -127,13 +127,13 @@ move_to(kf_placer_t *placer, kf_draft_t *draft, const kf_move_t *move)
         }
     }
 
-    return begin_move(placer, draft, move->replicas);
+    return begin_move(placer, sketch, move->replicas);
 }
 
 static kf_verdict_t
-cancel(const kf_ruling_t *ruling, kf_draft_t *draft)
+cancel(const kf_ruling_t *ruling, kf_sketch_t *sketch)
 {
-    const kf_partition_record_t *old = draft->old;
+    const kf_partition_record_t *old = sketch->old;
     int                          kept = 0, dropped = 0;
 
     if (!kf_partition_is_moving(old)) {
@@ -146,18 +146,18 @@ cancel(const kf_ruling_t *ruling, kf_draft_t *draft)
         *best = MAX(*best, worth(old, *id));
     }
 
-    if (dropped > kept && !draft->config->unclean_leader_election_enable) {
+    if (dropped > kept && !sketch->config->unclean_leader_election_enable) {
         return kf_refusal(KF_INVALID_REPLICA_ASSIGNMENT,
                           "only new replicas are in sync, so going back could lose "
                           "records; wait for an old one to catch up");
     }
 
     KF_EACH (id, old->adding) {
-        kf_draft_drop(draft, *id);
+        kf_sketch_drop(sketch, *id);
     }
 
-    draft->next.removing.count = 0;
-    kf_draft_settle(ruling, draft, false);
+    sketch->next.removing.count = 0;
+    kf_sketch_settle(ruling, sketch, false);
 
     return (kf_verdict_t){0};
 }
@@ -166,22 +166,23 @@ static kf_verdict_t
 reassign(kf_placer_t *placer, const kf_move_t *move)
 {
     kf_ruling_t *ruling = placer->ruling;
-    kf_draft_t   draft;
-    kf_verdict_t verdict = kf_draft_find(ruling, &draft, move->topic_id, move->partition);
+    kf_sketch_t  sketch;
+    kf_verdict_t verdict =
+        kf_sketch_find(ruling, &sketch, move->topic_id, move->partition);
 
     if (verdict.error_code == KF_NONE) {
-        verdict = move->replicas.is_null ? cancel(ruling, &draft)
-                                         : move_to(placer, &draft, move);
+        verdict = move->replicas.is_null ? cancel(ruling, &sketch)
+                                         : move_to(placer, &sketch, move);
     }
 
     if (verdict.error_code == KF_NONE) {
         /* Or housekeeping would undo it, and a node could never be drained. */
-        draft.next.kept_small =
-            draft.next.replicas.count - draft.next.removing.count
+        sketch.next.kept_small =
+            sketch.next.replicas.count - sketch.next.removing.count
             < MIN(internal_factor(ruling,
                                   kf_image_topic_by_id(ruling->image, move->topic_id)),
                   ruling->nodes.count);
-        kf_draft_close(ruling, &draft);
+        kf_sketch_close(ruling, &sketch);
     }
 
     return verdict;
@@ -226,7 +227,7 @@ grow(kf_placer_t *placer, const kf_topic_t *topic, int32_t index, kf_int32_array
 {
     kf_int32_array_t target = {.items = (int32_t[KF_MAX_REPLICAS]){0}};
     int32_t          had = nodes.count;
-    kf_draft_t       draft;
+    kf_sketch_t      sketch;
 
     kf_placer_choose(placer, &nodes, factor);
 
@@ -241,10 +242,10 @@ grow(kf_placer_t *placer, const kf_topic_t *topic, int32_t index, kf_int32_array
         kf_ids_add(&target, nodes.items[(index + i) % nodes.count]);
     }
 
-    kf_draft_open(&draft, topic, index);
+    kf_sketch_open(&sketch, topic, index);
 
-    if (begin_move(placer, &draft, target).error_code == KF_NONE) {
-        kf_draft_close(placer->ruling, &draft);
+    if (begin_move(placer, &sketch, target).error_code == KF_NONE) {
+        kf_sketch_close(placer->ruling, &sketch);
     }
 }
 
@@ -278,11 +279,11 @@ void
 kf_let_internal_topics_grow(kf_ruling_t *ruling)
 {
     const kf_topic_t *topic = kf_image_topic(ruling->image, kf_str(KF_OFFSETS_TOPIC));
-    kf_draft_t        draft;
+    kf_sketch_t       sketch;
 
     for (int32_t i = 0; topic != NULL && i < topic->record->partitions.count; i++) {
-        kf_draft_open(&draft, topic, i);
-        draft.next.kept_small = false;
-        kf_draft_close(ruling, &draft);
+        kf_sketch_open(&sketch, topic, i);
+        sketch.next.kept_small = false;
+        kf_sketch_close(ruling, &sketch);
     }
 }

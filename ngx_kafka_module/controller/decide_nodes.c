@@ -80,7 +80,7 @@ overrates(const kf_partition_record_t *partition, int32_t node_id, past_t past)
 static bool
 restart_replicas(kf_ruling_t *ruling, int32_t node_id, past_t past)
 {
-    kf_draft_t draft;
+    kf_sketch_t sketch;
 
     KF_EACH (topic, ruling->image->topics) {
         for (int32_t i = 0; i < topic->record->partitions.count; i++) {
@@ -90,20 +90,21 @@ restart_replicas(kf_ruling_t *ruling, int32_t node_id, past_t past)
                 continue;
             }
 
-            kf_draft_open(&draft, topic, i);
+            kf_sketch_open(&sketch, topic, i);
 
             if (past == WIPED) {
-                kf_draft_note_wipe(&draft, node_id);
+                kf_sketch_note_wipe(&sketch, node_id);
             } else if (past == CRASHED) {
-                kf_draft_note_crash(&draft, node_id);
+                kf_sketch_note_crash(&sketch, node_id);
             }
 
             /* A leader's new zone knows nothing of what its followers have fetched. */
-            draft.new_leader_epoch =
+            sketch.new_leader_epoch =
                 partition->leader == node_id && partition->replicas.count > 1;
-            kf_draft_settle(ruling, &draft, false);
+            kf_sketch_settle(ruling, &sketch, false);
 
-            if (!kf_draft_close(ruling, &draft) && overrates(partition, node_id, past)) {
+            if (!kf_sketch_close(ruling, &sketch)
+                && overrates(partition, node_id, past)) {
                 return false;
             }
         }

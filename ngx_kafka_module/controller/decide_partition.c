@@ -10,9 +10,9 @@
 #include "controller/decide_private.h"
 
 void
-kf_draft_note_crash(kf_draft_t *draft, int32_t node_id)
+kf_sketch_note_crash(kf_sketch_t *sketch, int32_t node_id)
 {
-    kf_partition_record_t *p = &draft->next;
+    kf_partition_record_t *p = &sketch->next;
 
     if (kf_ids_remove(&p->isr, node_id) || kf_ids_remove(&p->elr, node_id)) {
         kf_ids_add(&p->last_known_elr, node_id);
@@ -28,24 +28,24 @@ forget(kf_partition_record_t *p, int32_t node_id)
 }
 
 void
-kf_draft_note_wipe(kf_draft_t *draft, int32_t node_id)
+kf_sketch_note_wipe(kf_sketch_t *sketch, int32_t node_id)
 {
-    forget(&draft->next, node_id);
-    kf_ids_add(&draft->next.blank, node_id);
+    forget(&sketch->next, node_id);
+    kf_ids_add(&sketch->next.blank, node_id);
 }
 
 void
-kf_draft_admit(kf_draft_t *draft, int32_t node_id)
+kf_sketch_admit(kf_sketch_t *sketch, int32_t node_id)
 {
-    forget(&draft->next, node_id);
-    kf_ids_remove(&draft->next.blank, node_id);
-    kf_ids_add(&draft->next.isr, node_id);
+    forget(&sketch->next, node_id);
+    kf_ids_remove(&sketch->next.blank, node_id);
+    kf_ids_add(&sketch->next.isr, node_id);
 }
 
 void
-kf_draft_drop(kf_draft_t *draft, int32_t node_id)
+kf_sketch_drop(kf_sketch_t *sketch, int32_t node_id)
 {
-    kf_partition_record_t *p = &draft->next;
+    kf_partition_record_t *p = &sketch->next;
 
     forget(p, node_id);
     kf_ids_remove(&p->blank, node_id);
@@ -54,20 +54,20 @@ kf_draft_drop(kf_draft_t *draft, int32_t node_id)
     kf_ids_remove(&p->replicas, node_id);
 
     /* It deletes its files: should it come back, what it has fetched must not count. */
-    draft->new_leader_epoch = true;
+    sketch->new_leader_epoch = true;
 }
 
 static void
-evict_absent(const kf_ruling_t *ruling, kf_draft_t *draft)
+evict_absent(const kf_ruling_t *ruling, kf_sketch_t *sketch)
 {
-    kf_partition_record_t *p = &draft->next;
+    kf_partition_record_t *p = &sketch->next;
 
     KF_EACH (id, p->replicas) {
         const kf_node_record_t *node = kf_ruling_node(ruling, *id);
 
         /* Nobody should wait for a node that was unregistered. */
         if (node == NULL) {
-            kf_draft_note_crash(draft, *id);
+            kf_sketch_note_crash(sketch, *id);
 
         } else if (node->fenced && kf_ids_remove(&p->isr, *id)) {
             kf_ids_add(&p->elr, *id);
@@ -76,9 +76,9 @@ evict_absent(const kf_ruling_t *ruling, kf_draft_t *draft)
 }
 
 static void
-end_move(kf_draft_t *draft)
+end_move(kf_sketch_t *sketch)
 {
-    kf_partition_record_t *p = &draft->next;
+    kf_partition_record_t *p = &sketch->next;
 
     KF_EACH (id, p->replicas) {
         if (!kf_ids_have(p->removing, *id) && !kf_ids_have(p->isr, *id)) {
@@ -87,7 +87,7 @@ end_move(kf_draft_t *draft)
     }
 
     while (p->removing.count > 0) {
-        kf_draft_drop(draft, p->removing.items[0]);
+        kf_sketch_drop(sketch, p->removing.items[0]);
     }
 
     p->adding.count = 0;
@@ -148,9 +148,9 @@ unclean_choice(const kf_ruling_t *ruling, const kf_partition_record_t *p)
 }
 
 static void
-elect(const kf_ruling_t *ruling, kf_draft_t *draft, bool unclean)
+elect(const kf_ruling_t *ruling, kf_sketch_t *sketch, bool unclean)
 {
-    kf_partition_record_t *p = &draft->next;
+    kf_partition_record_t *p = &sketch->next;
 
     p->last_leader = p->leader == KF_NO_LEADER ? p->last_leader : p->leader;
     p->leader = clean_choice(ruling, p);
@@ -166,11 +166,11 @@ elect(const kf_ruling_t *ruling, kf_draft_t *draft, bool unclean)
     }
 
     if (p->isr.count == 0) {
-        kf_draft_admit(draft, p->leader);
+        kf_sketch_admit(sketch, p->leader);
     }
 
     p->last_leader = 0;
-    draft->new_leader_epoch = true;
+    sketch->new_leader_epoch = true;
 }
 
 /* As the record holds it: 0 for 1. */
@@ -184,25 +184,25 @@ min_isr_of(const kf_partition_record_t *p, const kf_topic_config_t *config)
 }
 
 void
-kf_draft_settle(const kf_ruling_t *ruling, kf_draft_t *draft, bool unclean)
+kf_sketch_settle(const kf_ruling_t *ruling, kf_sketch_t *sketch, bool unclean)
 {
-    kf_partition_record_t *p = &draft->next;
+    kf_partition_record_t *p = &sketch->next;
 
-    unclean |= draft->config->unclean_leader_election_enable;
-    evict_absent(ruling, draft);
+    unclean |= sketch->config->unclean_leader_election_enable;
+    evict_absent(ruling, sketch);
 
     /* An election may end a move, and the end of a move may call for an election. */
     if (!kf_ids_have(p->isr, p->leader)) {
-        elect(ruling, draft, unclean);
+        elect(ruling, sketch, unclean);
     }
 
-    end_move(draft);
+    end_move(sketch);
 
     if (p->leader != KF_NO_LEADER && !kf_ids_have(p->isr, p->leader)) {
-        elect(ruling, draft, unclean);
+        elect(ruling, sketch, unclean);
     }
 
-    p->min_isr = min_isr_of(p, draft->config);
+    p->min_isr = min_isr_of(p, sketch->config);
 
     if (p->isr.count >= kf_partition_min_isr(p)) {
         p->elr.count = p->last_known_elr.count = 0;
@@ -231,24 +231,24 @@ kf_partition_on(kf_ruling_t *ruling, kf_int32_array_t replicas,
     kf_partition_record_t fresh = {
         .leader = KF_NO_LEADER, .replicas = replicas, .isr = replicas};
     kf_topic_record_t record = {.partitions = {.items = &fresh, .count = 1}};
-    kf_draft_t        draft;
+    kf_sketch_t       sketch;
 
-    kf_draft_open(&draft, &(kf_topic_t){&record, config}, 0);
-    kf_draft_settle(ruling, &draft, false);
+    kf_sketch_open(&sketch, &(kf_topic_t){&record, config}, 0);
+    kf_sketch_settle(ruling, &sketch, false);
 
     KF_EACH (id, replicas) {
-        if (!kf_ids_have(draft.next.isr, *id) && !kf_ids_have(draft.next.elr, *id)) {
-            kf_draft_note_wipe(&draft, *id);
+        if (!kf_ids_have(sketch.next.isr, *id) && !kf_ids_have(sketch.next.elr, *id)) {
+            kf_sketch_note_wipe(&sketch, *id);
         }
     }
 
-    return kf_draft_record(ruling, &draft);
+    return kf_sketch_record(ruling, &sketch);
 }
 
 void
 kf_settle_topic(kf_ruling_t *ruling, const kf_topic_t *topic, bool to_preferred)
 {
-    kf_draft_t draft;
+    kf_sketch_t sketch;
 
     KF_EACH (partition, topic->record->partitions) {
         int32_t preferred = partition->replicas.items[0];
@@ -258,14 +258,14 @@ kf_settle_topic(kf_ruling_t *ruling, const kf_topic_t *topic, bool to_preferred)
             continue;
         }
 
-        kf_draft_open(&draft, topic,
-                      (int32_t) (partition - topic->record->partitions.items));
-        kf_draft_settle(ruling, &draft, false);
+        kf_sketch_open(&sketch, topic,
+                       (int32_t) (partition - topic->record->partitions.items));
+        kf_sketch_settle(ruling, &sketch, false);
 
-        if (to_preferred && kf_ids_have(draft.next.isr, preferred)) {
-            draft.next.leader = preferred;
+        if (to_preferred && kf_ids_have(sketch.next.isr, preferred)) {
+            sketch.next.leader = preferred;
         }
 
-        kf_draft_close(ruling, &draft);
+        kf_sketch_close(ruling, &sketch);
     }
 }

@@ -40,9 +40,9 @@ kf_refusal(kf_error_t error, const char *message)
     return (kf_verdict_t){.error_code = error, .message = kf_str(message)};
 }
 
-/* decide_draft.c: a partition that may be edited. */
+/* decide_sketch.c: a partition that may be edited. */
 
-#define KF_DRAFT_LISTS 7
+#define KF_SKETCH_LISTS 7
 
 typedef struct {
     kf_partition_record_t        next; /* each list has room for KF_MAX_REPLICAS */
@@ -52,48 +52,48 @@ typedef struct {
     int32_t                      index;
     bool                         new_leader_epoch;    /* even under the same leader */
     bool                         new_partition_epoch; /* even if nothing else changes */
-    int32_t                      ids[KF_DRAFT_LISTS][KF_MAX_REPLICAS];
-} kf_draft_t;
+    int32_t                      ids[KF_SKETCH_LISTS][KF_MAX_REPLICAS];
+} kf_sketch_t;
 
 void kf_ids_add(kf_int32_array_t *ids, int32_t node_id);    /* last, unless it is there */
 bool kf_ids_remove(kf_int32_array_t *ids, int32_t node_id); /* false if it was not */
 int  kf_id_order(const void *a, const void *b);
 
-void kf_draft_open(kf_draft_t *draft, const kf_topic_t *topic, int32_t index);
+void kf_sketch_open(kf_sketch_t *sketch, const kf_topic_t *topic, int32_t index);
 
 /* The same for a partition that a command names.  A verdict with an error opens none. */
-kf_verdict_t kf_draft_find(kf_ruling_t *ruling, kf_draft_t *draft, kf_uuid_t topic_id,
-                           int32_t index);
+kf_verdict_t kf_sketch_find(kf_ruling_t *ruling, kf_sketch_t *sketch, kf_uuid_t topic_id,
+                            int32_t index);
 
 /*
  * Adds it to the change, under new epochs, if it differs; once at most for a partition.
  * False if the entry has no room.
  */
-bool kf_draft_close(kf_ruling_t *ruling, kf_draft_t *draft);
+bool kf_sketch_close(kf_ruling_t *ruling, kf_sketch_t *sketch);
 
 /* Frees what closing took beside the arena. */
 void kf_ruling_finish(kf_ruling_t *ruling);
 
 /* A copy in the ruling's memory. */
-kf_partition_record_t kf_draft_record(kf_ruling_t *ruling, const kf_draft_t *draft);
+kf_partition_record_t kf_sketch_record(kf_ruling_t *ruling, const kf_sketch_t *sketch);
 
 /* decide_partition.c: the rules of one partition. */
 
 /* Its node may have lost what it had not synced, or has lost everything. */
-void kf_draft_note_crash(kf_draft_t *draft, int32_t node_id);
-void kf_draft_note_wipe(kf_draft_t *draft, int32_t node_id);
+void kf_sketch_note_crash(kf_sketch_t *sketch, int32_t node_id);
+void kf_sketch_note_wipe(kf_sketch_t *sketch, int32_t node_id);
 
 /* Puts a replica in the ISR. */
-void kf_draft_admit(kf_draft_t *draft, int32_t node_id);
+void kf_sketch_admit(kf_sketch_t *sketch, int32_t node_id);
 
 /* Takes a replica out of every list. */
-void kf_draft_drop(kf_draft_t *draft, int32_t node_id);
+void kf_sketch_drop(kf_sketch_t *sketch, int32_t node_id);
 
 /*
- * Brings the draft in line with the nodes and its settings: who is in sync, whether a
+ * Brings the sketch in line with the nodes and its settings: who is in sync, whether a
  * move is over, who leads.  `unclean` allows an unclean election, whatever is set.
  */
-void kf_draft_settle(const kf_ruling_t *ruling, kf_draft_t *draft, bool unclean);
+void kf_sketch_settle(const kf_ruling_t *ruling, kf_sketch_t *sketch, bool unclean);
 
 /* The same for all its partitions, which it closes. */
 void kf_settle_topic(kf_ruling_t *ruling, const kf_topic_t *topic, bool to_preferred);

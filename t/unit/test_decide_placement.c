@@ -313,8 +313,11 @@ static void
 sync_offsets_topic(int32_t partitions)
 {
     for (int32_t i = 0; i < partitions; i++) {
-        decider_set_isr(KF_OFFSETS_TOPIC, i,
-                        decider_partition(KF_OFFSETS_TOPIC, i)->replicas);
+        const kf_partition_record_t *p = decider_partition(KF_OFFSETS_TOPIC, i);
+        kf_int32_array_t             target = {.items = p->replicas.items,
+                                               .count = p->replicas.count - p->removing.count};
+
+        assert_int_equal(decider_set_isr(KF_OFFSETS_TOPIC, i, target), KF_NONE);
     }
 
     decider_wait(0);

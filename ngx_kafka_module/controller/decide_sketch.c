@@ -9,11 +9,11 @@
 #define CHANGE_BYTES 64
 
 _Static_assert((size_t) KF_MAX_PARTITIONS_PER_COMMAND *(
-                   CHANGE_BYTES + sizeof(((kf_draft_t *) NULL)->ids))
+                   CHANGE_BYTES + sizeof(((kf_sketch_t *) NULL)->ids))
                    <= KF_MAX_PARTITION_CHANGE_BYTES,
                "whatever gets a verdict fits the entry");
 
-static const size_t list_offsets[KF_DRAFT_LISTS] = {
+static const size_t list_offsets[KF_SKETCH_LISTS] = {
     offsetof(kf_partition_record_t, replicas),
     offsetof(kf_partition_record_t, isr),
     offsetof(kf_partition_record_t, elr),
@@ -72,18 +72,18 @@ copy_list(kf_int32_array_t *list, int32_t *to)
 }
 
 void
-kf_draft_open(kf_draft_t *draft, const kf_topic_t *topic, int32_t index)
+kf_sketch_open(kf_sketch_t *sketch, const kf_topic_t *topic, int32_t index)
 {
-    draft->old = &topic->record->partitions.items[index];
-    draft->next = *draft->old;
-    draft->config = topic->config;
-    draft->topic_id = topic->record->id;
-    draft->index = index;
-    draft->new_leader_epoch = draft->new_partition_epoch = false;
+    sketch->old = &topic->record->partitions.items[index];
+    sketch->next = *sketch->old;
+    sketch->config = topic->config;
+    sketch->topic_id = topic->record->id;
+    sketch->index = index;
+    sketch->new_leader_epoch = sketch->new_partition_epoch = false;
 
-    for (size_t i = 0; i < KF_DRAFT_LISTS; i++) {
-        assert(list_of(&draft->next, i)->count <= KF_MAX_REPLICAS);
-        copy_list(list_of(&draft->next, i), draft->ids[i]);
+    for (size_t i = 0; i < KF_SKETCH_LISTS; i++) {
+        assert(list_of(&sketch->next, i)->count <= KF_MAX_REPLICAS);
+        copy_list(list_of(&sketch->next, i), sketch->ids[i]);
     }
 }
 
@@ -94,7 +94,8 @@ by_address(const void *a, const void *b)
 }
 
 kf_verdict_t
-kf_draft_find(kf_ruling_t *ruling, kf_draft_t *draft, kf_uuid_t topic_id, int32_t index)
+kf_sketch_find(kf_ruling_t *ruling, kf_sketch_t *sketch, kf_uuid_t topic_id,
+               int32_t index)
 {
     const kf_topic_t            *topic = kf_image_topic_by_id(ruling->image, topic_id);
     const kf_partition_record_t *partition = kf_topic_partition(topic, index);
@@ -110,7 +111,7 @@ kf_draft_find(kf_ruling_t *ruling, kf_draft_t *draft, kf_uuid_t topic_id, int32_
                           "the request changes this partition more than once");
     }
 
-    kf_draft_open(draft, topic, index);
+    kf_sketch_open(sketch, topic, index);
 
     return (kf_verdict_t){0};
 }
@@ -120,7 +121,7 @@ count_ids(const kf_partition_record_t *partition)
 {
     size_t count = 0;
 
-    for (size_t i = 0; i < KF_DRAFT_LISTS; i++) {
+    for (size_t i = 0; i < KF_SKETCH_LISTS; i++) {
         count += list_of(partition, i)->count;
     }
 
@@ -128,16 +129,16 @@ count_ids(const kf_partition_record_t *partition)
 }
 
 kf_partition_record_t
-kf_draft_record(kf_ruling_t *ruling, const kf_draft_t *draft)
+kf_sketch_record(kf_ruling_t *ruling, const kf_sketch_t *sketch)
 {
-    kf_partition_record_t record = draft->next;
+    kf_partition_record_t record = sketch->next;
     int32_t              *ids = kf_ruling_alloc(ruling, count_ids(&record), sizeof(*ids));
 
     if (ids == NULL) {
         return (kf_partition_record_t){0};
     }
 
-    for (size_t i = 0; i < KF_DRAFT_LISTS; i++) {
+    for (size_t i = 0; i < KF_SKETCH_LISTS; i++) {
         copy_list(list_of(&record, i), ids);
         ids += list_of(&record, i)->count;
     }
@@ -148,7 +149,7 @@ kf_draft_record(kf_ruling_t *ruling, const kf_draft_t *draft)
 static bool
 are_equal(const kf_partition_record_t *a, const kf_partition_record_t *b)
 {
-    for (size_t i = 0; i < KF_DRAFT_LISTS; i++) {
+    for (size_t i = 0; i < KF_SKETCH_LISTS; i++) {
         kf_int32_array_t left = *list_of(a, i), right = *list_of(b, i);
 
         if (left.count != right.count
@@ -188,14 +189,14 @@ make_room(kf_ruling_t *ruling, kf_changed_partition_array_t *changes)
 }
 
 bool
-kf_draft_close(kf_ruling_t *ruling, kf_draft_t *draft)
+kf_sketch_close(kf_ruling_t *ruling, kf_sketch_t *sketch)
 {
     kf_changed_partition_array_t *changes = &ruling->decision->change.changed_partitions;
-    kf_partition_record_t        *next = &draft->next;
+    kf_partition_record_t        *next = &sketch->next;
     size_t bytes = CHANGE_BYTES + count_ids(next) * sizeof(int32_t);
 
-    if (are_equal(next, draft->old) && !draft->new_leader_epoch
-        && !draft->new_partition_epoch) {
+    if (are_equal(next, sketch->old) && !sketch->new_leader_epoch
+        && !sketch->new_partition_epoch) {
         return true;
     }
 
@@ -205,12 +206,12 @@ kf_draft_close(kf_ruling_t *ruling, kf_draft_t *draft)
         return false;
     }
 
-    next->leader_epoch += draft->new_leader_epoch || next->leader != draft->old->leader;
+    next->leader_epoch += sketch->new_leader_epoch || next->leader != sketch->old->leader;
     next->partition_epoch++;
-    *KF_PUSH(*changes) = (kf_changed_partition_t){draft->topic_id, draft->index,
-                                                  kf_draft_record(ruling, draft)};
+    *KF_PUSH(*changes) = (kf_changed_partition_t){sketch->topic_id, sketch->index,
+                                                  kf_sketch_record(ruling, sketch)};
 
-    ruling->no_memory |= tsearch(draft->old, &ruling->changed, by_address) == NULL;
+    ruling->no_memory |= tsearch(sketch->old, &ruling->changed, by_address) == NULL;
     ruling->entry_bytes += bytes;
     ruling->decision->changes = true;
 
