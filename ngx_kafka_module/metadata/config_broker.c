@@ -113,14 +113,20 @@ kf_broker_config_family(const kf_config_row_t *row, const kf_config_row_t **fami
 }
 
 bool
+kf_broker_config_is_throttle(const kf_config_row_t *row)
+{
+    return row == &rows[ROW_leader_replication_throttled_rate]
+           || row == &rows[ROW_follower_replication_throttled_rate]
+           || strcmp(row->name, "replica.alter.log.dirs.io.max.bytes.per.second") == 0;
+}
+
+bool
 kf_broker_config_is_dynamic(const kf_config_row_t *row)
 {
     const synonym_t *own = synonym_with(row);
 
     return (own != NULL && find_synonym(own->topic_offset, NULL) == own)
-           || row == &rows[ROW_leader_replication_throttled_rate]
-           || row == &rows[ROW_follower_replication_throttled_rate]
-           || strcmp(row->name, "replica.alter.log.dirs.io.max.bytes.per.second") == 0;
+           || kf_broker_config_is_throttle(row);
 }
 
 static bool
@@ -157,8 +163,11 @@ kf_broker_config_text(const kf_broker_config_t *config, const kf_config_row_t *r
     case KF_CONFIG_SOURCE_STATIC_BROKER:
         return configured;
     default:
-        return is_factor(row) ? (kf_str_t){&"0123"[default_factor(config)], 1}
-                              : kf_str(row->fallback);
+        if (is_factor(row)) {
+            return (kf_str_t){&"0123"[default_factor(config)], 1};
+        }
+
+        return kf_broker_config_is_throttle(row) ? KF_NULL_STR : kf_str(row->fallback);
     }
 }
 

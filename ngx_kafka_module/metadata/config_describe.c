@@ -193,7 +193,8 @@ describe(lister_t *l, const kf_config_row_t *row, kf_described_config_t *entry)
     }
 
     return entry->value.data != NULL
-           || (scope == KF_SCOPE_NODE && !kf_config_is_refused(row));
+           || (scope == KF_SCOPE_NODE && !kf_config_is_refused(row)
+               && !kf_broker_config_is_throttle(row));
 }
 
 static bool

@@ -132,6 +132,9 @@ const kf_config_row_t *kf_broker_config_synonym(const kf_config_row_t *topic_row
 size_t kf_broker_config_family(const kf_config_row_t  *row,
                                const kf_config_row_t **family);
 
+/* Kafka describes these only where they are set. */
+bool kf_broker_config_is_throttle(const kf_config_row_t *row);
+
 /* Whether clients may set it while the broker runs. */
 bool kf_broker_config_is_dynamic(const kf_config_row_t *row);
 

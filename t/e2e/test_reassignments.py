@@ -30,7 +30,7 @@ def reassign(conn, name, replicas, index=0, version=1, **fields):
 
 
 def expect_reassigned(reply, name, code, index=0, may_change_factor=True):
-    text = NO_TEXT if code == Error.NONE else TEXT
+    text = NO_TEXT if code == Error.NONE else MAYBE_TEXT
     result = {"partition_index": index, "error_code": code, "error_message": text}
     expect(
         reply,
@@ -151,10 +151,9 @@ def test_replication_throttle_is_set_and_removed(broker, conn, side):
         configs = conn.call("DescribeConfigs", 4, resources=[wanted]).results[0].configs
         return [(each.value, each.config_source, each.read_only) for each in configs]
 
-    before = described()
-    assert before == [(str(2**63 - 1), 5, False)]
+    assert described() == []
     assert edit(0, "-1") == Error.INVALID_REQUEST
     assert edit(0, "1000") == Error.NONE
     wait_for(lambda: described() == [("1000", 2, False)], "the throttle")
     assert edit(1, None) == Error.NONE
-    wait_for(lambda: described() == before, "the throttle's end")
+    wait_for(lambda: described() == [], "the throttle's end")

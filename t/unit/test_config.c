@@ -314,6 +314,48 @@ test_overrides_resolve_to_typed_values(void **unused __attribute__((unused)))
 }
 
 static void
+test_replication_factors_follow_the_peers_unless_set(void **unused
+                                                     __attribute__((unused)))
+{
+    const kf_config_row_t *row =
+        kf_broker_config_row(kf_str("default.replication.factor"));
+
+    set("offsets.topic.replication.factor", "1");
+
+    for (int32_t peers = 0; peers < 6; peers++) {
+        kf_broker_config_identify(&broker, 1, kf_str("1"), kf_str("/"), peers,
+                                  KF_NULL_STR);
+        assert_int_equal(broker.default_replication_factor, "112333"[peers] - '0');
+        assert_int_equal(
+            *kf_broker_config_text(&broker, row, KF_CONFIG_SOURCE_DEFAULT).data,
+            "112333"[peers]);
+        assert_int_equal(broker.offsets_topic_replication_factor, 1);
+    }
+}
+
+static void
+test_throttles_name_replicas_and_take_a_layer(void **unused __attribute__((unused)))
+{
+    kf_setting_t rate = {kf_str("leader.replication.throttled.rate"), kf_str("7")};
+
+    add("leader.replication.throttled.replicas", " 0:1,, 12:03 ,99999999999999999999:1");
+    add("follower.replication.throttled.replicas", " * ");
+
+    kf_str_t list = resolved().leader_replication_throttled_replicas;
+
+    assert_true(kf_config_throttles(list, 0, 1) && kf_config_throttles(list, 12, 3));
+    assert_false(kf_config_throttles(list, 1, 0) || kf_config_throttles(list, 12, 1));
+    assert_true(
+        kf_config_throttles(resolved().follower_replication_throttled_replicas, 5, 5));
+    assert_false(kf_config_throttles(
+        broker.topic_defaults.leader_replication_throttled_replicas, 0, 0));
+
+    kf_broker_config_overlay(&broker, (kf_settings_t){0}, (kf_settings_t){&rate, 1});
+    assert_int_equal(broker.leader_replication_throttled_rate, 7);
+    assert_int_equal(broker.follower_replication_throttled_rate, INT64_MAX);
+}
+
+static void
 test_three_replicas_need_two_in_sync_unless_set(void **unused __attribute__((unused)))
 {
     kf_topic_config_t topic = resolved();
@@ -554,6 +596,8 @@ main(void)
         CASE(test_values_parse_as_in_kafka),
         CASE(test_last_of_a_repeated_name_counts_but_never_hides_a_null),
         CASE(test_overrides_resolve_to_typed_values),
+        CASE(test_replication_factors_follow_the_peers_unless_set),
+        CASE(test_throttles_name_replicas_and_take_a_layer),
         CASE(test_three_replicas_need_two_in_sync_unless_set),
         CASE(test_description_has_value_and_source),
         CASE(test_internal_setting_is_listed_only_where_it_is_set),
