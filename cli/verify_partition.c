@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "storage/folder.h"
 #include "verify.h"
@@ -28,7 +29,9 @@ check_topic_id(const kf_verify_log_t *log)
 static void
 read_state(kf_verify_log_t *log)
 {
-    int error = kf_state_read(log->verify->folder, &log->state, &log->state_end);
+    int64_t committed;
+    int error = kf_state_read_latest(log->verify->folder, &log->state, &log->state_end,
+                                     &committed);
 
     if (error == 0) {
         kf_survey_vouch_unmarked(&log->survey, log->state_end);
@@ -62,6 +65,25 @@ read_bounds(kf_verify_log_t *log)
     } else if (error != 0) {
         kf_verify_unreadable(log->verify, KF_BOUNDS_FILE, error);
     }
+}
+
+static void
+read_gaps(kf_verify_log_t *log)
+{
+    int64_t end = 0;
+    int     error = kf_offsets_read(log->verify->folder, KF_GAPS_FILE, &end, 1);
+
+    if (error == EBADMSG) {
+        end = INT64_MAX;
+        kf_verify_report(log->verify, KF_VERIFY_DAMAGE, KF_GAPS_FILE,
+                         "does not match its checksum, so gaps cannot be told from "
+                         "losses; restore it from a backup");
+
+    } else if (error != 0 && error != ENOENT) {
+        kf_verify_unreadable(log->verify, KF_GAPS_FILE, error);
+    }
+
+    log->survey.gaps_end = MAX(log->survey.gaps_end, end);
 }
 
 static void
@@ -163,6 +185,7 @@ kf_verify_partition(kf_verify_t *verify)
         check_topic_id(&log);
         read_state(&log);
         read_bounds(&log);
+        read_gaps(&log);
         read_swap(&log);
         check_segments(&log);
         check_state_end(&log);

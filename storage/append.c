@@ -1,9 +1,12 @@
 /* The append path: all of it runs under the partition's mutex, and none of it waits. */
 
+#include "append.h"
+
 #include <sys/param.h>
 
 #include "files.h"
 #include "jobs.h"
+#include "leader.h"
 
 static int64_t
 roll_after_ms(const kf_head_t *head, const kf_log_rules_t *rules, int64_t base_offset)
@@ -20,9 +23,9 @@ roll_after_ms(const kf_head_t *head, const kf_log_rules_t *rules, int64_t base_o
     return rules->segment_ms - jitter % spread;
 }
 
-static bool
-segment_is_full(const kf_head_t *head, const kf_log_rules_t *rules,
-                const kf_segment_t *active, const kf_batch_t *batch)
+bool
+kf_segment_is_full(const kf_head_t *head, const kf_log_rules_t *rules,
+                   const kf_segment_t *active, const kf_batch_t *batch)
 {
     int64_t age_ms = active->first_timestamp >= 0
                          ? MAX(batch->max_timestamp, 0) - active->first_timestamp
@@ -40,34 +43,59 @@ segment_is_full(const kf_head_t *head, const kf_log_rules_t *rules,
            || kf_batch_last_offset(batch) - active->base_offset > INT32_MAX;
 }
 
-static int
-write_batch(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view,
-            const uint8_t *bytes, const kf_batch_t *batch)
+static void
+note_batch(kf_head_t *head, const kf_log_rules_t *rules, kf_view_t *view,
+           kf_handle_t *handle, const kf_batch_t *batch)
 {
     kf_segment_t *active = &view->active;
-    kf_handle_t  *handle = kf_handle_get(log, view, active->base_offset);
     int           fd;
-    int           error = handle ? kf_handle_fd(handle, KF_LOG_FILE, &fd) : ENOMEM;
 
-    if (error == 0
-        && (error = kf_file_write(fd, bytes, batch->size, active->size)) != 0) {
-        log->head->torn = true;
+    /* Readers tell a gap from a damaged offset by the entry of the batch after it. */
+    head->must_index |= batch->base_offset != active->end_offset;
+
+    bool indexed =
+        head->must_index || kf_segment_wants_entry(active, rules->index_interval_bytes);
+
+    view->last_batch = kf_segment_end(active);
+    kf_segment_grow(active, batch);
+
+    if (indexed) {
+        kf_handle_fd(handle, KF_OFFSET_INDEX, &fd);
+        head->must_index &= !kf_segment_index_batch(active, fd, batch);
+        kf_handle_fd(handle, KF_TIME_INDEX, &fd);
+        kf_segment_index_time(active, fd);
+    }
+}
+
+int
+kf_log_write(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view,
+             const uint8_t *bytes, size_t len)
+{
+    kf_head_t   *head = log->head;
+    kf_handle_t *handle = kf_handle_get(log, view, view->active.base_offset);
+    kf_batch_t   batch;
+    int          fd;
+    int          error = handle ? kf_handle_fd(handle, KF_LOG_FILE, &fd) : ENOMEM;
+
+    kf_batch_decode(bytes, &batch);
+    error = error ? error : kf_log_note_epoch(log, batch.leader_epoch, batch.base_offset);
+
+    if (error == 0 && (error = kf_file_write(fd, bytes, len, view->active.size)) != 0) {
+        head->torn = true;
         kf_log_schedule(log, rules->now_ms);
     }
 
-    if (error == 0) {
-        bool indexed = log->head->must_index
-                       || kf_segment_wants_entry(active, rules->index_interval_bytes);
+    /* The next records here may be another leader's, of an earlier epoch. */
+    if (error != 0 && head->epochs != view->epochs) {
+        kf_cell_t unused = head->epochs;
 
-        view->last_batch = kf_segment_end(active);
-        kf_segment_grow(active, batch);
+        kf_pool_link(&head->epochs, view->epochs);
+        kf_pool_give(&log->store->shared->cells, unused);
+    }
 
-        if (indexed) {
-            kf_handle_fd(handle, KF_OFFSET_INDEX, &fd);
-            log->head->must_index &= !kf_segment_index_batch(active, fd, batch);
-            kf_handle_fd(handle, KF_TIME_INDEX, &fd);
-            kf_segment_index_time(active, fd);
-        }
+    for (size_t at = 0; error == 0 && at < len; at += batch.size) {
+        kf_batch_decode(bytes + at, &batch);
+        note_batch(head, rules, view, handle, &batch);
     }
 
     kf_handle_put(handle);
@@ -77,8 +105,8 @@ write_batch(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view,
 
 /* Records that must be synced before they are acknowledged are not shown before either.
  */
-static void
-commit(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view)
+void
+kf_log_commit(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view)
 {
     kf_head_t *head = log->head;
 
@@ -87,7 +115,8 @@ commit(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view)
     }
 
     if (head->synced_offset >= head->flush_offset) {
-        view->high_watermark = kf_segment_end(&view->active);
+        view->vouched_offset = view->active.end_offset;
+        kf_log_advance(log, view);
     }
 
     view->epochs = head->epochs;
@@ -109,8 +138,16 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
     kf_view_t       view;
     kf_log_status_t status = kf_log_view(log, &view);
 
+    if (view.role != KF_LOG_LEADER) {
+        return KF_LOG_NOT_LEADER;
+    }
+
     if (status != KF_LOG_OK) {
         return status;
+    }
+
+    if (rules->needs_min_isr && !kf_isr_is_enough(view.isr)) {
+        return KF_LOG_TOO_FEW_REPLICAS;
     }
 
     batch.base_offset = view.active.end_offset;
@@ -151,7 +188,7 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
     }
 
     head->must_roll |=
-        !head->has_files || segment_is_full(head, rules, &view.active, &batch);
+        !head->has_files || kf_segment_is_full(head, rules, &view.active, &batch);
 
     if (head->must_roll || head->torn) {
         return KF_LOG_UNPREPARED;
@@ -159,9 +196,9 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
 
     kf_batch_place(bytes, batch.base_offset, view.leader_epoch);
 
-    int error = kf_log_note_epoch(log, view.leader_epoch, batch.base_offset);
+    int error = kf_log_write(log, rules, &view, bytes, batch.size);
 
-    if (error != 0 || (error = write_batch(log, rules, &view, bytes, &batch)) != 0) {
+    if (error != 0) {
         return kf_log_fail(log, "append", error);
     }
 
@@ -169,7 +206,7 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
         kf_producer_remember(producer, &batch, rules->now_ms);
     }
 
-    commit(log, rules, &view);
+    kf_log_commit(log, rules, &view);
 
     return KF_LOG_OK;
 }

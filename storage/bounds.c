@@ -9,6 +9,7 @@
 
 #define MAX_OFFSETS 4
 #define CRC_SIZE    4
+#define MAX_SIZE    (MAX_OFFSETS * sizeof(int64_t) + CRC_SIZE)
 
 int
 kf_offsets_read(int folder, const char *name, int64_t *offsets, size_t count)
@@ -32,10 +33,9 @@ kf_offsets_read(int folder, const char *name, int64_t *offsets, size_t count)
     return error == EFBIG ? EBADMSG : error;
 }
 
-int
-kf_offsets_save(int folder, const char *name, const int64_t *offsets, size_t count)
+static size_t
+encode(uint8_t *bytes, const int64_t *offsets, size_t count)
 {
-    uint8_t  bytes[MAX_OFFSETS * sizeof(int64_t) + CRC_SIZE];
     uint8_t *at = bytes;
 
     for (size_t i = 0; i < count; i++) {
@@ -44,9 +44,24 @@ kf_offsets_save(int folder, const char *name, const int64_t *offsets, size_t cou
 
     kf_give32(&at, (int32_t) kf_crc32c(0, bytes, at - bytes));
 
-    int error = kf_file_replace(folder, name, bytes, at - bytes);
+    return at - bytes;
+}
+
+int
+kf_offsets_save(int folder, const char *name, const int64_t *offsets, size_t count)
+{
+    uint8_t bytes[MAX_SIZE];
+    int     error = kf_file_replace(folder, name, bytes, encode(bytes, offsets, count));
 
     return error ? error : kf_file_sync(folder);
+}
+
+int
+kf_offsets_note(int folder, const char *name, const int64_t *offsets, size_t count)
+{
+    uint8_t bytes[MAX_SIZE];
+
+    return kf_file_swap(folder, name, bytes, encode(bytes, offsets, count));
 }
 
 void

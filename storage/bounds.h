@@ -13,7 +13,11 @@
 
 #define KF_BOUNDS_FILE "log-bounds"
 
-/* Each only rises. */
+/* A replica's files of one offset each. */
+#define KF_GAPS_FILE      "log-gaps" /* the batches that it copied may have gaps before it */
+#define KF_WATERMARK_FILE "high-watermark" /* where that is past log-state's point */
+
+/* Each only rises, unless a follower's log is cut back. */
 typedef struct {
     int64_t log_start_offset;
     int64_t first_segment;  /* files of earlier ones are left over from their removal */
@@ -38,5 +42,8 @@ kf_bounds_gaps_end(const kf_bounds_t *bounds)
 /* A file of up to four offsets and a checksum.  Saving syncs it, and its name. */
 int kf_offsets_read(int folder, const char *name, int64_t *offsets, size_t count);
 int kf_offsets_save(int folder, const char *name, const int64_t *offsets, size_t count);
+
+/* The same with no sync: a power cut may leave the old file, or a damaged one. */
+int kf_offsets_note(int folder, const char *name, const int64_t *offsets, size_t count);
 
 #endif

@@ -393,7 +393,7 @@ kf_cleaning_step(kf_cleaning_t *c, size_t budget, bool *done)
     return status;
 }
 
-/* Looks at the log again, since it may have changed before the role was taken. */
+/* Looks at the log again, since it may have changed before the office was taken. */
 static kf_log_status_t
 set_up(kf_cleaning_t *c, const kf_log_t *log, const kf_compaction_t *compaction)
 {
@@ -431,14 +431,14 @@ kf_cleaning_start(const kf_log_t *log, const kf_log_rules_t *rules,
 
     *cleaning = NULL;
 
-    if (!due || (status = kf_log_take_role(log, &log->head->cleaner)) != KF_LOG_OK) {
+    if (!due || (status = kf_log_take_office(log, &log->head->cleaner)) != KF_LOG_OK) {
         return status;
     }
 
     kf_cleaning_t *c = malloc(sizeof(*c));
 
     if (c == NULL) {
-        kf_log_drop_role(log, &log->head->cleaner);
+        kf_log_leave_office(log, &log->head->cleaner);
         return kf_log_fail(log, "compact", ENOMEM);
     }
 
@@ -468,7 +468,7 @@ kf_cleaning_free(kf_cleaning_t *c)
         kf_file_close(&c->folder);
     }
 
-    kf_log_drop_role(&c->log, &c->log.head->cleaner);
+    kf_log_leave_office(&c->log, &c->log.head->cleaner);
     kf_keymap_free(c->sieve.map);
     free(c->sieve.verdicts.data);
     free(c->large_batch.data);

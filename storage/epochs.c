@@ -1,6 +1,6 @@
 /*
- * Questions about leader epochs.  The head lists the epochs that have records; the
- * current one counts as starting at the end of the log until it has some.
+ * Questions about leader epochs.  The head lists the epochs that have records; a
+ * leader's own counts as starting at the end of the log until it has some.
  */
 
 #include "log.h"
@@ -33,8 +33,11 @@ newest(const kf_log_t *log, const kf_view_t *view)
     walk_t walk = {log, view->epochs, log->store->shared->cells.capacity,
                    .at = {view->leader_epoch, view->active.end_offset}};
 
-    if (walk.next != 0
-        && kf_log_cell(log, walk.next)->epoch.epoch >= view->leader_epoch) {
+    if (view->role != KF_LOG_LEADER) {
+        walk.at.epoch = -1;
+    }
+
+    if (walk.next != 0 && kf_log_cell(log, walk.next)->epoch.epoch >= walk.at.epoch) {
         step_back(&walk);
     }
 

@@ -149,6 +149,8 @@ kf_folder_open(const kf_log_t *log, bool create, int *folder)
             return error;
         }
 
+        /* Before the look at the head, so that its successor cannot miss this. */
+        fcntl(*folder, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK});
         error = kf_folder_topic_id(*folder, &found);
 
         /* A head is retired before a new topic can take the name. */
@@ -178,8 +180,17 @@ kf_folder_open(const kf_log_t *log, bool create, int *folder)
     return error;
 }
 
+bool
+kf_folder_is_shared(int folder)
+{
+    struct flock other = {.l_type = F_WRLCK};
+
+    return fcntl(folder, F_OFD_GETLK, &other) == 0 && other.l_type != F_UNLCK;
+}
+
 int
-kf_folder_discard(int directory, const char *name, kf_uuid_t topic_id)
+kf_folder_discard(int directory, const char *name, kf_uuid_t topic_id,
+                  bool (*is_stray)(void *context), void *context)
 {
     kf_uuid_t found;
     int       folder;
@@ -187,7 +198,8 @@ kf_folder_discard(int directory, const char *name, kf_uuid_t topic_id)
 
     error = error ? error : kf_folder_topic_id(folder, &found);
 
-    if (error == 0 && kf_uuid_equal(found, topic_id)) {
+    if (error == 0 && kf_uuid_equal(found, topic_id)
+        && (is_stray == NULL || is_stray(context))) {
         error = move_to_trash(directory, name);
     }
 

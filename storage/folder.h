@@ -29,12 +29,22 @@ bool kf_folder_id_is_damaged(kf_uuid_t found, kf_uuid_t expected);
 /*
  * Opens the log's own folder, after moving aside one that a deleted topic left.  ENOENT
  * if it has none, unless `create` is set; EBADMSG if segments of no known topic are
- * there.
+ * there.  The descriptor marks the folder as in use.
  */
 int kf_folder_open(const kf_log_t *log, bool create, int *folder);
 
-/* Moves the folder to the trash if it belongs to `topic_id`. */
-int kf_folder_discard(int directory, const char *name, kf_uuid_t topic_id);
+/*
+ * Whether another such descriptor is open.  When a replica is taken away and given back,
+ * the new head finds the same folder, in which the old one's jobs may not have ended.
+ */
+bool kf_folder_is_shared(int folder);
+
+/*
+ * Moves the folder to the trash if it belongs to `topic_id`, and if `is_stray`, unless
+ * that is NULL, says so while no head can open the folder.
+ */
+int kf_folder_discard(int directory, const char *name, kf_uuid_t topic_id,
+                      bool (*is_stray)(void *context), void *context);
 
 int kf_folder_empty_trash(int directory);
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 static kf_view_t
 current_view(const kf_head_t *head)
@@ -100,8 +101,8 @@ kf_log_lock(const kf_log_t *log)
     return KF_LOG_OK;
 }
 
-static bool
-held(kf_store_t *store, kf_owner_t owner)
+bool
+kf_owner_at_work(kf_store_t *store, kf_owner_t owner)
 {
     return owner != 0 && store->alive(store, owner);
 }
@@ -117,7 +118,7 @@ kf_log_lock_idle(const kf_log_t *log)
 
     kf_owner_t preparer = log->head->preparer;
 
-    if (held(log->store, preparer)) {
+    if (kf_owner_at_work(log->store, preparer)) {
         kf_log_unlock(log);
         return KF_LOG_BUSY;
     }
@@ -157,6 +158,9 @@ kf_head_assign(kf_store_t *store, kf_head_t *head, const char *name, kf_uuid_t t
     head->clean_after_ms = 0;
     head->reported_error = 0;
     head->due_ms = 0;
+    head->cut = KF_CUT_NONE;
+    head->gaps_end = head->wanted_start = 0;
+    head->has_folder_alone = false;
     head->incarnation = log.incarnation;
 
     kf_log_unlock(&log);
@@ -184,9 +188,15 @@ kf_head_vacate(kf_store_t *store, kf_head_t *head)
         return false;
     }
 
-    bool idle = !held(store, head->syncer);
+    bool idle = !kf_owner_at_work(store, head->syncer);
 
     if (idle) {
+        kf_view_t view = current_view(head);
+        kf_cell_t followers = view.followers;
+
+        view.followers = 0;
+        kf_log_publish(&log, &view);
+        kf_pool_give_list(&store->shared->cells, &followers);
         kf_log_forget(&log);
     }
 
@@ -196,19 +206,39 @@ kf_head_vacate(kf_store_t *store, kf_head_t *head)
 }
 
 void
-kf_head_lead(const kf_log_t *log, int32_t leader_epoch)
+kf_log_go_offline(const kf_log_t *log)
 {
-    if (current_view(log->head).leader_epoch >= leader_epoch
-        || kf_log_lock(log) != KF_LOG_OK) {
-        return;
+    if (kf_log_lock(log) == KF_LOG_OK) {
+        kf_view_t view = current_view(log->head);
+
+        view.state = KF_HEAD_OFFLINE;
+        kf_log_publish(log, &view);
+        kf_log_unlock(log);
+        kf_log_report(log, true,
+                      "offline after a failed sync; mend the disk, then restart nginx");
+    }
+}
+
+int64_t
+kf_log_gaps_end(const kf_log_t *log)
+{
+    return MAX(kf_bounds_gaps_end(&log->head->bounds), log->head->gaps_end);
+}
+
+int
+kf_log_allow_gaps(const kf_log_t *log, int folder, int64_t end)
+{
+    if (end <= log->head->gaps_end) {
+        return 0;
     }
 
-    kf_view_t view = current_view(log->head);
+    int error = kf_offsets_save(folder, KF_GAPS_FILE, &end, 1);
 
-    view.leader_epoch = leader_epoch;
-    kf_log_publish(log, &view);
-    kf_log_unlock(log);
-    log->store->changed(log->store, log->head);
+    if (error == 0) {
+        log->head->gaps_end = end;
+    }
+
+    return error;
 }
 
 void

@@ -105,6 +105,12 @@ typedef struct {
     };
 } kf_log_cell_t;
 
+typedef enum {
+    KF_CUT_NONE,
+    KF_CUT_TAIL, /* from the offset on */
+    KF_CUT_ALL   /* to go on at the offset */
+} kf_cut_kind_t;
+
 typedef uint64_t kf_owner_t; /* a process; 0 is none */
 
 typedef struct {
@@ -142,8 +148,19 @@ typedef struct {
     int64_t     flush_offset;     /* the high watermark waits until this is synced */
     int64_t     suspect_segment;  /* a reader found it at odds with its index, or -1 */
     int64_t     suspected_ms;
-    kf_uuid_t   topic_id;
-    char        name[NAME_MAX + 1]; /* of the folder */
+    int64_t     next_state_offset; /* the point of log-state.next, or 0 */
+
+    /* A follower's. */
+    int64_t gaps_end; /* as log-gaps has it */
+    int64_t wanted_gaps_end;
+    int64_t wanted_start; /* the leader's log start, for the next checkpoint */
+    int64_t roll_offset;  /* the next segment's base, if it is past the end */
+    int64_t cut_offset;
+    _Atomic kf_cut_kind_t cut; /* for the next load */
+
+    bool      has_folder_alone; /* no job of an earlier head is at work in it */
+    kf_uuid_t topic_id;
+    char      name[NAME_MAX + 1]; /* of the folder */
 } kf_head_t;
 
 /* The rest of what the workers share. */
@@ -190,7 +207,6 @@ kf_log_t kf_head_assign(kf_store_t *store, kf_head_t *head, const char *name,
                         kf_uuid_t topic_id);
 void     kf_head_retire(kf_store_t *store, kf_head_t *head);
 bool     kf_head_vacate(kf_store_t *store, kf_head_t *head);
-void     kf_head_lead(const kf_log_t *log, int32_t leader_epoch);
 
 static inline bool
 kf_head_in_use(const kf_head_t *head)
@@ -219,6 +235,18 @@ bool kf_log_unchanged(const kf_log_t *log, const kf_view_t *view);
 
 /* Gives the head's lists and producers back to the pools. */
 void kf_log_forget(const kf_log_t *log);
+
+/* After a failed sync.  The caller does not hold the mutex. */
+void kf_log_go_offline(const kf_log_t *log);
+
+/* Whether the owner is some process, and that is alive. */
+bool kf_owner_at_work(kf_store_t *store, kf_owner_t owner);
+
+/* For the preparer: a gap in the offsets is no damage if it ends at or before this. */
+int64_t kf_log_gaps_end(const kf_log_t *log);
+
+/* For the preparer: raises that, on disk first.  0 or an errno value. */
+int kf_log_allow_gaps(const kf_log_t *log, int folder, int64_t end);
 
 /* Asks for KF_JOB_CHECKPOINT by then. */
 void kf_log_schedule(const kf_log_t *log, int64_t due_ms);

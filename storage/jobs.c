@@ -2,8 +2,23 @@
 
 #include "jobs.h"
 
+#include <sys/param.h>
+
 #include "files.h"
 #include "folder.h"
+#include "leader.h"
+
+/* None of them can begin any more, and each announces its end. */
+static bool
+holds_up_cut(const kf_log_t *log)
+{
+    const kf_head_t *head = log->head;
+
+    return head->cut != KF_CUT_NONE
+           && (kf_owner_at_work(log->store, head->syncer)
+               || kf_owner_at_work(log->store, head->cleaner)
+               || kf_owner_at_work(log->store, head->bounder));
+}
 
 kf_log_status_t
 kf_log_claim(const kf_log_t *log, kf_log_job_t job)
@@ -14,7 +29,8 @@ kf_log_claim(const kf_log_t *log, kf_log_job_t job)
         kf_log_status_t status = kf_log_lock_idle(log);
 
         if (status == KF_LOG_OK) {
-            log->head->preparer = store->owner;
+            status = holds_up_cut(log) ? KF_LOG_BUSY : KF_LOG_OK;
+            log->head->preparer = status == KF_LOG_OK ? store->owner : 0;
             kf_log_unlock(log);
         }
 
@@ -61,6 +77,21 @@ end_change(const kf_log_t *log, const kf_view_t *view)
     kf_log_unlock(log);
 }
 
+/* Takes the later of the zone's high watermark and the files', within the log. */
+static void
+restore_watermark(const kf_log_t *log, kf_view_t *view, int64_t saved)
+{
+    int64_t end_offset = view->active.end_offset;
+    int64_t offset = MAX(MAX(view->high_watermark.offset, saved), view->log_start_offset);
+
+    view->high_watermark.offset = -1;
+    view->vouched_offset = end_offset;
+    view->lead_offset =
+        view->lead_offset < 0 ? end_offset : MIN(view->lead_offset, end_offset);
+    kf_view_raise_watermark(view, MIN(offset, end_offset));
+    kf_log_advance(log, view);
+}
+
 static kf_log_status_t
 load(const kf_log_t *log, const kf_log_rules_t *rules)
 {
@@ -85,16 +116,32 @@ load(const kf_log_t *log, const kf_log_rules_t *rules)
         return status == KF_LOG_OK ? KF_LOG_GONE : status;
     }
 
-    /* With one replica, whatever the log holds is committed. */
     view.state = view.state == KF_HEAD_OFFLINE ? KF_HEAD_OFFLINE : KF_HEAD_READY;
     view.sealed = head->sealed;
     view.epochs = head->epochs;
     view.log_start_offset = loaded.log_start_offset;
     view.active = loaded.active;
-    view.high_watermark = view.last_batch = kf_segment_end(&loaded.active);
+    view.last_batch = kf_segment_end(&loaded.active);
+
+    if (head->cut != KF_CUT_NONE) {
+        view.high_watermark.offset = MIN(view.high_watermark.offset, head->cut_offset);
+        head->wanted_start = 0;
+    }
+
+    restore_watermark(log, &view, loaded.high_watermark.offset);
+
+    if (head->next_state_offset != 0
+        && head->next_state_offset <= view.high_watermark.offset) {
+        kf_log_schedule(log, rules->now_ms);
+    }
+
     head->active_since_ms = rules->now_ms;
     head->suspect_segment = -1;
-    end_change(log, &view);
+
+    /* In this order: after a kill in between, the cut is merely repeated. */
+    kf_log_publish(log, &view);
+    head->cut = KF_CUT_NONE;
+    kf_log_unlock(log);
 
     return KF_LOG_OK;
 }
@@ -128,10 +175,11 @@ roll(const kf_log_t *log, const kf_log_rules_t *rules, int folder, kf_segment_t 
 {
     kf_head_t *head = log->head;
     kf_view_t  view;
-    int        error = kf_segment_create(folder, old.end_offset);
+    int64_t    base = MAX(old.end_offset, head->roll_offset);
+    int        error = kf_segment_create(folder, base);
 
     if (error == 0 && head->has_files && (error = seal(log, folder, old)) != 0) {
-        kf_segment_remove(folder, old.end_offset);
+        kf_segment_remove(folder, base);
     }
 
     if (error != 0 || !begin_change(log, &view)) {
@@ -143,7 +191,8 @@ roll(const kf_log_t *log, const kf_log_rules_t *rules, int folder, kf_segment_t 
     }
 
     view.sealed = head->sealed;
-    view.active = kf_segment_empty(old.end_offset);
+    view.active = kf_segment_empty(base);
+    head->roll_offset = 0;
     head->active_since_ms = rules->now_ms;
     head->has_files = head->names_dirty = true;
     head->must_roll = head->must_index = false;
@@ -164,7 +213,8 @@ prepare(const kf_log_t *log, const kf_log_rules_t *rules)
         return load(log, rules);
     }
 
-    if (status != KF_LOG_OK || !(head->torn || head->must_roll)) {
+    if (status != KF_LOG_OK
+        || !(head->torn || head->must_roll || head->wanted_gaps_end > head->gaps_end)) {
         return status;
     }
 
@@ -173,6 +223,8 @@ prepare(const kf_log_t *log, const kf_log_rules_t *rules)
     if (error == 0 && head->torn && (error = cut_torn_tail(folder, &view.active)) == 0) {
         head->torn = false;
     }
+
+    error = error ? error : kf_log_allow_gaps(log, folder, head->wanted_gaps_end);
 
     if (error == 0 && head->must_roll) {
         error = roll(log, rules, folder, view.active);

@@ -7,7 +7,8 @@
 
 /*
  * Rebuilds an emptied head, which the caller has marked busy, from the files.  It fills
- * in the view's active segment and log start offset.
+ * in the view's active segment and log start offset, and sets the high watermark's offset
+ * to what the files know of it.  BUSY while a job of an earlier head is in the folder.
  */
 kf_log_status_t kf_log_recover(const kf_log_t *log, const kf_log_rules_t *rules,
                                kf_view_t *view);

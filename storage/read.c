@@ -43,16 +43,12 @@ kf_log_each_segment(const kf_log_t *log, const kf_view_t                     *vi
 }
 
 static int
-reader_open(reader_t *reader, const kf_log_t *log, const kf_view_t *view,
-            const kf_segment_t *segment)
+reader_start(reader_t *reader, const kf_log_t *log, const kf_view_t *view,
+             const kf_segment_t *segment)
 {
-    const kf_point_t *watermark = &view->high_watermark;
-
     reader->log = log;
     reader->segment = *segment;
-    reader->limit = segment->base_offset < watermark->segment    ? segment->size
-                    : segment->base_offset == watermark->segment ? watermark->position
-                                                                 : 0;
+    reader->limit = 0;
     reader->window_position = reader->window_len = 0;
     reader->handle = kf_handle_get(log, view, segment->base_offset);
 
@@ -234,6 +230,37 @@ seek_offset(reader_t *reader, int64_t offset, uint32_t *position, kf_batch_t *ba
 
     /* The segment should have had the offset. */
     return error ? error : EBADMSG;
+}
+
+/* Followers and leaders tell each other offsets, so a high watermark may have no place.
+ */
+static int
+reader_open(reader_t *reader, const kf_log_t *log, const kf_view_t *view,
+            const kf_segment_t *segment)
+{
+    kf_point_t watermark = view->high_watermark;
+    kf_batch_t batch;
+    int        error = reader_start(reader, log, view, segment);
+
+    if (error != 0 || watermark.offset <= segment->base_offset) {
+        return error;
+    }
+
+    if (watermark.offset >= segment->end_offset) {
+        reader->limit = segment->size;
+
+    } else if (watermark.segment == segment->base_offset) {
+        reader->limit = watermark.position;
+
+    } else if (!kf_handle_recall(reader->handle, watermark.offset, &reader->limit)
+               && (error = seek_offset(reader, watermark.offset, &reader->limit, &batch))
+                      == 0) {
+        kf_handle_remember(
+            reader->handle,
+            (kf_point_t){watermark.offset, segment->base_offset, reader->limit});
+    }
+
+    return error;
 }
 
 /* Has the segment read afresh, which mends its indexes or reports the damage in it. */

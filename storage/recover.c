@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "cut.h"
 #include "files.h"
 #include "folder.h"
 #include "jobs.h"
@@ -29,6 +30,8 @@ typedef struct {
     bool                  damaged;
     bool                  wants_checkpoint;
     bool                  being_cleaned;
+    bool                  replicated;
+    int64_t               high_watermark; /* as the files know it */
 
     /* The segment in hand. */
     size_t               index;
@@ -247,6 +250,20 @@ keep_damage(recovery_t *r)
     return 0;
 }
 
+/*
+ * A power cut may keep a segment and lose the unsynced end of the one before.  A replica
+ * must not keep such a hole, since its end offset stands for all that comes before.
+ */
+static bool
+ends_in_a_hole(const recovery_t *r)
+{
+    return r->replicated && r->index >= r->survey.whole_count
+           && r->index + 1 < r->survey.count && r->scan.size >= r->scan.whole_size
+           && !r->after_damage
+           && MAX(r->segment.end_offset, r->found->whole.offset)
+                  < r->found[1].mark.base_offset;
+}
+
 static int
 scan_segment(recovery_t *r)
 {
@@ -255,6 +272,10 @@ scan_segment(recovery_t *r)
 
     while (error == 0) {
         kf_scan_status_t status = kf_scan_next(&r->scan, &batch);
+
+        if (status == KF_SCAN_END && ends_in_a_hole(r)) {
+            return cut_tail(r);
+        }
 
         if (status == KF_SCAN_END || status == KF_SCAN_FAILED) {
             return r->scan.error;
@@ -374,6 +395,18 @@ remove_leftovers(int folder, int64_t first_segment)
     return error ? error : kf_segment_remove_range(folder, 0, end);
 }
 
+/* Raises `offset` to the file's.  These files may be missing or damaged. */
+static int
+read_offset(const recovery_t *r, const char *name, int64_t *offset)
+{
+    int64_t saved = 0;
+    int     error = kf_offsets_read(r->folder, name, &saved, 1);
+
+    *offset = MAX(*offset, saved);
+
+    return error == ENOENT || error == EBADMSG ? 0 : error;
+}
+
 /* Reads the bounds, and finishes what retention or compaction left half done. */
 static int
 tidy_folder(const recovery_t *r)
@@ -390,6 +423,7 @@ tidy_folder(const recovery_t *r)
         error = 0;
     }
 
+    error = error ? error : read_offset(r, KF_GAPS_FILE, &head->gaps_end);
     error = error ? error : kf_swap_recover(r->folder);
 
     if (error == 0 && head->bounds.first_segment > 0) {
@@ -407,11 +441,18 @@ tidy_folder(const recovery_t *r)
 static int
 recover_folder(recovery_t *r, kf_point_t published)
 {
+    kf_head_t *head = r->log->head;
     kf_state_t state;
+    int64_t    committed;
     int        error = tidy_folder(r);
 
+    if (error == 0 && head->cut != KF_CUT_NONE) {
+        error = kf_log_cut(r->log, r->folder, &published);
+        r->known_offset = 0;
+    }
+
     error = error ? error : kf_survey_take(r->folder, &r->survey);
-    r->survey.gaps_end = kf_bounds_gaps_end(&r->log->head->bounds);
+    r->survey.gaps_end = kf_log_gaps_end(r->log);
 
     if (error != 0 || r->survey.count == 0) {
         return error;
@@ -420,7 +461,11 @@ recover_folder(recovery_t *r, kf_point_t published)
     /* What readers of this zone have seen cannot be torn either. */
     kf_survey_vouch(&r->survey, published);
 
-    if ((error = kf_state_read(r->folder, &state, &r->replay_from)) == 0) {
+    if ((error = kf_state_read_latest(r->folder, &state, &r->replay_from, &committed))
+        == 0) {
+        head->next_state_offset =
+            r->replay_from.offset > committed ? r->replay_from.offset : 0;
+        r->high_watermark = committed;
         kf_survey_vouch_unmarked(&r->survey, r->replay_from);
         r->known_offset = MAX(r->known_offset, r->replay_from.offset);
         error = kf_state_restore(r->log, &state,
@@ -434,7 +479,9 @@ recover_folder(recovery_t *r, kf_point_t published)
 
         /* It knows of records that the log does not have. */
         kf_log_forget(r->log);
-        error = kf_file_remove(r->folder, KF_STATE_FILE);
+        head->next_state_offset = 0;
+        error = kf_file_remove(r->folder, KF_NEXT_STATE_FILE);
+        error = error ? error : kf_file_remove(r->folder, KF_STATE_FILE);
     }
 
     r->replay_from = (kf_point_t){.segment = -1};
@@ -482,8 +529,14 @@ kf_log_recover(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view
                     .rules = rules,
                     .known_offset = view->active.end_offset,
                     .being_cleaned = is_being_cleaned(log),
+                    .replicated = view->replicated,
                     .segment = kf_segment_empty(0)};
-    int        error = kf_folder_open(log, false, &r.folder);
+    int        error = kf_folder_open(log, head->cut != KF_CUT_NONE, &r.folder);
+
+    if (error == 0 && !head->has_folder_alone && kf_folder_is_shared(r.folder)) {
+        kf_file_close(&r.folder);
+        return KF_LOG_BUSY;
+    }
 
     if (error == EBADMSG) {
         return kf_log_fail(log,
@@ -494,12 +547,20 @@ kf_log_recover(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view
 
     head->torn = head->must_roll = head->must_index = false;
     head->synced_offset = head->unsynced_segment = head->flush_offset = 0;
-    head->saved_segment = 0;
+    head->saved_segment = head->next_state_offset = 0;
+    head->wanted_gaps_end = head->roll_offset = 0;
+    head->has_folder_alone |= error == 0 || error == ENOENT;
 
     error = error == ENOENT ? 0
             : error         ? error
                             : recover_folder(&r, kf_segment_end(&view->active));
 
+    if (error == 0 && r.segment.end_offset > r.high_watermark) {
+        error = read_offset(&r, KF_WATERMARK_FILE, &r.high_watermark);
+    }
+
+    /* Only what is committed is ever compacted. */
+    view->high_watermark.offset = MAX(r.high_watermark, head->bounds.sparse_offset);
     head->has_files = head->names_dirty = r.survey.count > 0;
     view->active = r.segment;
     view->log_start_offset =

@@ -27,7 +27,7 @@ typedef struct {
     int32_t            min_isr;
     int                count; /* of the other replicas, whatever the role */
     kf_other_replica_t others[KF_MAX_FOLLOWERS];
-} kf_assignment_t;
+} kf_casting_t;
 
 /*
  * For the publisher, at each image and before that is shown; it may block.  One with a
@@ -35,7 +35,7 @@ typedef struct {
  * for a leader's followers, that is reported and the role is KF_LOG_IDLE until the next
  * call.
  */
-void kf_head_take_role(const kf_log_t *log, const kf_assignment_t *assignment);
+void kf_head_take_role(const kf_log_t *log, const kf_casting_t *casting);
 
 /* Where a follower's log ends: the fields of its Fetch. */
 typedef struct {

@@ -188,9 +188,9 @@ kf_log_retain(const kf_log_t *log, const kf_log_rules_t *rules, kf_retention_t r
     *more = false;
 
     if (status == KF_LOG_OK && count_expired(log, &outline, retention, rules->now_ms) > 0
-        && (status = kf_log_take_role(log, &log->head->cleaner)) == KF_LOG_OK) {
+        && (status = kf_log_take_office(log, &log->head->cleaner)) == KF_LOG_OK) {
         status = retain(log, rules, retention, &outline, more);
-        kf_log_drop_role(log, &log->head->cleaner);
+        kf_log_leave_office(log, &log->head->cleaner);
     }
 
     free(outline.segments);

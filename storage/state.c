@@ -190,10 +190,9 @@ kf_state_save(int folder, const kf_state_t *state, bool sync)
 }
 
 int
-kf_state_read(int folder, kf_state_t *state, kf_point_t *end)
+kf_state_read(int folder, const char *name, kf_state_t *state, kf_point_t *end)
 {
-    int error =
-        kf_file_load(folder, KF_STATE_FILE, INT32_MAX, &state->bytes, &state->len);
+    int error = kf_file_load(folder, name, INT32_MAX, &state->bytes, &state->len);
 
     if (error != 0) {
         return error == EFBIG ? EBADMSG : error;
@@ -209,6 +208,34 @@ kf_state_read(int folder, kf_state_t *state, kf_point_t *end)
 
     *end = (kf_point_t){kf_get64(state->bytes), kf_get64(state->bytes + 8),
                         kf_get32(state->bytes + 16)};
+
+    return 0;
+}
+
+int
+kf_state_read_latest(int folder, kf_state_t *state, kf_point_t *end,
+                     int64_t *committed_offset)
+{
+    kf_state_t next;
+    kf_point_t next_end;
+    int        error = kf_state_read(folder, KF_STATE_FILE, state, end);
+
+    *committed_offset = error ? 0 : end->offset;
+
+    if ((error != 0 && error != ENOENT)
+        || kf_state_read(folder, KF_NEXT_STATE_FILE, &next, &next_end) != 0) {
+        return error;
+    }
+
+    /* A power cut may bring back one that had been superseded. */
+    if (next_end.offset <= *committed_offset) {
+        free(next.bytes);
+        return error;
+    }
+
+    free(state->bytes);
+    *state = next;
+    *end = next_end;
 
     return 0;
 }

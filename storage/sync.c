@@ -10,7 +10,9 @@
 #include "files.h"
 #include "folder.h"
 #include "jobs.h"
+#include "leader.h"
 #include "state.h"
+#include "upkeep.h"
 
 #define RETRY_MS 1000
 
@@ -26,6 +28,10 @@ typedef struct {
     bool            settled;      /* the file system has been synced as a whole */
     bool            state_synced; /* or to be */
     kf_state_t      state;
+    int64_t         high_watermark; /* after the sync */
+    int64_t         next_state_offset;
+    int64_t         saved_segment; /* of the log-state that was written, or 0 */
+    int64_t         wanted_start;
     kf_segment_t   *segments; /* newest first */
     size_t          count;
     int             folder;
@@ -133,16 +139,8 @@ sync_files(sync_t *sync)
 static void
 finish(sync_t *sync)
 {
-    const kf_log_t *log = sync->log;
-    kf_view_t       view;
-
-    if (sync->lost && kf_log_lock(log) == KF_LOG_OK) {
-        kf_log_view(log, &view);
-        view.state = KF_HEAD_OFFLINE;
-        kf_log_publish(log, &view);
-        kf_log_unlock(log);
-        kf_log_report(log, true,
-                      "offline after a failed sync; mend the disk, then restart nginx");
+    if (sync->lost) {
+        kf_log_go_offline(sync->log);
     }
 
     kf_file_close(&sync->folder);
@@ -157,6 +155,9 @@ plan(const kf_log_t *log, const kf_view_t *view, bool thorough)
                     .view = *view,
                     .first_segment = log->head->unsynced_segment,
                     .names_dirty = log->head->names_dirty,
+                    .high_watermark = view->high_watermark.offset,
+                    .next_state_offset = log->head->next_state_offset,
+                    .wanted_start = log->head->wanted_start,
                     .thorough = thorough,
                     .folder = -1};
 }
@@ -190,7 +191,7 @@ kf_log_sync_recovered(const kf_log_t *log, kf_view_t view)
 }
 
 static void
-release_waiters(const sync_t *sync)
+release_waiters(sync_t *sync)
 {
     const kf_log_t *log = sync->log;
     kf_view_t       view;
@@ -203,14 +204,12 @@ release_waiters(const sync_t *sync)
         && view.generation == sync->view.generation) {
         note_synced(sync, &view.active);
 
-        kf_point_t shown = kf_segment_end(
-            log->head->synced_offset >= log->head->flush_offset ? &view.active
-                                                                : &sync->view.active);
-
-        if (shown.offset > view.high_watermark.offset) {
-            view.high_watermark = shown;
-            kf_log_publish(log, &view);
-        }
+        view.vouched_offset = log->head->synced_offset >= log->head->flush_offset
+                                  ? view.active.end_offset
+                                  : MAX(view.vouched_offset, log->head->synced_offset);
+        kf_log_advance(log, &view);
+        kf_log_publish(log, &view);
+        sync->high_watermark = view.high_watermark.offset;
     }
 
     kf_log_unlock(log);
@@ -225,6 +224,88 @@ kf_log_next_due(const kf_head_t *head, const kf_log_rules_t *rules)
     return rules->now_ms
            + (head->synced_offset < head->flush_offset ? MIN(delay_ms, FLUSH_BACKSTOP_MS)
                                                        : delay_ms);
+}
+
+/* Makes log-state.next the log-state.  One that a power cut spoiled is passed over. */
+static int
+promote_state(sync_t *sync)
+{
+    kf_state_t next;
+    kf_point_t end;
+    int        error = kf_state_read(sync->folder, KF_NEXT_STATE_FILE, &next, &end);
+
+    if (error == 0 && end.offset <= sync->high_watermark
+        && (error = kf_state_save(sync->folder, &next, sync->state_synced)) == 0) {
+        sync->saved_segment = end.segment;
+    }
+
+    free(next.bytes);
+
+    return error == ENOENT || error == EBADMSG ? 0 : error;
+}
+
+/* The state that waits is not replaced, or under load the high watermark would pass none.
+ */
+static int
+save_state_ahead(sync_t *sync)
+{
+    int error = 0;
+
+    if (sync->next_state_offset != 0 && sync->next_state_offset <= sync->high_watermark
+        && (error = promote_state(sync)) == 0) {
+        sync->next_state_offset = 0;
+    }
+
+    if (sync->next_state_offset == 0
+        && (error = kf_file_swap(sync->folder, KF_NEXT_STATE_FILE, sync->state.bytes,
+                                 sync->state.len))
+               == 0) {
+        sync->next_state_offset = sync->view.active.end_offset;
+    }
+
+    return error ? error
+                 : kf_offsets_note(sync->folder, KF_WATERMARK_FILE, &sync->high_watermark,
+                                   1);
+}
+
+static int
+save_state(sync_t *sync)
+{
+    if (sync->high_watermark < sync->view.active.end_offset) {
+        return save_state_ahead(sync);
+    }
+
+    int error = kf_state_save(sync->folder, &sync->state, sync->state_synced);
+
+    if (error != 0) {
+        return error;
+    }
+
+    sync->saved_segment = sync->view.active.base_offset;
+
+    if (sync->next_state_offset != 0) {
+        sync->next_state_offset = 0;
+        kf_file_remove(sync->folder, KF_NEXT_STATE_FILE);
+        kf_file_remove(sync->folder, KF_WATERMARK_FILE);
+    }
+
+    return 0;
+}
+
+static void
+save_checkpoint(sync_t *sync)
+{
+    int error = save_state(sync);
+
+    /* The records are safe; the next load just replays more of them. */
+    if (error != 0) {
+        kf_log_fail(sync->log, "write " KF_STATE_FILE, error);
+    }
+
+    if (sync->wanted_start > sync->view.log_start_offset) {
+        kf_log_raise_bounds(sync->log, sync->folder,
+                            (kf_bounds_t){.log_start_offset = sync->wanted_start});
+    }
 }
 
 /* Only at the end, so that a checkpoint whose worker is killed stays due. */
@@ -243,17 +324,24 @@ reschedule(const sync_t *sync, const kf_log_rules_t *rules, bool done)
 
     log->head->due_ms = 0;
 
-    if (done && current && sync->state_synced) {
-        log->head->saved_segment = sync->view.active.base_offset;
+    if (done && current) {
+        log->head->next_state_offset = sync->next_state_offset;
     }
 
-    if (!done || !current || log->head->torn) {
+    if (done && current && sync->state_synced && sync->saved_segment != 0) {
+        log->head->saved_segment = sync->saved_segment;
+    }
+
+    if (!done || !current || log->head->torn
+        || sync->wanted_start > view.log_start_offset) {
         kf_log_schedule(log, rules->now_ms + RETRY_MS);
 
-    } else if (view.active.base_offset != sync->view.active.base_offset) {
+    } else if (view.active.base_offset != sync->view.active.base_offset
+               || log->head->wanted_start > view.log_start_offset) {
         kf_log_schedule(log, rules->now_ms);
 
-    } else if (view.active.end_offset != sync->view.active.end_offset) {
+    } else if (view.active.end_offset != sync->view.active.end_offset
+               || view.high_watermark.offset != sync->high_watermark) {
         kf_log_schedule(log, kf_log_next_due(log->head, rules));
     }
 
@@ -291,13 +379,8 @@ kf_log_sync(const kf_log_t *log, const kf_log_rules_t *rules, kf_log_job_t job)
     if (has_files && (status = sync_files(&sync)) == KF_LOG_OK) {
         release_waiters(&sync);
 
-        int error =
-            checkpoint ? kf_state_save(sync.folder, &sync.state, sync.state_synced) : 0;
-
-        if (error != 0) {
-            /* The records are safe; the next load just replays more of them. */
-            kf_log_fail(log, "write " KF_STATE_FILE, error);
-            sync.state_synced = false;
+        if (checkpoint) {
+            save_checkpoint(&sync);
         }
     }
 

@@ -61,7 +61,7 @@ kf_log_outline(const kf_log_t *log, kf_outline_t *outline)
 }
 
 kf_log_status_t
-kf_log_take_role(const kf_log_t *log, kf_owner_t *role)
+kf_log_take_office(const kf_log_t *log, kf_owner_t *office)
 {
     kf_view_t       view;
     kf_log_status_t status = kf_log_lock_ready(log, &view);
@@ -70,10 +70,10 @@ kf_log_take_role(const kf_log_t *log, kf_owner_t *role)
         return status;
     }
 
-    if (*role != 0 && log->store->alive(log->store, *role)) {
+    if (*office != 0 && log->store->alive(log->store, *office)) {
         status = KF_LOG_BUSY;
     } else {
-        *role = log->store->owner;
+        *office = log->store->owner;
     }
 
     kf_log_unlock(log);
@@ -82,10 +82,10 @@ kf_log_take_role(const kf_log_t *log, kf_owner_t *role)
 }
 
 void
-kf_log_drop_role(const kf_log_t *log, kf_owner_t *role)
+kf_log_leave_office(const kf_log_t *log, kf_owner_t *office)
 {
     if (kf_log_lock(log) == KF_LOG_OK) {
-        *role = 0;
+        *office = 0;
         kf_log_unlock(log);
         log->store->changed(log->store, log->head);
     }
@@ -128,12 +128,13 @@ kf_log_release_before(const kf_log_t *log, const kf_log_rules_t *rules, int64_t 
         }
 
         bool released = log->head->saved_segment >= segment;
+        bool waits = log->head->next_state_offset > view.high_watermark.offset;
 
         log->head->trimmed = true;
         kf_log_unlock(log);
 
-        if (released || tried) {
-            return released ? KF_LOG_OK : KF_LOG_FAILED;
+        if (released || waits || tried) {
+            return released ? KF_LOG_OK : waits ? KF_LOG_BUSY : KF_LOG_FAILED;
         }
 
         if ((status = run(log, rules, KF_JOB_CHECKPOINT)) != KF_LOG_OK) {
@@ -152,8 +153,15 @@ save_bounds(const kf_log_t *log, int folder, kf_bounds_t bounds)
         return status;
     }
 
+    /* The log may have been cut back since the caller looked. */
+    bool committed = bounds.log_start_offset <= view.high_watermark.offset;
+
     kf_bounds_raise(&bounds, &log->head->bounds);
     kf_log_unlock(log);
+
+    if (!committed) {
+        return KF_LOG_OUT_OF_RANGE;
+    }
 
     /* The file is ahead of the head if its last writer died, or found the log busy. */
     int error = kf_bounds_read(folder, &bounds);
@@ -177,11 +185,11 @@ save_bounds(const kf_log_t *log, int folder, kf_bounds_t bounds)
 kf_log_status_t
 kf_log_raise_bounds(const kf_log_t *log, int folder, kf_bounds_t to)
 {
-    kf_log_status_t status = kf_log_take_role(log, &log->head->bounder);
+    kf_log_status_t status = kf_log_take_office(log, &log->head->bounder);
 
     if (status == KF_LOG_OK) {
         status = save_bounds(log, folder, to);
-        kf_log_drop_role(log, &log->head->bounder);
+        kf_log_leave_office(log, &log->head->bounder);
     }
 
     return status;
@@ -232,7 +240,7 @@ void
 kf_view_leave_segments(kf_view_t *view, int64_t segment)
 {
     if (view->high_watermark.segment < segment) {
-        view->high_watermark = (kf_point_t){view->high_watermark.offset, segment, 0};
+        view->high_watermark.segment = KF_UNPLACED;
     }
 
     if (view->last_batch.segment < segment) {

@@ -20,9 +20,9 @@ kf_log_status_t kf_log_outline(const kf_log_t *log, kf_outline_t *outline);
 /* Locks a log that is idle and loaded, and copies its view. */
 kf_log_status_t kf_log_lock_ready(const kf_log_t *log, kf_view_t *view);
 
-/* `role` is the head's `cleaner` or `bounder`. */
-kf_log_status_t kf_log_take_role(const kf_log_t *log, kf_owner_t *role);
-void            kf_log_drop_role(const kf_log_t *log, kf_owner_t *role);
+/* `office` is the head's `cleaner` or `bounder`. */
+kf_log_status_t kf_log_take_office(const kf_log_t *log, kf_owner_t *office);
+void            kf_log_leave_office(const kf_log_t *log, kf_owner_t *office);
 
 /* Seals the active segment, if it is still the one at `base_offset` and has records. */
 kf_log_status_t kf_log_roll(const kf_log_t *log, const kf_log_rules_t *rules,
@@ -30,7 +30,8 @@ kf_log_status_t kf_log_roll(const kf_log_t *log, const kf_log_rules_t *rules,
 
 /*
  * Makes the segments before `segment` free to change: no sync will visit them again, and
- * a synced log-state has their producers and epochs.
+ * a synced log-state has their producers and epochs.  BUSY while that waits for the high
+ * watermark.
  */
 kf_log_status_t kf_log_release_before(const kf_log_t *log, const kf_log_rules_t *rules,
                                       int64_t segment);

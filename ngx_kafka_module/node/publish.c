@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/report.h"
+#include "storage/replica.h"
 
 #define VACATE_WAIT_US 1000
 
@@ -107,8 +108,9 @@ seat_partitions(publisher_t *p, kf_topic_record_t *topic)
             partition->incarnation = (int32_t) log.incarnation;
         }
 
-        log.may_block = true;
-        kf_head_lead(&log, partition->leader_epoch);
+        kf_head_take_role(&log,
+                          &(kf_casting_t){KF_LOG_LEADER, partition->leader_epoch,
+                                          partition->partition_epoch, .min_isr = 1});
     }
 }
 

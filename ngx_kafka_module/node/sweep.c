@@ -72,8 +72,8 @@ kf_sweep(kf_node_t *node, const kf_image_t *image)
 
     for (stray_t *stray = sweep.strays; stray && newest; stray = stray->next) {
         if (kf_image_topic_by_id(newest, stray->topic_id) == NULL) {
-            int failure =
-                kf_folder_discard(sweep.directory, stray->name, stray->topic_id);
+            int failure = kf_folder_discard(sweep.directory, stray->name, stray->topic_id,
+                                            NULL, NULL);
 
             error = error ? error : failure;
             kf_report(KF_NOTICE, "broker \"%s\": removing %s, whose topic was deleted",

@@ -245,7 +245,7 @@ TEST(test_epochs_survive_restarts)
     rig_lead(5);
     rig_append((rig_spec_t){.records = 3});
     rig_lead(8);
-    kf_head_lead(&rig.log, 6);
+    kf_head_take_role(&rig.log, &(kf_casting_t){KF_LOG_FOLLOWER, .leader_epoch = 6});
     expect_epochs();
     rig_restart();
     expect_epochs();

@@ -57,7 +57,8 @@ TEST(test_recreated_topic_and_its_forerunner_never_meet)
         assert_int_equal(kf_log_open_slice(&old, &view, &slice, &handle, &fd),
                          KF_LOG_LOCKED);
         assert_int_equal(kf_folder_open(&old, true, &fd), ESTALE);
-        assert_int_equal(kf_folder_discard(rig.directory, RIG_FOLDER, old_id), 0);
+        assert_int_equal(kf_folder_discard(rig.directory, RIG_FOLDER, old_id, NULL, NULL),
+                         0);
         assert_int_equal(kf_folder_empty_trash(rig.directory), 0);
         assert_int_equal(disk_digest(rig.directory, KF_TRASH_FOLDER), 0);
         assert_int_equal(disk_digest(rig.directory, RIG_FOLDER), digest);
@@ -102,7 +103,8 @@ TEST(test_deleted_topic_leaves_neither_folder_nor_cells)
     rig_fill(20);
     kf_head_retire(&rig.store, rig.log.head);
     assert_true(kf_head_vacate(&rig.store, rig.log.head));
-    assert_int_equal(kf_folder_discard(rig.directory, RIG_FOLDER, rig.topic_id), 0);
+    assert_int_equal(
+        kf_folder_discard(rig.directory, RIG_FOLDER, rig.topic_id, NULL, NULL), 0);
     assert_int_not_equal(kf_folder_open(&rig.log, true, &folder), 0);
     assert_false(disk_has(rig.directory, RIG_FOLDER));
 

@@ -140,12 +140,19 @@ rig_teardown(void **state)
     return 0;
 }
 
+static void
+lead(const kf_log_t *log, int32_t leader_epoch)
+{
+    kf_head_take_role(log, &(kf_casting_t){KF_LOG_LEADER, leader_epoch, .min_isr = 1});
+}
+
 kf_log_t
 rig_assign(int head, const char *name, kf_uuid_t topic_id)
 {
     kf_log_t log = kf_head_assign(&rig.store, &rig.zone->heads[head], name, topic_id);
 
     log.may_block = false;
+    lead(&log, 0);
 
     return log;
 }
@@ -154,7 +161,7 @@ void
 rig_lead(int32_t leader_epoch)
 {
     rig.leader_epoch = leader_epoch;
-    kf_head_lead(&rig.log, leader_epoch);
+    lead(&rig.log, leader_epoch);
 }
 
 uint32_t

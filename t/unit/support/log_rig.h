@@ -8,7 +8,7 @@
 #define KF_TEST_LOG_RIG_H
 
 #include "disk.h"
-#include "storage/log.h"
+#include "storage/replica.h"
 
 #define RIG_FOLDER      "orders-0"
 #define RIG_HEADS       8
