@@ -144,6 +144,7 @@ serve(kf_broker_t *broker)
     broker->serving = broker->serving || kf_node_registered(node, kf_node_image(node));
 
     if (broker->serving) {
+        kf_replicator_tend(&broker->replicator);
         kf_group_duty_tend(&broker->coordinator);
     }
 
@@ -186,6 +187,7 @@ wind_down(kf_broker_t *broker)
             }
         }
 
+        retired &= kf_replicator_retire(&broker->replicator);
         retired &= kf_janitor_retire(&broker->janitor, drained && retired);
     }
 
@@ -235,6 +237,8 @@ kf_broker_start(kf_broker_t *broker, const kf_node_options_t *options)
     broker->node.news = &broker->tick;
     broker->controller.node = broker->coordinator.node = broker->janitor.node =
         &broker->node;
+    broker->replicator.review.node = &broker->node;
+    broker->replicator.review.controller = &broker->mailboxes[KF_DUTY_CONTROLLER];
     broker->tick.fire = tick;
     TAILQ_INIT(&broker->heavy);
 

@@ -9,6 +9,7 @@
 #include "controller/controller.h"
 #include "group/duty.h"
 #include "node/janitor.h"
+#include "replication/duty.h"
 #include "session/session.h"
 
 typedef struct kf_call kf_call_t;
@@ -22,6 +23,7 @@ typedef struct {
     kf_controller_t controller;
     kf_group_duty_t coordinator;
     kf_janitor_t    janitor;
+    kf_replicator_t replicator;
 
     kf_timer_t  tick;
     int64_t     next_tidy_ms;

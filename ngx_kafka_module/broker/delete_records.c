@@ -1,7 +1,14 @@
-/* The partitions take turns in a thread, since each new log start is synced. */
+/*
+ * The partitions take turns in a thread, since each new log start is synced.  Then the
+ * request waits until the followers that are up have theirs there too.
+ */
 
 #include "broker/partition.h"
+#include "storage/replica.h"
 #include "storage/trim.h"
+
+#define POLL_MS     20
+#define MAX_WAIT_MS 600000
 
 typedef struct {
     kf_partition_t partition;
@@ -33,6 +40,10 @@ check(kf_call_t *call, kf_str_t name, int32_t index, kf_partition_t *partition)
 
     if (error != KF_NONE) {
         return error;
+    }
+
+    if (kf_topic_partition(topic, index)->leader != call->broker->node.options.node_id) {
+        return KF_NOT_LEADER_OR_FOLLOWER;
     }
 
     if (kf_topic_is_internal(name)) {
@@ -77,6 +88,57 @@ trim(kf_call_t *call, kf_str_t topic, const kf_trim_partition_t *wanted,
     return true;
 }
 
+/* KF_REQUEST_TIMED_OUT while some are behind. */
+static kf_error_t
+check_followers(kf_call_t *call, kf_str_t name, const kf_trimmed_partition_t *result)
+{
+    kf_partition_t    partition;
+    kf_leadership_t   leadership;
+    const kf_topic_t *topic = kf_image_topic(call->image, name);
+    kf_error_t        error =
+        kf_find_partition(call, topic, result->partition_index, &partition);
+
+    if (error != KF_NONE
+        || kf_topic_partition(topic, result->partition_index)->replicas.count == 1) {
+        return error;
+    }
+
+    kf_log_status_t status = kf_log_leadership(&partition.log, &leadership);
+
+    return kf_log_try_again(status)
+                   || (status == KF_LOG_OK
+                       && kf_isr_low_watermark(&leadership) < result->low_watermark)
+               ? KF_REQUEST_TIMED_OUT
+               : kf_log_error(status);
+}
+
+static void
+await_followers(kf_call_t *call)
+{
+    const kf_delete_records_request_t *in = call->req->in;
+    kf_delete_records_response_t      *out = call->req->out;
+    bool                               late = call->req->hurry
+                || kf_now_ms() - call->req->began_ms >= MIN(in->timeout_ms, MAX_WAIT_MS);
+
+    KF_EACH (topic, out->topics) {
+        KF_EACH (result, topic->partitions) {
+            kf_error_t error =
+                (kf_error_t) (result->error_code
+                                  ?: check_followers(call, topic->name, result));
+
+            if (error == KF_REQUEST_TIMED_OUT && !late) {
+                kf_call_wait_until(call, kf_now_ms() + POLL_MS);
+                return;
+            }
+
+            result->error_code = error;
+            result->low_watermark = error ? -1 : result->low_watermark;
+        }
+    }
+
+    kf_call_reply(call);
+}
+
 /* The results so far are the cursor. */
 static void
 trim_all(kf_call_t *call)
@@ -98,7 +160,8 @@ trim_all(kf_call_t *call)
         }
     }
 
-    kf_call_reply(call);
+    call->step = await_followers;
+    await_followers(call);
 }
 
 void

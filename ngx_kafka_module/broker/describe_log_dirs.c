@@ -168,10 +168,14 @@ list_topic(kf_call_t *call, const kf_topic_record_t *record, const bool *marks)
     }
 
     for (int32_t i = 0; i < record->partitions.count; i++) {
-        if (marks == NULL || marks[i]) {
+        if ((marks == NULL || marks[i])
+            && kf_ids_have(record->partitions.items[i].replicas,
+                           call->broker->node.options.node_id)) {
             KF_PUSH(topic->partitions)->partition_index = i;
         }
     }
+
+    log_dir(call)->topics.count -= topic->partitions.count == 0;
 
     return true;
 }

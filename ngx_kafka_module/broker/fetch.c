@@ -2,27 +2,32 @@
  * A Fetch surveys its partitions, and either answers or parks until one of them changes.
  * The survey runs on the event loop, and is repeated in a thread if it meets a cold
  * page.  The reply holds ranges of files; the outbox reads or sends them.
+ *
+ * A peer's is a follower's: it first says where its logs end, and reads up to our end.
  */
 
 #include "broker/cluster.h"
-#include "broker/partition.h"
+#include "broker/fetch_replicas.h"
+#include "replication/throttle.h"
 
 #define FIRST_SERVED_VERSION 4      /* older ones need the old message formats */
 #define MAX_WAIT_MS          600000 /* a client may vanish without a word */
 #define MANY_PARTITIONS      128
 #define TRICKLE_POLL_MS      10
+#define WATERMARK_WAIT_MS    10 /* for records that could bring a follower the news too */
 #define MIN_USEFUL_BYTES     KF_BATCH_HEADER_SIZE
 
 typedef struct {
     kf_fetch_entry_t *entry;
     kf_call_watch_t   watch;
-    kf_log_t          log;     /* no head until the partition has been found */
-    kf_error_t        refusal; /* final; set on the event loop */
+    kf_log_t          log;       /* no head until the partition has been found */
+    kf_error_t        refusal;   /* final; set on the event loop */
+    bool              in_sync;   /* this node is */
+    int32_t           preferred; /* the replica to read from instead, or -1 */
 
     /* What the last survey found. */
     kf_error_t           error;
     uint32_t             generation;
-    int32_t              leader_epoch;
     int64_t              high_watermark;
     int64_t              log_start_offset;
     kf_diverging_epoch_t diverging;
@@ -39,6 +44,10 @@ typedef struct {
     size_t         min_bytes;
     size_t         max_bytes;
     int64_t        answer_by_ms;
+    bool           by_follower;
+    bool           reads_followers; /* the client knows that it may */
+    bool           throttling;
+    int32_t        noted; /* parts so far */
 
     /* What the last survey found. */
     bool            surveyed; /* in a thread, and not yet acted on */
@@ -47,29 +56,21 @@ typedef struct {
     size_t          bytes_ready;
     size_t          bytes_taken;
     bool            urgent;
+    bool            moved; /* a high watermark or a log start */
 } state_t;
 
-static kf_log_status_t
-check_divergence(const kf_log_t *log, const kf_view_t *view, part_t *part)
+static kf_error_t
+check_role(const state_t *state, const part_t *part, const kf_view_t *view)
 {
     const kf_fetch_partition_t *wanted = &part->entry->wanted;
-    kf_diverging_epoch_t        end;
-    kf_log_status_t status = kf_log_epoch_end(log, view, wanted->last_fetched_epoch,
-                                              &end.epoch, &end.end_offset);
+    int32_t                     epoch = MAX(wanted->current_leader_epoch, -1);
 
-    if (status != KF_LOG_OK) {
-        return status;
-    }
-
-    if (end.epoch < 0 || wanted->fetch_offset < view->log_start_offset) {
-        return KF_LOG_OUT_OF_RANGE;
-    }
-
-    if (end.epoch < wanted->last_fetched_epoch || end.end_offset < wanted->fetch_offset) {
-        part->diverging = end;
-    }
-
-    return KF_LOG_OK;
+    /* Only the leader may say "out of range", since that resets a consumer. */
+    return state->reads_followers && view->role == KF_LOG_FOLLOWER && part->in_sync
+                   && kf_log_in_range(view, wanted->fetch_offset)
+                   && wanted->last_fetched_epoch < 0
+               ? kf_check_leader_epoch(view, epoch)
+               : kf_check_leader(view, epoch);
 }
 
 /* Only the first partition with records may go over the limits, to get past a large
@@ -88,20 +89,27 @@ survey_part(const state_t *state, const kf_log_t *log, part_t *part, size_t room
     }
 
     part->generation = view.generation;
-    part->leader_epoch = view.leader_epoch;
     part->high_watermark = view.high_watermark.offset;
     part->log_start_offset = view.log_start_offset;
 
-    if ((part->error =
-             kf_check_leader_epoch(&view, MAX(wanted->current_leader_epoch, -1)))) {
+    if ((part->error = check_role(state, part, &view)) != KF_NONE) {
         return KF_LOG_OK;
     }
 
-    if (wanted->last_fetched_epoch >= 0
-        && ((status = check_divergence(log, &view, part)) != KF_LOG_OK
-            || part->diverging.epoch >= 0)) {
+    if (wanted->last_fetched_epoch >= 0) {
+        kf_divergence_t divergence = {-1, -1};
+
+        status = kf_log_compare(log, &view, wanted->last_fetched_epoch,
+                                wanted->fetch_offset, &divergence);
+        part->diverging = (kf_diverging_epoch_t){divergence.epoch, divergence.end_offset};
+    }
+
+    if (status != KF_LOG_OK || part->diverging.end_offset >= 0 || part->preferred >= 0
+        || (state->throttling && part->entry->throttled)) {
         return status;
     }
+
+    view = state->by_follower ? kf_view_to_end(view) : view;
 
     if (!first && limit < MIN_USEFUL_BYTES) {
         return kf_log_in_range(&view, wanted->fetch_offset) ? KF_LOG_OK
@@ -121,12 +129,20 @@ survey_part(const state_t *state, const kf_log_t *log, part_t *part, size_t room
     return status;
 }
 
+static bool
+has_moved(const part_t *part)
+{
+    return part->high_watermark != part->entry->told_high_watermark
+           || part->log_start_offset != part->entry->told_log_start_offset;
+}
+
 static void
 survey(state_t *state, bool may_block)
 {
     state->stalled = NULL;
     state->bytes_ready = state->bytes_taken = 0;
     state->urgent = state->parts.count == 0;
+    state->moved = false;
 
     KF_EACH (part, state->parts) {
         kf_log_t        log = part->log;
@@ -160,8 +176,9 @@ survey(state_t *state, bool may_block)
         state->bytes_ready +=
             MAX(part->len, MIN(part->slice.available,
                                (size_t) MAX(part->entry->wanted.partition_max_bytes, 0)));
-        state->urgent |= part->error != KF_NONE || part->diverging.epoch >= 0
-                         || part->slice.more_segments;
+        state->urgent |= part->error != KF_NONE || part->diverging.end_offset >= 0
+                         || part->preferred >= 0 || part->slice.more_segments;
+        state->moved |= has_moved(part);
     }
 }
 
@@ -194,8 +211,9 @@ find_part(const kf_call_t *call, const kf_fetch_entry_t *entry, kf_partition_t *
 
     kf_error_t error = kf_find_partition(call, topic, entry->wanted.partition, partition);
 
-    /* No partition has a follower. */
-    if (error == KF_NONE && (in->replica_id >= 0 || in->replica_state.replica_id >= 0)) {
+    /* A follower comes by the peer port. */
+    if (error == KF_NONE && kf_peer_of(call->req->session) < 0
+        && (in->replica_id >= 0 || in->replica_state.replica_id >= 0)) {
         return KF_NOT_LEADER_OR_FOLLOWER;
     }
 
@@ -263,10 +281,16 @@ describe(kf_call_t *call, const part_t *part, kf_fetched_partition_t *result)
         result->high_watermark = result->last_stable_offset = part->high_watermark;
         result->log_start_offset = part->log_start_offset;
         result->diverging_epoch = part->diverging;
+        result->preferred_read_replica = part->preferred;
 
-    } else if (part->error == KF_FENCED_LEADER_EPOCH && call->req->version >= 16) {
+    } else if (kf_peer_of(call->req->session) >= 0) {
+        result->log_start_offset =
+            part->error == KF_OFFSET_OUT_OF_RANGE ? part->log_start_offset : -1;
+
+    } else if (call->req->version >= 16) {
         result->current_leader =
-            (kf_current_leader_t){call->broker->node.options.node_id, part->leader_epoch};
+            kf_leader_hint(call, part->entry->topic, part->entry->topic_id,
+                           result->partition_index, part->error);
     }
 }
 
@@ -280,9 +304,8 @@ same_topic(const kf_fetched_topic_t *topic, const kf_fetch_entry_t *entry)
 static bool
 is_news(const part_t *part)
 {
-    return part->error != KF_NONE || part->len > 0 || part->diverging.epoch >= 0
-           || part->high_watermark != part->entry->told_high_watermark
-           || part->log_start_offset != part->entry->told_log_start_offset;
+    return part->error != KF_NONE || part->len > 0 || part->diverging.end_offset >= 0
+           || part->preferred >= 0 || has_moved(part);
 }
 
 static void
@@ -292,7 +315,7 @@ answer(kf_call_t *call, state_t *state)
     kf_fetched_topic_t          *topic = NULL;
     kf_fetched_partition_array_t results = {0};
     bool                         first = true, names_leader = false;
-    size_t                       count = 0;
+    size_t                       count = 0, throttled_bytes = 0;
 
     KF_EACH (part, state->parts) {
         count += !state->session->incremental || is_news(part);
@@ -327,8 +350,15 @@ answer(kf_call_t *call, state_t *state)
 
         if (result->records.len > 0) {
             first = false;
+            throttled_bytes += entry->throttled ? result->records.len : 0;
             kf_fetch_session_rotate(state->session, entry);
         }
+    }
+
+    if (throttled_bytes > 0) {
+        kf_throttle_charge(
+            &call->broker->node.options.zone->shared->leader_paid_us, throttled_bytes,
+            call->image->config->leader_replication_throttled_rate, kf_now_ms());
     }
 
     if (!names_leader || kf_list_nodes(call, &out->node_endpoints)) {
@@ -355,6 +385,10 @@ poll_parts(kf_call_t *call)
     state_t *state = call->state;
 
     state->rules.now_ms = kf_wall_ms();
+    state->throttling =
+        state->by_follower
+        && !kf_throttle_is_open(&call->broker->node.options.zone->shared->leader_paid_us,
+                                kf_now_ms());
 
     do {
         if (!state->surveyed) {
@@ -367,6 +401,10 @@ poll_parts(kf_call_t *call)
             return;
         }
     } while (state->stalled != NULL);
+
+    if (state->by_follower && state->moved) {
+        state->answer_by_ms = MIN(state->answer_by_ms, kf_now_ms() + WATERMARK_WAIT_MS);
+    }
 
     if (state->urgent || call->req->hurry || state->bytes_ready >= state->min_bytes
         || kf_now_ms() >= state->answer_by_ms) {
@@ -390,6 +428,57 @@ poll_parts(kf_call_t *call)
     }
 
     kf_call_wait_until(call, state->answer_by_ms);
+}
+
+static void
+note_parts(kf_call_t *call)
+{
+    state_t *state = call->state;
+
+    for (; state->noted < state->parts.count; state->noted++) {
+        part_t        *part = &state->parts.items[state->noted];
+        kf_partition_t partition;
+
+        if (part->refusal != KF_NONE
+            || (part->refusal = find_part(call, part->entry, &partition)) != KF_NONE) {
+            continue;
+        }
+
+        kf_log_status_t status = kf_note_follower(call, part->entry, &partition);
+
+        if (kf_call_awaits(call, &partition.log, &partition.rules, &status)) {
+            return;
+        }
+
+        part->refusal = kf_log_error(status);
+    }
+
+    call->step = poll_parts;
+    poll_parts(call);
+}
+
+static void
+aim(kf_call_t *call, part_t *part)
+{
+    const kf_fetch_entry_t *entry = part->entry;
+    kf_partition_t          partition;
+
+    part->preferred = -1;
+
+    if ((part->refusal = find_part(call, entry, &partition)) != KF_NONE) {
+        return;
+    }
+
+    part->log = partition.log;
+    part->in_sync =
+        kf_ids_have(kf_topic_partition(kf_find_topic(call, entry->topic, entry->topic_id),
+                                       entry->wanted.partition)
+                        ->isr,
+                    call->broker->node.options.node_id);
+
+    if (kf_fetch_has_rack(call)) {
+        part->preferred = kf_preferred_replica(call, entry, &part->log);
+    }
 }
 
 static void
@@ -426,7 +515,6 @@ kf_fetch(kf_call_t *call, const kf_fetch_request_t *in, kf_fetch_response_t *out
 {
     kf_fetch_session_t *session = session_of(call);
     kf_fetch_entry_t   *entry;
-    kf_partition_t      partition;
 
     if (session == NULL) {
         return;
@@ -456,10 +544,7 @@ kf_fetch(kf_call_t *call, const kf_fetch_request_t *in, kf_fetch_response_t *out
         part_t *part = KF_PUSH(state->parts);
 
         part->entry = entry;
-
-        if ((part->refusal = find_part(call, entry, &partition)) == KF_NONE) {
-            part->log = partition.log;
-        }
+        aim(call, part);
     }
 
     size_t quota_bytes = kf_quota_fetch_limit(call->req);
@@ -467,12 +552,14 @@ kf_fetch(kf_call_t *call, const kf_fetch_request_t *in, kf_fetch_response_t *out
         MAX(MIN(in->max_bytes, call->broker->node.options.config->fetch_max_bytes), 0);
 
     state->session = session;
+    state->by_follower = kf_peer_of(call->req->session) >= 0;
+    state->reads_followers = !state->by_follower && call->req->version >= 11;
     state->min_bytes = MIN((size_t) MAX(in->min_bytes, 0), quota_bytes);
     state->max_bytes = MIN(max_bytes, quota_bytes);
     state->answer_by_ms = kf_now_ms() + MIN(in->max_wait_ms, MAX_WAIT_MS);
     call->deadline_ms += MAX(state->answer_by_ms - kf_now_ms(), 0);
     call->spent += session->count * KF_PARTITION_COST;
     call->clean_up = clean_up;
-    call->step = poll_parts;
-    poll_parts(call);
+    call->step = state->by_follower ? note_parts : poll_parts;
+    call->step(call);
 }

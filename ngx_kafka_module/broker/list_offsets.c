@@ -3,6 +3,9 @@
 
 #include "broker/partition.h"
 #include "broker/repeats.h"
+#include "storage/replica.h"
+
+#define DEBUGGING_REPLICA (-2) /* a tool that asks a follower */
 
 enum {
     LATEST = -1,
@@ -178,6 +181,28 @@ fill_in(kf_call_t *call, state_t *state, kf_listed_partition_t *result)
     return offsets != NULL;
 }
 
+static kf_error_t
+check_role(const kf_call_t *call, const kf_view_t *view,
+           const kf_list_offsets_partition_t *wanted)
+{
+    const kf_list_offsets_request_t *in = call->req->in;
+
+    return (in->replica_id == DEBUGGING_REPLICA
+                ? kf_check_leader_epoch
+                : kf_check_leader)(view, wanted->current_leader_epoch);
+}
+
+/* What a new leader has not found below its high watermark may lie just above. */
+static bool
+may_be_stale(const kf_call_t *call, const state_t *state, int64_t timestamp)
+{
+    return !kf_view_watermark_is_current(&state->view)
+           && state->view.role == KF_LOG_LEADER
+           && (timestamp == LATEST || timestamp == LARGEST_TIMESTAMP
+               || (timestamp >= 0
+                   && (call->req->version == 0 || state->found.offset < 0)));
+}
+
 /* False while it waits, or if it has ended the call. */
 static bool
 look_up(kf_call_t *call, state_t *state, const query_t *query)
@@ -198,8 +223,7 @@ look_up(kf_call_t *call, state_t *state, const query_t *query)
     }
 
     if (!state->searched && state->status == KF_LOG_OK) {
-        if ((*error =
-                 kf_check_leader_epoch(&state->view, wanted->current_leader_epoch))) {
+        if ((*error = check_role(call, &state->view, wanted)) != KF_NONE) {
             return true;
         }
 
@@ -220,8 +244,13 @@ look_up(kf_call_t *call, state_t *state, const query_t *query)
         return false;
     }
 
-    return (*error = kf_log_error(state->status)) != KF_NONE
-           || fill_in(call, state, query->result);
+    if ((*error = kf_log_error(state->status)) == KF_NONE
+        && may_be_stale(call, state, wanted->timestamp)) {
+        *error =
+            call->req->version >= 5 ? KF_OFFSET_NOT_AVAILABLE : KF_LEADER_NOT_AVAILABLE;
+    }
+
+    return *error != KF_NONE || fill_in(call, state, query->result);
 }
 
 static void

@@ -16,8 +16,7 @@ look_up(kf_call_t *call, kf_str_t topic, const kf_epoch_query_t *query,
         kf_log_status_t status = kf_log_view(&partition.log, &view);
 
         if (status == KF_LOG_OK
-            && (error = kf_check_leader_epoch(&view, query->current_leader_epoch))
-                   == KF_NONE) {
+            && (error = kf_check_leader(&view, query->current_leader_epoch)) == KF_NONE) {
             status = kf_log_epoch_end(&partition.log, &view, query->leader_epoch, &epoch,
                                       &end_offset);
         }

@@ -17,12 +17,19 @@ typedef struct {
 /* A topic as a request names it: by id if `name` is null. */
 const kf_topic_t *kf_find_topic(const kf_call_t *call, kf_str_t name, kf_uuid_t id);
 
-/* `topic` may be NULL. */
+/* This node's replica, whatever its role.  `topic` may be NULL. */
 kf_error_t kf_find_partition(const kf_call_t *call, const kf_topic_t *topic,
                              int32_t index, kf_partition_t *partition);
 
 /* -1 asks for no check. */
 kf_error_t kf_check_leader_epoch(const kf_view_t *view, int32_t epoch);
+
+/* The same, and then whether this node leads. */
+kf_error_t kf_check_leader(const kf_view_t *view, int32_t epoch);
+
+/* For a client that got that error: the leader, if the image knows a better one. */
+kf_current_leader_t kf_leader_hint(const kf_call_t *call, kf_str_t name, kf_uuid_t id,
+                                   int32_t index, kf_error_t error);
 
 /* For a final status. */
 kf_error_t kf_log_error(kf_log_status_t status);

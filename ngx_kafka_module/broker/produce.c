@@ -1,13 +1,15 @@
 /*
  * Each partition's batch is admitted and appended in turn.  Then the request gives up its
- * frame, and waits until the high watermarks have passed its records.
+ * frame, and waits until its records are as safe as `acks` asks.
  */
 
 #include <inttypes.h>
 
+#include "broker/cluster.h"
 #include "broker/partition.h"
 #include "storage/admit.h"
 #include "storage/bytes.h"
+#include "storage/replica.h"
 
 /* Beyond these, a batch is admitted in a thread.  Compressing is far the slower. */
 #define LOOP_INFLATE_BYTES ((size_t) 2 << 20)
@@ -15,6 +17,9 @@
 
 #define MAX_REQUEST_INFLATE_BYTES ((size_t) 1 << 30)
 #define OVER_SHARE_REPORT_MS      10000
+#define MAX_WAIT_MS               600000 /* a client may vanish without a word */
+#define POLL_MS                   50
+#define IMAGE_WAIT_MS             20
 
 typedef struct {
     const kf_produce_topic_t *topic;
@@ -25,7 +30,7 @@ typedef struct {
 typedef struct unacknowledged {
     struct unacknowledged   *next;
     kf_partition_t           partition;
-    int64_t                  end_offset;
+    kf_appended_t            appended;
     kf_produced_partition_t *result;
     kf_call_watch_t          watch;
 } unacknowledged_t;
@@ -37,6 +42,7 @@ typedef struct {
     int64_t           thread_ns;
     bool              bomb_reported;
     unacknowledged_t *unacknowledged;
+    int64_t           hint_by_ms; /* 0 unless a leadership has ended under it */
 
     /* The item in hand. */
     bool              judged;
@@ -123,7 +129,13 @@ aim(kf_call_t *call, state_t *state, const item_t *item)
         return KF_INVALID_REQUIRED_ACKS;
     }
 
+    if (kf_topic_partition(topic, item->result->index)->leader
+        != call->broker->node.options.node_id) {
+        return KF_NOT_LEADER_OR_FOLLOWER;
+    }
+
     state->rules = rules_for(call, topic->config);
+    state->partition.rules.needs_min_isr = in->acks == -1;
 
     return kf_topic_is_internal(topic->record->name) ? KF_INVALID_TOPIC_EXCEPTION
                                                      : KF_NONE;
@@ -192,14 +204,16 @@ explain_refusal(kf_call_t *call, state_t *state, kf_produced_partition_t *result
     }
 }
 
-static bool
-acknowledged(const kf_log_t *log, int64_t end_offset, kf_log_status_t *status)
+static kf_log_status_t
+acknowledgement(const kf_call_t *call, const kf_log_t *log, const kf_appended_t *appended)
 {
-    kf_view_t view;
+    kf_log_status_t status = kf_log_acknowledged(log, appended);
+    bool needs_others = status == KF_LOG_UNREPLICATED || status == KF_LOG_NOT_LEADER
+                        || status == KF_LOG_LOST_REPLICAS;
 
-    *status = kf_log_view(log, &view);
-
-    return *status == KF_LOG_OK && view.high_watermark.offset >= end_offset;
+    return needs_others && ((const kf_produce_request_t *) call->req->in)->acks != -1
+               ? KF_LOG_OK
+               : status;
 }
 
 /* Those who have not said who they are may be any number of applications. */
@@ -289,15 +303,15 @@ append(kf_call_t *call, state_t *state, kf_produced_partition_t *result)
         result->log_append_time_ms = batch->max_timestamp;
     }
 
-    if (acknowledged(&partition->log, appended.end_offset, &status)) {
+    if (acknowledgement(call, &partition->log, &appended) == KF_LOG_OK) {
         return true;
     }
 
     unacknowledged_t *waiter = kf_call_alloc(call, 1, sizeof(*waiter));
 
     if (waiter != NULL) {
-        *waiter = (unacknowledged_t){state->unacknowledged, *partition,
-                                     appended.end_offset, .result = result};
+        *waiter = (unacknowledged_t){state->unacknowledged, *partition, appended,
+                                     .result = result};
         state->unacknowledged = waiter;
     }
 
@@ -346,6 +360,34 @@ produce_item(kf_call_t *call, state_t *state, const item_t *item)
     return append(call, state, item->result);
 }
 
+/* False while it waits, or if it has ended the call. */
+static bool
+name_leaders(kf_call_t *call, const state_t *state)
+{
+    kf_produce_response_t *out = call->req->out;
+    bool                   names_one = false, lacks_one = false;
+
+    KF_EACH (topic, out->responses) {
+        KF_EACH (result, topic->partition_responses) {
+            if (result->error_code == KF_NOT_LEADER_OR_FOLLOWER) {
+                result->current_leader =
+                    kf_leader_hint(call, topic->name, topic->topic_id, result->index,
+                                   result->error_code);
+                names_one |= result->current_leader.leader_id >= 0;
+                lacks_one |= result->current_leader.leader_id < 0;
+            }
+        }
+    }
+
+    /* A head gets its role just before the image is shown. */
+    if (lacks_one && kf_now_ms() < state->hint_by_ms) {
+        kf_call_wait_until(call, kf_now_ms() + 1);
+        return false;
+    }
+
+    return !names_one || kf_list_nodes(call, &out->node_endpoints);
+}
+
 static void
 conclude(kf_call_t *call)
 {
@@ -353,7 +395,10 @@ conclude(kf_call_t *call)
     const state_t              *state = call->state;
 
     if (in->acks != 0) {
-        kf_call_reply(call);
+        if (name_leaders(call, state)) {
+            kf_call_reply(call);
+        }
+
         return;
     }
 
@@ -373,6 +418,23 @@ conclude(kf_call_t *call)
     kf_call_finish(call);
 }
 
+/* BUSY once the request's time is up. */
+static kf_log_status_t
+await_followers(kf_call_t *call, unacknowledged_t *waiter)
+{
+    const kf_produce_request_t *in = call->req->in;
+    int64_t until_ms = call->req->began_ms + MIN(in->timeout_ms, MAX_WAIT_MS);
+
+    if (kf_now_ms() >= until_ms || kf_call_abandoned(call)) {
+        return KF_LOG_BUSY;
+    }
+
+    kf_call_wait_until(call, MIN(until_ms, kf_now_ms() + POLL_MS));
+    kf_call_watch(call, &waiter->watch, &waiter->partition.log);
+
+    return KF_LOG_OK;
+}
+
 static void
 await_acknowledgement(kf_call_t *call)
 {
@@ -380,17 +442,25 @@ await_acknowledgement(kf_call_t *call)
 
     for (unacknowledged_t **link = &state->unacknowledged, *waiter; (waiter = *link);) {
         const kf_partition_t *partition = &waiter->partition;
-        kf_log_status_t       status;
+        kf_log_status_t       status =
+            acknowledgement(call, &partition->log, &waiter->appended);
 
-        if (acknowledged(&partition->log, waiter->end_offset, &status)) {
+        if (status == KF_LOG_OK) {
             *link = waiter->next;
             continue;
         }
 
-        if (status == KF_LOG_OK || status == KF_LOG_UNPREPARED) {
-            status = kf_call_job(call, &partition->log, &partition->rules,
-                                 status == KF_LOG_OK ? KF_JOB_FLUSH : KF_JOB_PREPARE,
-                                 &waiter->watch);
+        if (status == KF_LOG_UNSYNCED || status == KF_LOG_UNPREPARED) {
+            status =
+                kf_call_job(call, &partition->log, &partition->rules,
+                            status == KF_LOG_UNSYNCED ? KF_JOB_FLUSH : KF_JOB_PREPARE,
+                            &waiter->watch);
+
+        } else if (status == KF_LOG_UNREPLICATED) {
+            status = await_followers(call, waiter);
+
+        } else if (status == KF_LOG_NOT_LEADER) {
+            state->hint_by_ms = kf_now_ms() + IMAGE_WAIT_MS;
         }
 
         if (status == KF_LOG_OK) {

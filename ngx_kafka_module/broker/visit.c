@@ -37,6 +37,22 @@ check_claim(const kf_peer_visit_t *visit, int32_t node_id)
                : "the certificate is not for the host in that node's \"peer\" line";
 }
 
+/* NULL if there is none.  A connection has one at a time, and a greeting ends its wait.
+ */
+static kf_request_t *
+waiting_fetch(const kf_peer_visit_t *visit, const kf_request_t *besides)
+{
+    kf_request_t *req;
+
+    STAILQ_FOREACH (req, &visit->session->pending, link) {
+        if (req != besides && req->api->key == KF_API_Fetch && !req->ended) {
+            break;
+        }
+    }
+
+    return req;
+}
+
 static void
 greet(kf_peer_visit_t *visit, kf_request_t *req)
 {
@@ -217,6 +233,12 @@ static void
 dispatch(kf_service_t *service, kf_request_t *req)
 {
     kf_peer_visit_t *visit = visit_of(service);
+    kf_request_t    *fetch = waiting_fetch(visit, req);
+
+    if (fetch != NULL && fetch->wake != NULL) {
+        fetch->hurry = true;
+        kf_timer_post(fetch->wake);
+    }
 
     if (req->api == &kf_hello_api) {
         greet(visit, req);
@@ -230,7 +252,11 @@ dispatch(kf_service_t *service, kf_request_t *req)
     } else if (req->api == &kf_command_api) {
         pass_command(visit, req);
 
+    } else if (fetch != NULL) {
+        kf_request_fail(req, "refused, since another fetch is waiting");
+
     } else {
+        kf_request_pass(req);
         kf_call_dispatch(&visit->broker->service, req);
     }
 }

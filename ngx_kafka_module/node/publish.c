@@ -5,18 +5,25 @@
 #include <unistd.h>
 
 #include "base/report.h"
-#include "storage/replica.h"
+#include "node/role.h"
 
 #define VACATE_WAIT_US 1000
 
 typedef struct {
-    kf_node_t *node;
-    kf_zone_t *zone;
-    bool      *wanted; /* for each head touched so far */
-    uint32_t   next;   /* no head before it is vacant */
-    bool       passed_retired;
-    size_t     homeless;
+    kf_node_t        *node;
+    kf_zone_t        *zone;
+    const kf_image_t *image;
+    bool             *wanted; /* for each head touched so far */
+    uint32_t          next;   /* no head before it is vacant */
+    bool              passed_retired;
+    size_t            homeless;
 } publisher_t;
+
+static bool
+is_here(const publisher_t *p, const kf_partition_record_t *partition)
+{
+    return kf_ids_have(partition->replicas, p->node->options.node_id);
+}
 
 /* A replayed log knows nothing of heads, but the published image does. */
 static void
@@ -31,7 +38,7 @@ keep_heads(publisher_t *p, kf_image_t *image, const kf_image_t *published)
 
             partition->head = 0;
 
-            if (old != NULL && i < old->record->partitions.count
+            if (old != NULL && is_here(p, partition) && i < old->record->partitions.count
                 && kf_node_log(p->node, &old->record->partitions.items[i], &log)
                 && kf_log_live(&log)) {
                 partition->head = old->record->partitions.items[i].head;
@@ -89,10 +96,16 @@ vacant_head(publisher_t *p)
 static void
 seat_partitions(publisher_t *p, kf_topic_record_t *topic)
 {
+    bool registered = kf_node_registered(p->node, p->image);
+
     for (int32_t i = 0; i < topic->partitions.count; i++) {
         kf_partition_record_t *partition = &topic->partitions.items[i];
         char                   name[NAME_MAX + 1];
         kf_log_t               log;
+
+        if (!is_here(p, partition)) {
+            continue;
+        }
 
         if (!kf_node_log(p->node, partition, &log)) {
             kf_head_t *head = vacant_head(p);
@@ -108,9 +121,10 @@ seat_partitions(publisher_t *p, kf_topic_record_t *topic)
             partition->incarnation = (int32_t) log.incarnation;
         }
 
-        kf_head_take_role(&log,
-                          &(kf_casting_t){KF_LOG_LEADER, partition->leader_epoch,
-                                          partition->partition_epoch, .min_isr = 1});
+        kf_casting_t casting =
+            kf_role_in(p->image, partition, p->node->options.node_id, registered);
+
+        kf_head_take_role(&log, &casting);
     }
 }
 
@@ -150,7 +164,7 @@ kf_publish(kf_node_t *node, kf_image_t **image, int64_t index)
 {
     kf_zone_t  *zone = node->options.zone;
     kf_image_t *published = kf_zone_read_image(zone, NULL);
-    publisher_t p = {node, zone,
+    publisher_t p = {node, zone, *image,
                      .wanted = calloc(zone->shared->heads_touched + 1, sizeof(bool))};
     const char *problem = published && p.wanted ? NULL : "out of memory";
 

@@ -1,7 +1,8 @@
 /*
- * Makes an image the node's own: gives each of its partitions a head, retires the heads
- * of those that are gone, and then shows it to the workers.  Only the controller duty's
- * quorum thread calls it.  Whatever a holder that died left half done, it completes.
+ * Makes an image the node's own: gives each of its replicas a head and a role, retires
+ * the heads of those that are gone, and then shows it to the workers.  Only the
+ * controller duty's quorum thread calls it.  Whatever a holder that died left half done,
+ * it completes.
  */
 
 #ifndef KF_PUBLISH_H

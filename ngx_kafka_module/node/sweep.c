@@ -7,15 +7,28 @@
 typedef struct stray {
     struct stray *next;
     kf_uuid_t     topic_id;
+    int32_t       partition;
     char          name[];
 } stray_t;
 
 typedef struct {
+    kf_node_t        *node;
     int               directory;
     const kf_image_t *image;
     kf_arena_t        arena;
     stray_t          *strays;
+    kf_image_t       *newest;
+    uint64_t          sequence;
 } sweep_t;
+
+static bool
+is_here(const sweep_t *sweep, const kf_topic_t *topic, int32_t index)
+{
+    const kf_partition_record_t *partition = kf_topic_partition(topic, index);
+
+    return partition != NULL
+           && kf_ids_have(partition->replicas, sweep->node->options.node_id);
+}
 
 static int
 note_stray(void *context, const char *name)
@@ -33,7 +46,7 @@ note_stray(void *context, const char *name)
     const kf_topic_t *topic = kf_image_topic(sweep->image, topic_name);
 
     /* Loading a partition moves aside a namesake's folder. */
-    if ((topic != NULL && partition < topic->record->partitions.count)
+    if (is_here(sweep, topic, partition)
         || kf_file_open(sweep->directory, name, O_RDONLY | O_DIRECTORY, &folder) != 0) {
         return 0;
     }
@@ -54,31 +67,55 @@ note_stray(void *context, const char *name)
 
     stray->next = sweep->strays;
     stray->topic_id = topic_id;
+    stray->partition = partition;
     memcpy(stray->name, name, strlen(name) + 1);
     sweep->strays = stray;
 
     return 0;
 }
 
+/* A folder is used only after its replica is published, so the newest image knows them
+ * all. */
+static bool
+first_is_stray(void *context)
+{
+    sweep_t         *sweep = context;
+    const stray_t   *stray = sweep->strays;
+    const kf_zone_t *zone = sweep->node->options.zone;
+
+    if (sweep->newest == NULL || sweep->sequence != zone->shared->image_sequence) {
+        kf_image_drop(sweep->newest);
+        sweep->newest = kf_zone_read_image(zone, &sweep->sequence);
+    }
+
+    const kf_topic_t *topic =
+        sweep->newest ? kf_image_topic_by_id(sweep->newest, stray->topic_id) : NULL;
+
+    if (sweep->newest == NULL
+        || (topic != NULL
+            && (kf_topic_partition(topic, stray->partition) == NULL
+                || is_here(sweep, topic, stray->partition)))) {
+        return false;
+    }
+
+    kf_report(KF_NOTICE, "broker \"%s\": removing %s, %s", sweep->node->options.name,
+              stray->name,
+              topic ? "which has moved to other nodes" : "whose topic was deleted");
+
+    return true;
+}
+
 void
 kf_sweep(kf_node_t *node, const kf_image_t *image)
 {
-    sweep_t sweep = {node->store.directory, image, .arena.limit = SIZE_MAX};
+    sweep_t sweep = {node, node->store.directory, image, .arena.limit = SIZE_MAX};
     int     error = kf_folder_list(sweep.directory, note_stray, &sweep);
 
-    /* A folder is made after its topic is published, so a later image knows them all. */
-    kf_image_t *newest =
-        sweep.strays ? kf_zone_read_image(node->options.zone, NULL) : NULL;
+    for (; sweep.strays != NULL; sweep.strays = sweep.strays->next) {
+        int failure = kf_folder_discard(sweep.directory, sweep.strays->name,
+                                        sweep.strays->topic_id, first_is_stray, &sweep);
 
-    for (stray_t *stray = sweep.strays; stray && newest; stray = stray->next) {
-        if (kf_image_topic_by_id(newest, stray->topic_id) == NULL) {
-            int failure = kf_folder_discard(sweep.directory, stray->name, stray->topic_id,
-                                            NULL, NULL);
-
-            error = error ? error : failure;
-            kf_report(KF_NOTICE, "broker \"%s\": removing %s, whose topic was deleted",
-                      node->options.name, stray->name);
-        }
+        error = error ? error : failure;
     }
 
     int failure = kf_folder_empty_trash(sweep.directory);
@@ -89,6 +126,6 @@ kf_sweep(kf_node_t *node, const kf_image_t *image)
                   node->options.name, strerrordesc_np(error ? error : failure));
     }
 
-    kf_image_drop(newest);
+    kf_image_drop(sweep.newest);
     kf_arena_free(&sweep.arena);
 }

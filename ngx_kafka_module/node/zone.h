@@ -65,7 +65,10 @@ typedef struct {
     _Atomic int64_t   image_index;
     _Atomic uint64_t  producer_ids; /* the next one in the node's block */
     _Atomic uint32_t  heads_touched;
-    _Atomic int64_t   retained_ms; /* the last retention check; monotonic */
+    _Atomic int64_t   retained_ms;    /* the last retention check; monotonic */
+    _Atomic bool      review_wanted;  /* of the ISRs */
+    _Atomic int64_t   leader_paid_us; /* see replication/throttle.h */
+    _Atomic int64_t   follower_paid_us;
     kf_self_t         self;
     kf_store_shared_t store;
     kf_seat_t         seats[];

@@ -15,7 +15,9 @@ typedef struct kf_fetch_entry {
     kf_fetch_partition_t wanted;
     int64_t    told_high_watermark; /* -1 until it is told, and after an error */
     int64_t    told_log_start_offset;
-    kf_error_t refusal; /* the guard's, for the request in hand */
+    kf_error_t refusal;   /* the guard's, for the request in hand */
+    bool       throttled; /* a follower's, as of the image with that index */
+    int64_t    judged_index;
     TAILQ_ENTRY(kf_fetch_entry) link;
 } kf_fetch_entry_t;
 

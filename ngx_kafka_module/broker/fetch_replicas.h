@@ -1,0 +1,20 @@
+/* What a Fetch has to do with other replicas: a follower's, or a consumer's in a rack. */
+
+#ifndef KF_FETCH_REPLICAS_H
+#define KF_FETCH_REPLICAS_H
+
+#include "broker/partition.h"
+#include "storage/replica.h"
+
+/* Tells the log where the follower is, and sets the entry's `throttled`. */
+kf_log_status_t kf_note_follower(kf_call_t *call, kf_fetch_entry_t *entry,
+                                 const kf_partition_t *partition);
+
+/* Whether a consumer may be sent to a follower. */
+bool kf_fetch_has_rack(const kf_call_t *call);
+
+/* The follower in the consumer's rack that it should read from, or -1. */
+int32_t kf_preferred_replica(const kf_call_t *call, const kf_fetch_entry_t *entry,
+                             const kf_log_t *log);
+
+#endif
