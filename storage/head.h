@@ -11,6 +11,7 @@
 #ifndef KF_HEAD_H
 #define KF_HEAD_H
 
+#include <errno.h>
 #include <limits.h>
 #include <pthread.h>
 
