@@ -29,9 +29,10 @@ worth(const kf_partition_record_t *p, int32_t node_id)
 }
 
 static int64_t
-moving_bytes(const kf_partition_record_t *p)
+most_bytes(const kf_partition_record_t *p)
 {
-    return kf_partition_bytes(p->replicas.count) + 2LL * LIST_BYTES
+    return kf_partition_bytes(p->replicas.count)
+           + (kf_partition_is_moving(p) ? 2 * LIST_BYTES : 0)
            + (int64_t) sizeof(int32_t) * (p->adding.count + p->removing.count);
 }
 
@@ -83,23 +84,15 @@ static kf_verdict_t
 begin_move(kf_placer_t *placer, kf_sketch_t *sketch, kf_int32_array_t target)
 {
     if (!aim_at(sketch, target)) {
-        return kf_placer_end(placer,
-                             kf_refusal(KF_INVALID_REPLICA_ASSIGNMENT,
-                                        "old and new replicas together may be 16 at "
-                                        "most; move the partition in steps"),
-                             0);
+        kf_placer_give_back(placer);
+        return kf_refusal(KF_INVALID_REPLICA_ASSIGNMENT,
+                          "old and new replicas together may be 16 at most; move the "
+                          "partition in steps");
     }
 
     kf_sketch_settle(placer->ruling, sketch, false);
 
-    /* A full image must not stop what makes it smaller. */
-    int64_t more = moving_bytes(&sketch->next) - moving_bytes(sketch->old);
-
-    if (kf_partition_is_moving(&sketch->next) && !kf_partition_is_moving(sketch->old)) {
-        more += 2LL * LIST_BYTES;
-    }
-
-    return kf_placer_end(placer, (kf_verdict_t){0}, more);
+    return kf_placer_grant(placer, most_bytes(&sketch->next) - most_bytes(sketch->old));
 }
 
 static kf_verdict_t

@@ -250,20 +250,30 @@ check_room(const kf_placer_t *placer, int64_t bytes)
                : (kf_verdict_t){0};
 }
 
-kf_verdict_t
-kf_placer_end(kf_placer_t *placer, kf_verdict_t verdict, int64_t bytes)
+void
+kf_placer_give_back(kf_placer_t *placer)
 {
-    verdict = verdict.error_code ? verdict : check_room(placer, bytes);
+    KF_EACH (site, placer->sites) {
+        add_load(&site->all, -site->claimed.replicas, -site->claimed.leaders);
+        site->claimed = (kf_load_t){0};
+    }
+}
+
+kf_verdict_t
+kf_placer_grant(kf_placer_t *placer, int64_t bytes)
+{
+    kf_verdict_t verdict = check_room(placer, bytes);
+
+    if (verdict.error_code != KF_NONE) {
+        kf_placer_give_back(placer);
+        return verdict;
+    }
 
     KF_EACH (site, placer->sites) {
-        if (verdict.error_code != KF_NONE) {
-            add_load(&site->all, -site->claimed.replicas, -site->claimed.leaders);
-        }
-
         site->claimed = (kf_load_t){0};
     }
 
-    placer->spare_bytes -= verdict.error_code ? 0 : MAX(bytes, 0);
+    placer->spare_bytes -= MAX(bytes, 0);
 
     return verdict;
 }

@@ -144,7 +144,8 @@ void kf_placer_choose(kf_placer_t *placer, kf_int32_array_t *replicas, int32_t f
 void kf_placer_claim(kf_placer_t *placer, int32_t node_id, bool leads);
 
 /* Grants what has been claimed, and `bytes` of the image.  A refusal gives it back. */
-kf_verdict_t kf_placer_end(kf_placer_t *placer, kf_verdict_t verdict, int64_t bytes);
+kf_verdict_t kf_placer_grant(kf_placer_t *placer, int64_t bytes);
+void         kf_placer_give_back(kf_placer_t *placer);
 
 /* Why a client's list of replicas is refused, or NULL. */
 const char *kf_replicas_problem(const kf_ruling_t *ruling, kf_int32_array_t replicas);

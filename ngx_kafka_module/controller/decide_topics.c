@@ -189,6 +189,11 @@ claim_room(planner_t *p, kf_verdict_t placed, const kf_topic_record_t *topic)
 {
     int64_t bytes = TOPIC_BYTES + (int64_t) topic->name.len;
 
+    if (placed.error_code != KF_NONE) {
+        kf_placer_give_back(&p->placer);
+        return placed;
+    }
+
     KF_EACH (partition, topic->partitions) {
         bytes += kf_partition_bytes(partition->replicas.count);
     }
@@ -197,7 +202,7 @@ claim_room(planner_t *p, kf_verdict_t placed, const kf_topic_record_t *topic)
         bytes += (int64_t) (CONFIG_BYTES + config->name.len + config->value.len);
     }
 
-    return kf_placer_end(&p->placer, placed, bytes);
+    return kf_placer_grant(&p->placer, bytes);
 }
 
 static int32_t
