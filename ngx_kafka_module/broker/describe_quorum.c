@@ -31,6 +31,26 @@ list_voters(kf_call_t *call, kf_quorum_replica_array_t voters)
     return true;
 }
 
+/* Indexes count from 1 and offsets from 0, so the last index is the end. */
+static bool
+list_members(kf_call_t *call, kf_raft_member_array_t members, kf_quorum_partition_t *log)
+{
+    if (!KF_RESERVE(call, log->current_voters, kf_quorum_replica, members.count)
+        || !KF_RESERVE(call, log->observers, kf_quorum_replica, members.count)) {
+        return false;
+    }
+
+    KF_EACH (m, members) {
+        kf_quorum_replica_array_t *list =
+            m->votes ? &log->current_voters : &log->observers;
+
+        *KF_PUSH(*list) = (kf_quorum_replica_t){
+            m->node_id, m->directory_id, m->last_index, m->heard_ms, m->caught_up_ms};
+    }
+
+    return list_voters(call, log->current_voters);
+}
+
 static void
 answer(kf_call_t *call)
 {
@@ -49,10 +69,8 @@ answer(kf_call_t *call)
         log->leader_id = outcome->leader;
         log->leader_epoch = (int32_t) outcome->term;
         log->high_watermark = outcome->index;
-        log->current_voters = outcome->voters;
-        log->observers = outcome->observers;
 
-        if (!list_voters(call, outcome->voters)) {
+        if (!list_members(call, outcome->members, log)) {
             return;
         }
     }

@@ -198,24 +198,20 @@ describe_members(kf_controller_t *controller, kf_arena_t *arena, kf_outcome_t *o
 
     kf_quorum_members(controller->quorum, &all);
     outcome->leader = controller->node->options.node_id;
-    outcome->voters.items = kf_arena_alloc(arena, all.count, sizeof(kf_quorum_replica_t));
-    outcome->observers.items =
-        kf_arena_alloc(arena, all.count, sizeof(kf_quorum_replica_t));
+    outcome->members.items = kf_arena_alloc(arena, all.count, sizeof(kf_raft_member_t));
 
-    if (outcome->voters.items == NULL || outcome->observers.items == NULL) {
+    if (outcome->members.items == NULL) {
         return false;
     }
 
     KF_EACH (node, image->nodes) {
         for (const kf_quorum_member_t *m = all.members; m < all.members + all.count;
              m++) {
-            kf_quorum_replica_array_t *list =
-                m->role == KF_ROLE_VOTER ? &outcome->voters : &outcome->observers;
-
-            /* Indexes count from 1 and offsets from 0, so the last index is the end. */
             if (m->raft_id == kf_raft_id(node->directory_id)) {
-                *KF_PUSH(*list) = (kf_quorum_replica_t){
-                    node->node_id, node->directory_id,
+                *KF_PUSH(outcome->members) = (kf_raft_member_t){
+                    node->node_id,
+                    node->directory_id,
+                    m->role == KF_ROLE_VOTER,
                     m->heard_ago_ms < 0 ? -1 : (int64_t) m->match_index,
                     m->heard_ago_ms < 0 ? -1 : kf_wall_ms() - m->heard_ago_ms,
                     m->caught_up_ago_ms < 0 ? -1 : kf_wall_ms() - m->caught_up_ago_ms};

@@ -51,20 +51,30 @@ ngx_kafka_status(const kf_session_t *session)
     }
 }
 
+/*
+ * nginx would wait three seconds to say goodbye to a client that does not read, and take
+ * one that goes on writing for a fault of its own.
+ */
+static void
+ngx_kafka_cut(ngx_stream_session_t *s, ngx_uint_t status)
+{
+#if (NGX_SSL)
+    if (s->connection->ssl != NULL) {
+        s->connection->ssl->no_send_shutdown = s->connection->ssl->no_wait_shutdown = 1;
+    }
+#endif
+
+    ngx_stream_finalize_session(s, status);
+}
+
 static void
 ngx_kafka_closed(kf_session_t *session)
 {
     ngx_stream_session_t *s = KF_OWNER(session, ngx_kafka_ctx_t, session)->s;
 
-#if (NGX_SSL)
-    /* nginx would wait three seconds to say goodbye to a client that does not read. */
-    if (s->connection->ssl != NULL && session->muted) {
-        s->connection->ssl->no_send_shutdown = s->connection->ssl->no_wait_shutdown = 1;
-    }
-#endif
-
     s->received = session->bytes_received;
-    ngx_stream_finalize_session(s, ngx_kafka_status(session));
+    (session->muted ? ngx_kafka_cut
+                    : ngx_stream_finalize_session)(s, ngx_kafka_status(session));
 }
 
 /* The name from SNI or else the local address, and the local port. */
@@ -164,7 +174,7 @@ ngx_kafka_connection_handler(ngx_stream_session_t *s)
     /* Why a broker cannot run has been logged once already. */
     if (rc != NGX_DECLINED || ctx->expelled
         || (kscf->broker && kscf->broker->broker == NULL) || ngx_exiting) {
-        ngx_stream_finalize_session(s, NGX_STREAM_SERVICE_UNAVAILABLE);
+        ngx_kafka_cut(s, NGX_STREAM_SERVICE_UNAVAILABLE);
         return;
     }
 
@@ -174,7 +184,7 @@ ngx_kafka_connection_handler(ngx_stream_session_t *s)
     if (ngx_kafka_dialled(c, &ctx->session.dialled) != NGX_OK
         || ngx_kafka_note_tls(c, &ctx->session) != NGX_OK
         || ngx_kafka_give_service(s, kscf, &ctx->session) != NGX_OK) {
-        ngx_stream_finalize_session(s, NGX_STREAM_INTERNAL_SERVER_ERROR);
+        ngx_kafka_cut(s, NGX_STREAM_INTERNAL_SERVER_ERROR);
         return;
     }
 
