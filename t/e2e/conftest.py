@@ -2,6 +2,7 @@
 
 Kafka 4.4 is the reference, except for tests marked `dropped`, where it is Kafka 3.9.
 The `proxy-` kinds are the proxy in front of Kafka 4.4, routing by SNI or by port, or of our broker.
+The kind `cluster` is three of our nodes; it leaves out the tests of logins and rights.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ pytest.register_assert_rewrite("rig")
 
 from rig import api, disk, groups  # noqa: E402
 from rig.broker import Broker, Settings  # noqa: E402
+from rig.clustered import three_nodes  # noqa: E402
 from rig.gateway import PORT, SNI  # noqa: E402
 from rig.host import KAFKA_3  # noqa: E402
 from rig.kafka import Kafka  # noqa: E402
@@ -39,6 +41,7 @@ KINDS: dict[str, Callable[..., Broker]] = {
     "kafka3": partial(Kafka, version=KAFKA_3),
     **{kind: partial(front_kafka, routing) for kind, routing in ROUTINGS.items()},
     "proxy-nginx": front_nginx,
+    "cluster": three_nodes,
 }
 
 SECURED_KINDS: dict[str, Callable[..., Secured]] = {
@@ -75,8 +78,12 @@ def applies(item: pytest.Item, kinds: list[str]) -> bool:
     kind = item.callspec.params["broker_kind"]  # type: ignore[attr-defined]
     if item.get_closest_marker("nginx_only"):
         return kind == "nginx"
+    if kind == "cluster" and (
+        {"secured", "own_secured"} & set(fixtures) or item.get_closest_marker("one_node")
+    ):
+        return False
     if item.get_closest_marker("dropped"):
-        return kind in ("nginx", "proxy-nginx", "kafka3")
+        return kind in ("nginx", "cluster", "proxy-nginx", "kafka3")
     return kind != "kafka3"
 
 
@@ -104,6 +111,8 @@ def shared_broker(broker_kind: str, pytestconfig: pytest.Config) -> Iterator[Cal
     with ExitStack() as stack:
 
         def get(settings: Settings, secured: bool = False, **options: Any) -> Broker:
+            if secured and broker_kind not in SECURED_KINDS:
+                pytest.skip(f"{broker_kind} has no secured form")
             key = repr((secured, options, sorted(settings.items())))
             if key not in running:
                 make = (SECURED_KINDS if secured else KINDS)[broker_kind]

@@ -52,6 +52,9 @@ def create_topic(
 ) -> Topic:
     """Creates a topic, by default with a name of its own, and waits until it is served."""
     entry = creatable(name or unique_name(), partitions, configs)
+    if conn.replicas:
+        placed = [{"partition_index": it, "broker_ids": conn.replicas} for it in range(partitions)]
+        entry |= {"num_partitions": -1, "replication_factor": -1, "assignments": placed}
     (result,) = conn.call("CreateTopics", 7, topics=[entry]).topics
     assert result.error_code == Error.NONE, result
     topic = Topic(result.name, result.topic_id)
@@ -59,8 +62,34 @@ def create_topic(
     return topic
 
 
+def gather(conn: Connection, topic: Topic) -> None:
+    """Has the first of `conn.replicas` lead every partition, with as many replicas as before."""
+
+    def gathered() -> bool:
+        found = describe(conn, topic).partitions
+        strays = [it for it in found if it.leader_id != conn.replicas[0]]
+        moves = [
+            {
+                "partition_index": it.partition_index,
+                "replicas": conn.replicas[: len(it.replica_nodes)],
+            }
+            for it in strays
+            if conn.replicas[0] not in it.replica_nodes or it.replica_nodes[0] != conn.replicas[0]
+        ]
+        conn.call(
+            "AlterPartitionReassignments", 0, topics=[{"name": topic.name, "partitions": moves}]
+        )
+        wanted = [{"topic": topic.name, "partitions": [it.partition_index for it in strays]}]
+        conn.call("ElectLeaders", 2, topic_partitions=wanted)
+        return bool(found) and not strays
+
+    wait_for(gathered, f"node {conn.replicas[0]} to lead all of {topic.name}")
+
+
 def wait_until_served(conn: Connection, topic: Topic, partitions: int = 1) -> None:
     """Kafka answers CreateTopics, and accepts connections, before it leads the partitions."""
+    if conn.replicas:
+        gather(conn, topic)
     for index in range(partitions):
 
         def served(index: int = index) -> bool:

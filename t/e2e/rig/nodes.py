@@ -49,7 +49,9 @@ class Node(Nginx):
         for each in self.peers():
             rack = f" rack={each.rack}" if each.rack else ""
             lines.append(f"peer {each.node_id} {each.peer_host}:{each.peer_port}{rack};")
-        if self.peers():
+        if self.cluster.insecure:
+            lines.append("peer_insecure on;")
+        elif self.peers():
             lines.append(f"peer_ssl_certificate {self.identity.certificate};")
             lines.append(f"peer_ssl_certificate_key {self.identity.key};")
             lines.append(f"peer_ssl_trusted_certificate {self.cluster.authority.certificate};")
@@ -71,9 +73,10 @@ class Node(Nginx):
         )
 
     def peer_server(self) -> str:
+        options = f"{'' if self.cluster.insecure else 'ssl'} {'reuseport' * self.reuseport}"
         return f"""\
     server {{
-        listen {self.peer_host}:{self.peer_port} ssl {"reuseport" if self.reuseport else ""};
+        listen {self.peer_host}:{self.peer_port} {options};
         ssl_certificate {self.identity.certificate};
         ssl_certificate_key {self.identity.key};
         ssl_client_certificate {self.cluster.authority.certificate};
@@ -109,9 +112,11 @@ class Nodes:
         ids: Iterable[int] = (1, 2, 3),
         settings: Settings | None = None,
         racks: Mapping[int, str] | None = None,
+        insecure: bool = False,
         **options: Any,
     ) -> None:
         self.settings = settings
+        self.insecure = insecure
         self.options = options
         self.folder = temp_folder("nodes")
         self.authority = Authority(self.folder)
@@ -255,7 +260,9 @@ class Nodes:
 
         def alike() -> bool:
             replicas = self.partition(topic, index).replica_nodes
-            held = {self.stored(it, topic, index) for it in self.running() if it.node_id in replicas}
+            held = {
+                self.stored(it, topic, index) for it in self.running() if it.node_id in replicas
+            }
             return len(held) == 1
 
         self.wait_for(alike, f"the replicas of {topic.name}-{index} to be alike")

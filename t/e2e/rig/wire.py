@@ -5,6 +5,7 @@ import socket
 import ssl
 import struct
 from collections import deque
+from collections.abc import Sequence
 from typing import Any, Self
 
 from . import schema
@@ -45,6 +46,8 @@ def decode_response(api: str, version: int, payload: bytes) -> tuple[int, Struct
 
 class Connection:
     """Use `call` for one round trip, or several `send` and then as many `receive` to pipeline."""
+
+    replicas: Sequence[int] = ()  # where the rig puts its topics, in a cluster
 
     def __init__(
         self,

@@ -1,0 +1,50 @@
+"""Three nodes as one more kind of broker for the behaviour tests.
+
+Those tests send everything on one connection, so the rig has node 1 lead what they use, and the
+other two follow. Real clients and topics that a test makes itself use all three.
+"""
+
+from . import api
+from .broker import Settings
+from .nodes import Node, Nodes
+from .wire import Connection
+
+
+class Home(Node):
+    """Node 1, which starts and closes the others too."""
+
+    def start(self, ready: bool = True) -> None:
+        super().start(ready=False)
+        self.cluster.start()
+        with self.connect() as conn:
+            conn.call("FindCoordinator", 4, coordinator_keys=["any"])
+            for each in conn.call("Metadata", 12, topics=None).topics:
+                api.gather(conn, api.Topic(each.name, each.topic_id))
+
+    def dial(
+        self, tls: bool = False, server_name: str | None = None, timeout: float = 30
+    ) -> Connection:
+        conn = super().dial(tls, server_name, timeout)
+        conn.replicas = list(self.nodes)
+        return conn
+
+    def check_log(self) -> None:
+        for each in self.cluster:
+            Node.check_log(each)
+
+    def _discard(self) -> None:
+        try:
+            super()._discard()
+        finally:
+            del self.cluster.nodes[self.node_id]
+            self.cluster.close()
+
+
+def three_nodes(settings: Settings | None = None) -> Home:
+    cluster = Nodes((), settings)
+    home = cluster.nodes[1] = Home(cluster, 1, None)
+    for node_id in 2, 3:
+        other = cluster.add(node_id)
+        other.certificate, other.key = home.certificate, home.key
+    home.nodes = tuple(cluster.nodes)
+    return home
