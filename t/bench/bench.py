@@ -13,6 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 
+import cluster
 import consumer_groups
 import footprint
 import proxy
@@ -27,6 +28,7 @@ WORKLOADS: dict[str, Callable[[Plan], list[Figure]]] = {
     "groups": consumer_groups.measure,
     "security": security.measure,
     "proxy": proxy.measure,
+    "cluster": cluster.measure,
 }
 
 
