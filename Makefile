@@ -40,7 +40,7 @@ NGINX  := $(BUILD)/nginx
 VENV   := build/venv/bin
 PYTEST := KAFKA_BUILD=$(abspath $(BUILD)) $(VENV)/pytest
 
-.PHONY: all deps test-deps run unit e2e test test-all sanitize lint bench clean FORCE
+.PHONY: all deps test-deps run run-cluster unit e2e test test-all sanitize lint bench clean FORCE
 .PRECIOUS: $(BUILD)/obj/%.o
 
 all: $(MODULE) $(PLUGINS) $(BUILD)/ngx-kafka
@@ -99,10 +99,10 @@ test-deps:
 	@scripts/deps.sh build test
 	@scripts/test-deps.sh
 
-run:
+run run-cluster:
 	@scripts/deps.sh build
 	@$(MAKE) all
-	@exec scripts/run.sh $(BUILD) $(PORT)
+	@exec scripts/$@.sh $(BUILD) $(PORT)
 
 unit: all $(UNITS:%.c=$(BUILD)/%)
 	@set -e; for test in $(UNITS:%.c=$(BUILD)/%); do \
@@ -129,6 +129,7 @@ test-all: test
 	@scripts/test-deps.sh all
 	$(PYTEST) -m slow
 	$(PYTEST) --brokers=kafka,kafka3
+	$(PYTEST) --brokers=cluster
 	$(PYTEST) --brokers=proxy-sni,proxy-port,proxy-nginx
 	@$(MAKE) sanitize
 
