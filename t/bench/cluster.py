@@ -5,6 +5,7 @@ ours uses mutual TLS between nodes, or none where a figure says so, and Kafka no
 """
 
 import contextlib
+import itertools
 import subprocess
 import tempfile
 import threading
@@ -124,7 +125,7 @@ def longest_pause(nodes: list[Broker], is_controller: bool, clean: bool) -> floa
     assert producer.flush(30) == 0
     leader.start(ready=False)  # type: ignore[call-arg]
     leader.wait_until_ready(timeout=120)
-    return max(later - earlier for earlier, later in zip(times, times[1:], strict=False))
+    return max(later - earlier for earlier, later in itertools.pairwise(times))
 
 
 def replication_cost(nodes: list[Broker], source: Path, count: int) -> float:
