@@ -7,8 +7,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "controller/quorum_private.h"
+
+#define ELECTION_TIMEOUT_MS 500
 
 static kf_quorum_mailbox_t *
 lock(kf_quorum_t *quorum)
@@ -31,25 +34,83 @@ push(kf_quorum_mailbox_t *mailbox, kf_quorum_event_t event)
     mailbox->events[mailbox->event_count++] = event;
 }
 
-void
-kf_quorum_post(kf_quorum_t *quorum, kf_quorum_event_type_t type, uint64_t index)
+static void
+remove_event(kf_quorum_mailbox_t *mailbox, size_t i)
 {
-    kf_quorum_mailbox_t *mailbox = lock(quorum);
-    bool                 ending = type == KF_QUORUM_FAILED || type == KF_QUORUM_STOPPED;
+    mailbox->event_count--;
+    memmove(mailbox->events + i, mailbox->events + i + 1,
+            (mailbox->event_count - i) * sizeof(kf_quorum_event_t));
+}
 
-    if (ending && mailbox->owed) {
-        push(mailbox, (kf_quorum_event_t){.type = KF_QUORUM_PROPOSAL_FAILED});
+/* It takes the place of the first, so that it stays ahead of a PROPOSAL_FAILED. */
+static void
+push_following(kf_quorum_mailbox_t *mailbox, kf_quorum_event_t event)
+{
+    bool placed = false;
+
+    event.message = NULL;
+
+    for (size_t i = 0; i < mailbox->event_count; i++) {
+        kf_quorum_event_type_t type = mailbox->events[i].type;
+
+        if (type != KF_QUORUM_LEADING && type != KF_QUORUM_FOLLOWING) {
+            continue;
+        }
+
+        if (placed) {
+            remove_event(mailbox, i--);
+        } else {
+            mailbox->events[i] = event;
+            placed = true;
+        }
     }
 
-    mailbox->owed = false;
-    mailbox->accepting = !ending && !mailbox->stop;
+    if (!placed) {
+        push(mailbox, event);
+    }
+}
 
-    push(mailbox,
-         (kf_quorum_event_t){
-             .type = type,
-             .index = index,
-             .message = type == KF_QUORUM_FAILED ? quorum->message : NULL,
-             .term = type == KF_QUORUM_LEADING ? raft_current_term(&quorum->raft) : 0});
+static void
+refuse_proposals(kf_quorum_mailbox_t *mailbox, const char *reason)
+{
+    if (mailbox->owed) {
+        push(mailbox,
+             (kf_quorum_event_t){.type = KF_QUORUM_PROPOSAL_FAILED, .message = reason});
+    }
+
+    raft_free(mailbox->proposal.entry.base);
+    mailbox->proposal = (kf_quorum_proposal_t){0};
+    mailbox->owed = false;
+    mailbox->accepting = false;
+}
+
+void
+kf_quorum_post(kf_quorum_t *quorum, kf_quorum_event_t event)
+{
+    kf_quorum_mailbox_t *mailbox = lock(quorum);
+
+    switch (event.type) {
+    case KF_QUORUM_FOLLOWING:
+        push_following(mailbox, event);
+        refuse_proposals(mailbox, event.message);
+        break;
+    case KF_QUORUM_FAILED:
+    case KF_QUORUM_STOPPED:
+        mailbox->stop = true;
+        refuse_proposals(mailbox, event.message ? event.message : "the node is stopping");
+        push(mailbox, event);
+        break;
+    case KF_QUORUM_COMMITTED:
+    case KF_QUORUM_PROPOSAL_FAILED:
+        mailbox->owed = false;
+        push(mailbox, event);
+        break;
+    case KF_QUORUM_DIAL:
+    case KF_QUORUM_LEADING:
+        mailbox->dial_count += event.type == KF_QUORUM_DIAL;
+        push(mailbox, event);
+    }
+
     unlock(mailbox);
 
     quorum->options.notify(quorum->options.data);
@@ -69,7 +130,8 @@ kf_quorum_fail(kf_quorum_t *quorum, const char *format, ...)
     va_end(args);
 
     quorum->failed = true;
-    kf_quorum_post(quorum, KF_QUORUM_FAILED, 0);
+    kf_quorum_post(quorum, (kf_quorum_event_t){.type = KF_QUORUM_FAILED,
+                                               .message = quorum->message});
     uv_stop(&quorum->loop);
 
     return false;
@@ -86,16 +148,62 @@ kf_quorum_stop_asked(kf_quorum_t *quorum)
     return stop;
 }
 
-struct raft_buffer
+bool
+kf_quorum_may_dial(kf_quorum_t *quorum)
+{
+    kf_quorum_mailbox_t *mailbox = lock(quorum);
+    bool                 room = mailbox->dial_count < KF_QUORUM_MAX_MEMBERS;
+
+    unlock(mailbox);
+
+    return room;
+}
+
+kf_quorum_proposal_t
 kf_quorum_take_proposal(kf_quorum_t *quorum)
 {
     kf_quorum_mailbox_t *mailbox = lock(quorum);
-    struct raft_buffer   proposal = mailbox->proposal;
+    kf_quorum_proposal_t proposal = mailbox->proposal;
 
-    mailbox->proposal = (struct raft_buffer){NULL, 0};
+    mailbox->proposal = (kf_quorum_proposal_t){0};
     unlock(mailbox);
 
     return proposal;
+}
+
+static uint64_t
+clock_ms(void)
+{
+    return uv_hrtime() / 1000000;
+}
+
+void
+kf_quorum_share(kf_quorum_t *quorum, const kf_quorum_members_t *members)
+{
+    kf_quorum_mailbox_t *mailbox = lock(quorum);
+
+    mailbox->members = *members;
+    mailbox->members_ms = clock_ms();
+    unlock(mailbox);
+}
+
+void
+kf_quorum_members(kf_quorum_t *quorum, kf_quorum_members_t *members)
+{
+    kf_quorum_mailbox_t *mailbox = lock(quorum);
+    int64_t              since_ms = (int64_t) (clock_ms() - mailbox->members_ms);
+
+    *members = mailbox->members;
+    unlock(mailbox);
+
+    for (size_t i = 0; i < members->count; i++) {
+        kf_quorum_member_t *member = &members->members[i];
+
+        if (member->raft_id != members->leader) {
+            member->heard_ago_ms += member->heard_ago_ms >= 0 ? since_ms : 0;
+            member->caught_up_ago_ms += member->caught_up_ago_ms >= 0 ? since_ms : 0;
+        }
+    }
 }
 
 static void
@@ -123,7 +231,7 @@ thread_main(void *data)
 
     kf_quorum_run(quorum);
     close_loop(quorum);
-    kf_quorum_post(quorum, KF_QUORUM_STOPPED, 0);
+    kf_quorum_post(quorum, (kf_quorum_event_t){.type = KF_QUORUM_STOPPED});
 
     return NULL;
 }
@@ -180,6 +288,11 @@ kf_quorum_start(const kf_quorum_options_t *options)
     }
 
     quorum->options = *options;
+
+    if (options->election_timeout_ms == 0) {
+        quorum->options.election_timeout_ms = ELECTION_TIMEOUT_MS;
+    }
+
     quorum->mailbox.wakeable = true;
     pthread_mutex_init(&quorum->mailbox.mutex, NULL);
 
@@ -193,6 +306,32 @@ kf_quorum_start(const kf_quorum_options_t *options)
     }
 
     return quorum;
+}
+
+static bool
+offer(kf_quorum_t *quorum, kf_quorum_proposal_t proposal)
+{
+    kf_quorum_mailbox_t *mailbox = lock(quorum);
+    int                  error = !mailbox->accepting ? EAGAIN : mailbox->busy ? EBUSY : 0;
+
+    if (error == 0) {
+        mailbox->proposal = proposal;
+        mailbox->owed = true;
+        mailbox->busy = true;
+
+        if (mailbox->wakeable) {
+            uv_async_send(&quorum->wake);
+        }
+    }
+
+    unlock(mailbox);
+
+    if (error != 0) {
+        raft_free(proposal.entry.base);
+        errno = error;
+    }
+
+    return error == 0;
 }
 
 bool
@@ -210,27 +349,18 @@ kf_quorum_propose(kf_quorum_t *quorum, const void *bytes, size_t len)
         return false;
     }
 
-    kf_quorum_mailbox_t *mailbox = lock(quorum);
-    int                  error = !mailbox->accepting ? EAGAIN : mailbox->busy ? EBUSY : 0;
+    return offer(quorum, (kf_quorum_proposal_t){.entry = entry});
+}
 
-    if (error == 0) {
-        mailbox->proposal = entry;
-        mailbox->owed = true;
-        mailbox->busy = true;
-
-        if (mailbox->wakeable) {
-            uv_async_send(&quorum->wake);
-        }
+bool
+kf_quorum_assign(kf_quorum_t *quorum, uint64_t raft_id, kf_quorum_role_t role)
+{
+    if (raft_id == 0) {
+        errno = EINVAL;
+        return false;
     }
 
-    unlock(mailbox);
-
-    if (error != 0) {
-        raft_free(entry.base);
-        errno = error;
-    }
-
-    return error == 0;
+    return offer(quorum, (kf_quorum_proposal_t){.member = raft_id, .role = role});
 }
 
 bool
@@ -241,13 +371,17 @@ kf_quorum_poll(kf_quorum_t *quorum, kf_quorum_event_t *event)
 
     if (found) {
         *event = mailbox->events[0];
-        mailbox->event_count--;
-        memmove(mailbox->events, mailbox->events + 1,
-                mailbox->event_count * sizeof(*event));
+        remove_event(mailbox, 0);
 
         if (event->type == KF_QUORUM_COMMITTED
             || event->type == KF_QUORUM_PROPOSAL_FAILED) {
             mailbox->busy = false;
+
+        } else if (event->type == KF_QUORUM_LEADING) {
+            mailbox->accepting = !mailbox->stop;
+
+        } else if (event->type == KF_QUORUM_DIAL) {
+            mailbox->dial_count--;
         }
     }
 
@@ -277,7 +411,12 @@ kf_quorum_free(kf_quorum_t *quorum)
     kf_quorum_stop(quorum);
     pthread_join(quorum->thread, NULL);
 
-    raft_free(quorum->mailbox.proposal.base);
+    for (kf_quorum_event_t event; kf_quorum_poll(quorum, &event);) {
+        if (event.type == KF_QUORUM_DIAL) {
+            close(event.fd);
+        }
+    }
+
     pthread_mutex_destroy(&quorum->mailbox.mutex);
     free(quorum);
 }

@@ -1,8 +1,9 @@
-/* The log's folder: what libraft needs of the system, and founding in one step. */
+/* The log's folder: what libraft needs of the system, and making it in one step. */
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <linux/aio_abi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "controller/quorum_layout.h"
 #include "controller/quorum_private.h"
 
 #define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
@@ -24,6 +26,13 @@ static bool
 cannot(kf_quorum_t *quorum, const char *verb, const char *name)
 {
     return kf_quorum_fail(quorum, "cannot %s \"%s\" in the data directory: %m", verb,
+                          name);
+}
+
+bool
+kf_quorum_cannot(kf_quorum_t *quorum, const char *verb, const char *name)
+{
+    return kf_quorum_fail(quorum, "cannot %s \"" KF_QUORUM_FOLDER "/%s\": %m", verb,
                           name);
 }
 
@@ -119,6 +128,31 @@ kf_quorum_folder_each(kf_quorum_t *quorum,
     return going;
 }
 
+bool
+kf_quorum_folder_flag(kf_quorum_t *quorum, const char *prefix, uint64_t number,
+                      bool raised)
+{
+    char name[NAME_MAX];
+
+    snprintf(name, sizeof(name), "%s%" PRIu64, prefix, number);
+
+    int result = raised ? mknodat(quorum->folder_fd, name, S_IFREG | 0600, 0)
+                        : unlinkat(quorum->folder_fd, name, 0);
+
+    return (result == 0 && fsync(quorum->folder_fd) == 0)
+           || kf_quorum_cannot(quorum, raised ? "create" : "remove", name);
+}
+
+bool
+kf_quorum_folder_enrol(kf_quorum_t *quorum)
+{
+    quorum->clustered =
+        quorum->clustered
+        || kf_quorum_folder_flag(quorum, KF_QUORUM_MEMBER, quorum->id, true);
+
+    return quorum->clustered;
+}
+
 static bool
 remove_leftover(kf_quorum_t *quorum, const char *name, void *data)
 {
@@ -150,7 +184,7 @@ begin_founding(kf_quorum_t *quorum)
 }
 
 bool
-kf_quorum_folder_open(kf_quorum_t *quorum, bool may_found)
+kf_quorum_folder_open(kf_quorum_t *quorum, const kf_quorum_identity_t *identity)
 {
     if (!probe_aio(quorum)) {
         return false;
@@ -164,14 +198,15 @@ kf_quorum_folder_open(kf_quorum_t *quorum, bool may_found)
             return cannot(quorum, "open", KF_QUORUM_FOLDER);
         }
 
-        if (!may_found) {
+        if (!identity->may_found && !identity->may_join) {
             return kf_quorum_fail(
                 quorum, "the data directory has been used, but its folder "
                         "\"" KF_QUORUM_FOLDER "\", which lists the topics, is "
                         "missing; restore it, or start with an empty directory");
         }
 
-        if (!begin_founding(quorum)) {
+        if (!begin_founding(quorum)
+            || (!identity->may_found && !kf_quorum_folder_enrol(quorum))) {
             return false;
         }
     }

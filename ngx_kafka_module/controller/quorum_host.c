@@ -1,201 +1,138 @@
-/*
- * Runs libraft on the quorum's thread.  Callbacks from libraft and libuv only take notes;
- * the host acts on them between turns of the loop, where libraft may be entered freely.
- */
+/* Runs libraft on the quorum's thread: the start, the loop and the stop. */
 
 #include <assert.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "controller/quorum_private.h"
 
-#define SEGMENT_SIZE ((size_t) 1 << 20)
-
-/* Each start adds an entry and a segment, so the counts also bound the folder's files. */
-#define SNAPSHOT_AFTER_ENTRIES 64
-#define SNAPSHOT_AFTER_BYTES   ((size_t) 4 << 20)
-#define ENTRIES_KEPT           8
-
-/* A lone voter has nobody to hear from or to time out on, so it may as well sleep. */
-#define LONE_HEARTBEAT_MS 60000
-#define LONE_ELECTION_MS  120000
+/* As shares of the election timeout: 100 ms and 2 s. */
+#define TICKS_PER_ELECTION    5
+#define ELECTIONS_PER_INSTALL 4
 
 /* How often libraft tries again to make room for a segment or a snapshot. */
 #define DISK_RETRY_MS 1000
 
-/* How long a stop waits for disk requests, which a full disk holds up for ever. */
+/* How long a stop waits for another leader. */
+#define HANDOVER_MS 300
+
+/* And then for disk requests, which a full disk holds up for ever. */
 #define STOP_GRACE_MS 300
 
-/* Peers are found by raft id, but libraft wants a distinct address for each server. */
-#define ADDRESS_SIZE 24
-
 static void
-timer_fired(uv_timer_t *timer)
+ticker_fired(uv_timer_t *ticker)
 {
-    kf_quorum_t *quorum = timer->data;
+    kf_quorum_t *quorum = KF_QUORUM_OF(ticker, ticker);
 
-    quorum->timed_out = true;
+    if (!quorum->failed && !quorum->guards.deaf) {
+        quorum->tick(&quorum->io);
+    }
+
     uv_stop(&quorum->loop);
 }
 
+/* Deadlines are also checked at ticks.  A lone voter that has none may as well sleep. */
 static void
-set_timer(kf_quorum_t *quorum, uint32_t timeout_ms)
+set_ticker(kf_quorum_t *quorum)
 {
-    quorum->timed_out = false;
-    uv_update_time(&quorum->loop);
-    uv_timer_start(&quorum->timer, timer_fired, timeout_ms, 0);
-}
+    uint64_t tick_ms = quorum->options.election_timeout_ms / TICKS_PER_ELECTION;
 
-static void
-note_finished(kf_quorum_t *quorum, int status)
-{
-    quorum->finished = true;
-    quorum->status = status;
-    uv_stop(&quorum->loop);
-}
+    if (quorum->lead.leading && quorum->raft.configuration.n == 1 && !quorum->lead.waiting
+        && quorum->lead.member == 0) {
+        uv_timer_stop(&quorum->ticker);
 
-static void
-barrier_finished(struct raft_barrier *request, int status)
-{
-    note_finished(request->data, status);
-}
-
-static void
-apply_finished(struct raft_apply *request, int status, void *result)
-{
-    (void) result;
-    note_finished(request->data, status);
-}
-
-static void
-wait_for_request(kf_quorum_t *quorum, int status)
-{
-    quorum->waiting = true;
-    set_timer(quorum, quorum->options.commit_timeout_ms);
-
-    if (status != 0) {
-        note_finished(quorum, status);
+    } else if (!uv_is_active((uv_handle_t *) &quorum->ticker)) {
+        uv_timer_start(&quorum->ticker, ticker_fired, tick_ms, tick_ms);
     }
 }
 
 static void
-submit_proposal(kf_quorum_t *quorum)
+alarm_fired(uv_timer_t *alarm)
 {
-    struct raft_buffer entry = kf_quorum_take_proposal(quorum);
+    uv_stop(alarm->loop);
+}
 
-    if (entry.base == NULL) {
+static void
+set_alarm(kf_quorum_t *quorum, uint32_t timeout_ms)
+{
+    uv_update_time(&quorum->loop);
+    uv_timer_start(&quorum->alarm, alarm_fired, timeout_ms, 0);
+}
+
+static bool
+alarm_rang(kf_quorum_t *quorum)
+{
+    return !uv_is_active((uv_handle_t *) &quorum->alarm);
+}
+
+static void
+review(kf_quorum_t *quorum)
+{
+    uv_update_time(&quorum->loop);
+    kf_quorum_io_check(quorum);
+
+    if (!quorum->failed) {
+        kf_quorum_review(quorum);
+    }
+}
+
+static void
+turn(kf_quorum_t *quorum)
+{
+    set_ticker(quorum);
+    uv_run(&quorum->loop, UV_RUN_ONCE);
+    review(quorum);
+}
+
+static bool
+leads(kf_quorum_t *quorum)
+{
+    return raft_state(&quorum->raft) == RAFT_LEADER;
+}
+
+/* It stays until the heir leads, since that may need our vote. */
+static void
+hand_over(kf_quorum_t *quorum)
+{
+    if (!leads(quorum) || !kf_quorum_has_heir(quorum)) {
         return;
     }
 
-    quorum->apply.data = quorum;
+    set_alarm(quorum, HANDOVER_MS);
 
-    int status = raft_apply(&quorum->raft, &quorum->apply, &entry, 1, apply_finished);
+    while (!quorum->failed && !alarm_rang(quorum)
+           && kf_quorum_other_leader(quorum) == 0) {
+        if (leads(quorum) && !quorum->lead.waiting
+            && raft_transferee(&quorum->raft) == 0) {
+            kf_quorum_hand_over(quorum);
+        }
 
-    /* libraft has freed the entry, unless it turned it away at the door. */
-    if (status == RAFT_NOTLEADER || status == RAFT_NOSPACE) {
-        raft_free(entry.base);
+        turn(quorum);
     }
-
-    wait_for_request(quorum, status);
-}
-
-/*
- * Left alone, libraft starts a snapshot along with the next append.  If that append
- * hangs, so does the snapshot, and closing libraft then leaks its two descriptors.
- */
-static void
-snapshot_if_due(kf_quorum_t *quorum)
-{
-    bool large = quorum->bytes_since_snapshot >= SNAPSHOT_AFTER_BYTES;
-
-    raft_set_snapshot_threshold(&quorum->raft, large ? 1 : SNAPSHOT_AFTER_ENTRIES);
-    quorum->hooks.tick(&quorum->io);
-    raft_set_snapshot_threshold(&quorum->raft, UINT_MAX);
-}
-
-static bool
-report_commit(kf_quorum_t *quorum)
-{
-    uint64_t index = raft_last_applied(&quorum->raft);
-    char     message[KF_QUORUM_MESSAGE_SIZE] = "";
-
-    quorum->waiting = false;
-    quorum->finished = false;
-
-    if (quorum->status != 0) {
-        return kf_quorum_fail(quorum, "cannot commit to the metadata log: %s",
-                              raft_strerror(quorum->status));
-    }
-
-    if (!kf_quorum_mark(quorum, index)) {
-        return false;
-    }
-
-    if (!quorum->options.settled(quorum->options.data, index, true, message)) {
-        return kf_quorum_fail(quorum, "%s", message);
-    }
-
-    kf_quorum_post(quorum, quorum->leading ? KF_QUORUM_COMMITTED : KF_QUORUM_LEADING,
-                   index);
-    quorum->leading = true;
-
-    return true;
-}
-
-static void
-report_timeout(kf_quorum_t *quorum)
-{
-    struct statvfs disk;
-    bool           full = fstatvfs(quorum->folder_fd, &disk) == 0
-                && disk.f_bavail * disk.f_frsize < SEGMENT_SIZE;
-
-    kf_quorum_fail(quorum, "cannot commit to the metadata log within %" PRIu32 " ms: %s",
-                   quorum->options.commit_timeout_ms,
-                   full ? "the disk is full; free at least 4 MiB"
-                        : "the disk does not complete the write; check its health and "
-                          "quota, and the limit on open files");
-}
-
-/* Runs one turn of the loop.  True if it brought a commit. */
-static bool
-turn(kf_quorum_t *quorum)
-{
-    uv_run(&quorum->loop, UV_RUN_ONCE);
-    kf_quorum_io_check(quorum);
-
-    return quorum->finished && !quorum->failed && report_commit(quorum);
 }
 
 static void
 serve(kf_quorum_t *quorum)
 {
-    quorum->barrier.data = quorum;
-    wait_for_request(quorum,
-                     raft_barrier(&quorum->raft, &quorum->barrier, barrier_finished));
+    quorum->lead.term = raft_current_term(&quorum->raft);
+    review(quorum);
 
     while (!quorum->failed && !kf_quorum_stop_asked(quorum)) {
-        if (!quorum->waiting) {
-            submit_proposal(quorum);
-        }
-
-        if (turn(quorum)) {
-            uv_timer_stop(&quorum->timer);
-            snapshot_if_due(quorum);
-
-        } else if (quorum->waiting && quorum->timed_out) {
-            report_timeout(quorum);
-        }
+        turn(quorum);
     }
 
+    quorum->stopping = true;
+    hand_over(quorum);
+
     /* libraft is safest to close when it is idle, and a proposal may still make it. */
-    set_timer(quorum, STOP_GRACE_MS);
+    quorum->guards.deaf = true;
+    set_alarm(quorum, STOP_GRACE_MS);
 
     /* File work that is running is slow, not hung, and closing would wait for it too. */
     while (kf_quorum_io_busy(quorum)
-           && (!quorum->timed_out || quorum->loop.active_reqs.count > 0)) {
+           && (!alarm_rang(quorum)
+               || quorum->loop.active_reqs.count > quorum->network.send_count)) {
         turn(quorum);
     }
 }
@@ -222,20 +159,21 @@ found(kf_quorum_t *quorum, raft_id id, const char *address)
                               raft_strerror(status));
     }
 
-    return kf_quorum_mark(quorum, 1);
+    return kf_quorum_mark(quorum, 1) && kf_quorum_folder_publish(quorum);
 }
 
 static bool
 replay(kf_quorum_t *quorum, raft_id id)
 {
     struct raft *raft = &quorum->raft;
+    uint32_t     election_ms = quorum->options.election_timeout_ms;
 
-    raft_set_heartbeat_timeout(raft, LONE_HEARTBEAT_MS);
-    raft_set_election_timeout(raft, LONE_ELECTION_MS);
+    raft_set_heartbeat_timeout(raft, election_ms / TICKS_PER_ELECTION);
+    raft_set_election_timeout(raft, election_ms);
+    raft_set_install_snapshot_timeout(raft, election_ms * ELECTIONS_PER_INSTALL);
     raft_set_pre_vote(raft, true);
     raft_set_capacity_threshold(raft, 0);
     raft_set_snapshot_threshold(raft, UINT_MAX);
-    raft_set_snapshot_trailing(raft, ENTRIES_KEPT);
 
     int status = raft_start(raft);
 
@@ -254,8 +192,14 @@ replay(kf_quorum_t *quorum, raft_id id)
         return kf_quorum_damaged(quorum, "committed entries are missing");
     }
 
+    /*
+     * Each tick and each entry is to go out at once.  libraft holds entries back for a
+     * heartbeat's time from any member that did not answer since the last tick.
+     */
+    raft_set_heartbeat_timeout(raft, 0);
+
     /* A lone voter elects itself within raft_start(). */
-    if (raft_state(raft) != RAFT_LEADER) {
+    if (!quorum->clustered && !leads(quorum)) {
         return kf_quorum_fail(quorum,
                               "raft id %llu is not the only voter of the metadata log; "
                               "the folder \"" KF_QUORUM_FOLDER
@@ -269,11 +213,11 @@ replay(kf_quorum_t *quorum, raft_id id)
 static void
 host(kf_quorum_t *quorum, raft_id id)
 {
-    char address[ADDRESS_SIZE];
+    char address[KF_QUORUM_ADDRESS_SIZE];
 
     snprintf(address, sizeof(address), "%llu", id);
 
-    raft_uv_set_segment_size(&quorum->io, SEGMENT_SIZE);
+    raft_uv_set_segment_size(&quorum->io, KF_QUORUM_SEGMENT_SIZE);
     raft_uv_set_disk_retry(&quorum->io, DISK_RETRY_MS);
     raft_uv_set_auto_recovery(&quorum->io, false); /* it drops damaged segments */
     kf_quorum_io_hook(quorum);
@@ -293,15 +237,19 @@ host(kf_quorum_t *quorum, raft_id id)
         return;
     }
 
-    uv_timer_init(&quorum->loop, &quorum->timer);
-    quorum->timer.data = quorum;
+    uv_timer_init(&quorum->loop, &quorum->ticker);
+    uv_timer_init(&quorum->loop, &quorum->alarm);
 
-    if ((!quorum->founding || found(quorum, id, address))
-        && kf_quorum_folder_publish(quorum) && replay(quorum, id)) {
+    /* A joiner's folder gets its name with its first term. */
+    bool ready = quorum->founding ? quorum->clustered || found(quorum, id, address)
+                                  : kf_quorum_folder_publish(quorum);
+
+    if (ready && replay(quorum, id)) {
         serve(quorum);
     }
 
-    uv_close((uv_handle_t *) &quorum->timer, NULL);
+    uv_close((uv_handle_t *) &quorum->ticker, NULL);
+    uv_close((uv_handle_t *) &quorum->alarm, NULL);
     kf_quorum_io_close(quorum);
 
     /* The worker's wake-ups must not keep the loop from running empty. */
@@ -323,15 +271,17 @@ open_and_host(kf_quorum_t *quorum)
     }
 
     assert(identity.raft_id != 0);
+    quorum->id = identity.raft_id;
 
-    if (!kf_quorum_folder_open(quorum, identity.may_found)
+    if (!kf_quorum_folder_open(quorum, &identity)
         || (!quorum->founding && !kf_quorum_recover(quorum))) {
         return;
     }
 
-    kf_quorum_transport_init(&quorum->transport);
+    kf_quorum_transport_init(quorum);
 
-    if (raft_uv_init(&quorum->io, &quorum->loop, quorum->folder_path, &quorum->transport)
+    if (raft_uv_init(&quorum->io, &quorum->loop, quorum->folder_path,
+                     &quorum->network.transport)
         != 0) {
         kf_quorum_fail(quorum, "cannot open the metadata log: %s", quorum->io.errmsg);
         return;
@@ -339,6 +289,7 @@ open_and_host(kf_quorum_t *quorum)
 
     host(quorum, identity.raft_id);
     raft_uv_close(&quorum->io);
+    kf_quorum_transport_free(quorum);
 }
 
 void

@@ -8,13 +8,15 @@
 /*
  * A segment, in little-endian: an 8-byte format, then batches.  A batch is a checksum of
  * its header, a checksum of its data, the header and the data.  The header is an 8-byte
- * count and 16 bytes for each entry, the last 4 of them its length.
+ * count and 16 bytes for each entry: its term, its type, 3 unused and its length.
  */
 #define SEGMENT_FORMAT    1
 #define FORMAT_SIZE       8
 #define CHECKSUMS_SIZE    8
 #define COUNT_SIZE        8
 #define ENTRY_HEADER_SIZE 16
+#define TERM_SIZE         8
+#define MEMBERS_TYPE      3
 
 static uint64_t
 little_endian(const uint8_t *bytes, size_t size)
@@ -82,6 +84,14 @@ kf_quorum_measure(const uint8_t *bytes, size_t size, uint64_t *entries)
     }
 
     return end;
+}
+
+bool
+kf_quorum_begins_log(const uint8_t *bytes)
+{
+    const uint8_t *header = bytes + FORMAT_SIZE + CHECKSUMS_SIZE + COUNT_SIZE;
+
+    return little_endian(header, TERM_SIZE) == 1 && header[TERM_SIZE] == MEMBERS_TYPE;
 }
 
 bool

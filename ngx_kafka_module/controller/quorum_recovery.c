@@ -6,7 +6,8 @@
  * Either would silently lose committed entries.  So the file "committed" holds an index
  * that the log is known to have reached, and a log that ends before it is refused and
  * left as it is.  The file is written after the entry is durable and is never synced: a
- * power cut leaves it too low, which is safe.
+ * power cut leaves it too low, which is safe.  A follower drops only entries beyond it,
+ * or all for a snapshot that is beyond it, so it holds there too.
  *
  * libraft also refuses some tails that a crash can leave: a batch that runs past the end
  * of the file, or room for less than a batch's preamble.  So the cut is made here.
@@ -38,7 +39,8 @@ typedef struct {
     uint64_t number;
     uint64_t entries;    /* in the sound batches at its start */
     size_t   sound_size; /* 0 without entries */
-    bool     torn;       /* something other than zeros follows them */
+    bool     begins_log;
+    bool     torn; /* something other than zeros follows them */
 } open_segment_t;
 
 typedef struct {
@@ -49,21 +51,22 @@ typedef struct {
     open_segment_t open[MAX_OPEN_SEGMENTS];
 } survey_t;
 
+/* A member that went back to a backup would have forgotten its votes and its promises. */
+static const char *
+remedy(const kf_quorum_t *quorum)
+{
+    return quorum->clustered ? "if a majority of the cluster is sound, start this node "
+                               "with an empty data directory"
+                             : "restore the data directory from a backup";
+}
+
 bool
 kf_quorum_damaged(kf_quorum_t *quorum, const char *cause)
 {
     return kf_quorum_fail(quorum,
                           "the metadata log is damaged: %s; its files are kept in "
-                          "\"" KF_QUORUM_FOLDER
-                          "\"; restore the data directory from a backup",
-                          cause);
-}
-
-static bool
-cannot(kf_quorum_t *quorum, const char *verb, const char *name)
-{
-    return kf_quorum_fail(quorum, "cannot %s \"" KF_QUORUM_FOLDER "/%s\": %m", verb,
-                          name);
+                          "\"" KF_QUORUM_FOLDER "\"; %s",
+                          cause, remedy(quorum));
 }
 
 static void
@@ -72,6 +75,7 @@ measure_segment(const uint8_t *bytes, size_t size, open_segment_t *segment)
     size_t end = kf_quorum_measure(bytes, size, &segment->entries);
 
     segment->sound_size = segment->entries > 0 ? end : 0;
+    segment->begins_log = segment->entries > 0 && kf_quorum_begins_log(bytes);
 
     while (end < size && bytes[end] == 0) {
         end++;
@@ -87,7 +91,7 @@ read_segment(kf_quorum_t *quorum, const char *name, open_segment_t *segment)
     int         fd = openat(quorum->folder_fd, name, O_RDONLY | O_CLOEXEC);
 
     if (fd < 0) {
-        return cannot(quorum, "open", name);
+        return kf_quorum_cannot(quorum, "open", name);
     }
 
     uint8_t *bytes = fstat(fd, &status) == 0 ? malloc((size_t) status.st_size + 1) : NULL;
@@ -101,7 +105,7 @@ read_segment(kf_quorum_t *quorum, const char *name, open_segment_t *segment)
     if (whole) {
         measure_segment(bytes, (size_t) status.st_size, segment);
     } else {
-        cannot(quorum, "read", name);
+        kf_quorum_cannot(quorum, "read", name);
     }
 
     free(bytes);
@@ -165,6 +169,47 @@ torn_in_the_middle(const survey_t *survey)
     return false;
 }
 
+/* A founder's first entry is in a closed segment.  A joiner may not even have it yet. */
+static bool
+has_beginning(const kf_quorum_t *quorum, const survey_t *survey)
+{
+    const open_segment_t *first = NULL;
+
+    if (survey->closed_index != 0 || survey->snapshot_index != 0) {
+        return true;
+    }
+
+    for (size_t i = 0; i < survey->open_count; i++) {
+        const open_segment_t *segment = &survey->open[i];
+
+        if (segment->entries > 0 && (first == NULL || segment->number < first->number)) {
+            first = segment;
+        }
+    }
+
+    return quorum->clustered && (first == NULL || first->begins_log);
+}
+
+static bool
+check_owner(kf_quorum_t *quorum, const char *name, void *data)
+{
+    uint64_t id;
+
+    (void) data;
+
+    if (!kf_quorum_parse_name(name, KF_QUORUM_MEMBER, &id, 1)) {
+        return true;
+    }
+
+    quorum->clustered = true;
+
+    return id == quorum->id
+           || kf_quorum_fail(quorum,
+                             "the folder \"" KF_QUORUM_FOLDER "\" belongs to another "
+                             "node, of raft id %" PRIu64 " and not %llu; %s",
+                             id, quorum->id, remedy(quorum));
+}
+
 static uint64_t
 last_index(const survey_t *survey)
 {
@@ -187,12 +232,12 @@ cut_segment(kf_quorum_t *quorum, const open_segment_t *segment)
     int fd = openat(quorum->folder_fd, name, O_WRONLY | O_CLOEXEC);
 
     if (fd < 0) {
-        return cannot(quorum, "open", name);
+        return kf_quorum_cannot(quorum, "open", name);
     }
 
     /* libraft syncs the file as it closes the segment, or removes it if it is empty. */
     bool cut = ftruncate(fd, (off_t) segment->sound_size) == 0
-               || cannot(quorum, "truncate", name);
+               || kf_quorum_cannot(quorum, "truncate", name);
 
     close(fd);
 
@@ -208,11 +253,11 @@ read_mark(kf_quorum_t *quorum)
     quorum->mark_fd = openat(quorum->folder_fd, MARK_FILE, O_RDWR | O_CLOEXEC);
 
     if (quorum->mark_fd < 0) {
-        return errno == ENOENT || cannot(quorum, "open", MARK_FILE);
+        return errno == ENOENT || kf_quorum_cannot(quorum, "open", MARK_FILE);
     }
 
     if (pread(quorum->mark_fd, mark, sizeof(mark), 0) < 0) {
-        return cannot(quorum, "read", MARK_FILE);
+        return kf_quorum_cannot(quorum, "read", MARK_FILE);
     }
 
     quorum->marked_index = (uint64_t) kf_get64(mark);
@@ -241,7 +286,7 @@ kf_quorum_mark(kf_quorum_t *quorum, uint64_t index)
     kf_put32(mark + 8, (int32_t) kf_crc32c(0, mark, 8));
 
     if (quorum->mark_fd < 0 || pwrite(quorum->mark_fd, mark, MARK_SIZE, 0) != MARK_SIZE) {
-        return cannot(quorum, "write", MARK_FILE);
+        return kf_quorum_cannot(quorum, "write", MARK_FILE);
     }
 
     quorum->marked_index = index;
@@ -254,7 +299,9 @@ kf_quorum_recover(kf_quorum_t *quorum)
 {
     survey_t survey = {0};
 
-    if (!read_mark(quorum) || !kf_quorum_folder_each(quorum, survey_file, &survey)) {
+    if (!kf_quorum_folder_each(quorum, check_owner, NULL) || !read_mark(quorum)
+        || !kf_quorum_resume_discard(quorum)
+        || !kf_quorum_folder_each(quorum, survey_file, &survey)) {
         return false;
     }
 
@@ -263,7 +310,7 @@ kf_quorum_recover(kf_quorum_t *quorum)
                                  "the file \"metadata1\" is missing or cut short");
     }
 
-    if (survey.closed_index == 0 && survey.snapshot_index == 0) {
+    if (!has_beginning(quorum, &survey)) {
         return kf_quorum_damaged(quorum, "its first segment is missing");
     }
 
@@ -276,10 +323,11 @@ kf_quorum_recover(kf_quorum_t *quorum)
             quorum,
             "the metadata log is damaged: it is readable up to entry %" PRIu64 ", but "
             "%" PRIu64 " were committed; its files are kept in \"" KF_QUORUM_FOLDER "\"; "
-            "restore the data directory from a backup, or delete the file \"" MARK_FILE
-            "\" in it "
-            "to accept the loss",
-            last_index(&survey), quorum->marked_index);
+            "%s%s",
+            last_index(&survey), quorum->marked_index, remedy(quorum),
+            quorum->clustered ? ""
+                              : ", or delete the file \"" MARK_FILE
+                                "\" in it to accept the loss");
     }
 
     for (size_t i = 0; i < survey.open_count; i++) {

@@ -80,10 +80,16 @@ static int
 take_snapshot(struct raft_fsm *fsm, struct raft_buffer *parts[], unsigned *count)
 {
     kf_quorum_t *quorum = fsm->data;
-    snapshot_t  *snapshot = malloc(sizeof(*snapshot));
-    uint8_t     *bytes = NULL;
-    size_t       len = 0;
-    char         message[KF_QUORUM_MESSAGE_SIZE] = "out of memory";
+
+    /* libraft may then pair the state with the members of an earlier or later entry. */
+    if (quorum->raft.configuration_uncommitted_index != 0) {
+        return RAFT_BUSY;
+    }
+
+    snapshot_t *snapshot = malloc(sizeof(*snapshot));
+    uint8_t    *bytes = NULL;
+    size_t      len = 0;
+    char        message[KF_QUORUM_MESSAGE_SIZE] = "out of memory";
 
     if (snapshot == NULL
         || !quorum->options.snapshot(quorum->options.data, &bytes, &len, message)) {
@@ -119,9 +125,12 @@ free_snapshot(struct raft_fsm *fsm, struct raft_buffer *parts[], unsigned *count
     return 0;
 }
 
-static bool
-snapshot_intact(const uint8_t *bytes, size_t size)
+bool
+kf_quorum_snapshot_intact(const struct raft_buffer *snapshot)
 {
+    const uint8_t *bytes = snapshot->base;
+    size_t         size = snapshot->len;
+
     if (size < SNAPSHOT_HEADER_SIZE) {
         return false;
     }
@@ -141,18 +150,23 @@ restore(struct raft_fsm *fsm, struct raft_buffer *snapshot)
     const uint8_t *bytes = snapshot->base;
     char           message[KF_QUORUM_MESSAGE_SIZE] = "";
 
-    if (!snapshot_intact(bytes, snapshot->len)) {
+    if (!kf_quorum_snapshot_intact(snapshot)) {
         kf_quorum_damaged(quorum, "the newest snapshot does not match its checksum");
+
+    } else if (!quorum->failed
+               && !quorum->options.restore(
+                   quorum->options.data, bytes + SNAPSHOT_HEADER_SIZE,
+                   snapshot->len - SNAPSHOT_HEADER_SIZE, message)) {
+        kf_quorum_fail(quorum, "cannot restore the metadata snapshot: %s", message);
+    }
+
+    /* libraft handles an error only while it starts. */
+    if (quorum->failed && quorum->tick == NULL) {
         return RAFT_CORRUPT;
     }
 
-    if (!quorum->options.restore(quorum->options.data, bytes + SNAPSHOT_HEADER_SIZE,
-                                 snapshot->len - SNAPSHOT_HEADER_SIZE, message)) {
-        kf_quorum_fail(quorum, "cannot restore the metadata snapshot: %s", message);
-        return RAFT_MALFORMED;
-    }
-
     raft_free(snapshot->base);
+    quorum->bytes_since_snapshot = 0;
 
     return 0;
 }
