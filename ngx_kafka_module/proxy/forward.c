@@ -174,11 +174,5 @@ kf_forward(kf_relay_t *relay, kf_request_t *req, int16_t version, const void *in
 void
 kf_relay_as_is(kf_relay_t *relay, kf_request_t *req)
 {
-    if (req->api->key == KF_API_ShareFetch) {
-        kf_share_fetch_request_t *in = req->in;
-
-        in->max_bytes = MIN(in->max_bytes, (int32_t) kf_quota_fetch_limit(req));
-    }
-
     kf_forward(relay, req, req->version, req->in, NULL);
 }

@@ -213,6 +213,10 @@ step_for(const kf_relay_t *relay, const kf_request_t *req)
         return kf_relay_token;
     case KF_API_Fetch:
         return kf_relay_fetch;
+    case KF_API_ShareFetch:
+        return kf_relay_share_fetch;
+    case KF_API_ShareAcknowledge:
+        return authorizes ? kf_relay_share_acknowledge : kf_relay_as_is;
     case KF_API_Metadata:
         return authorizes ? kf_relay_metadata : kf_relay_as_is;
     case KF_API_ConsumerGroupHeartbeat:
@@ -289,6 +293,7 @@ leave(kf_service_t *service)
     kf_listing_clear(&relay->listing);
     kf_listing_clear(&relay->all_topics);
     kf_subscriptions_free(relay);
+    kf_shares_close(&relay->shares);
     relay_count--;
 
     return true;

@@ -9,6 +9,7 @@
  *   versions.c       ApiVersions
  *   passthrough.c    a client's own SASL exchange
  *   fetches.c        Fetch
+ *   shares.c         ShareFetch and ShareAcknowledge
  *   survey.c         what an authorizer must know of the topics
  *   subscriptions.c  regular expressions, under an authorizer
  */
@@ -67,6 +68,22 @@ typedef struct {
     bool     under_way;
 } kf_passthrough_t;
 
+typedef struct {
+    kf_uuid_t topic_id;
+    int32_t   index;
+} kf_share_place_t;
+
+typedef KF_ARRAY_OF(kf_share_place_t) kf_share_places_t;
+
+typedef struct {
+    kf_uuid_text_t    alias; /* the member id that the upstream gets */
+    kf_arena_t        arena;
+    kf_str_t          group_id; /* null without a session */
+    kf_str_t          member_id;
+    kf_share_places_t places;
+    kf_share_places_t next; /* if the ShareFetch in hand succeeds; in its memory */
+} kf_shares_t;
+
 struct kf_relay {
     kf_service_t  service;
     kf_proxy_t   *proxy;
@@ -89,6 +106,7 @@ struct kf_relay {
     kf_route_t       route;
     kf_signin_t      signin;
     kf_passthrough_t passthrough;
+    kf_shares_t      shares;
     kf_listing_t     listing;    /* of the topics that the request in hand is about */
     kf_listing_t     all_topics; /* where logins pass through */
     LIST_HEAD(, kf_subscription) subscriptions;
@@ -143,7 +161,8 @@ bool kf_relay_takes(const kf_relay_t *relay, const kf_api_t *api);
 
 /* Each of these ends the request, sooner or later. */
 kf_step_t kf_relay_as_is, kf_relay_versions, kf_relay_handshake, kf_relay_token,
-    kf_relay_fetch, kf_relay_metadata, kf_relay_heartbeat, kf_relay_consumer_groups;
+    kf_relay_fetch, kf_relay_metadata, kf_relay_heartbeat, kf_relay_consumer_groups,
+    kf_relay_share_fetch, kf_relay_share_acknowledge;
 
 /* The upstream has answered a request that needs a login, if any does. */
 void kf_passthrough_note_served(kf_relay_t *relay);
@@ -156,5 +175,9 @@ kf_step_t kf_survey_reply;
 const kf_listing_t *kf_survey_all(kf_relay_t *relay, int64_t since_ms);
 
 void kf_subscriptions_free(kf_relay_t *relay);
+
+/* Has a ShareFetch name its session's every partition.  NULL, or why it must fail. */
+const char *kf_shares_widen(kf_shares_t *shares, kf_request_t *req);
+void        kf_shares_close(kf_shares_t *shares);
 
 #endif

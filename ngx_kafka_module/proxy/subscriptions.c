@@ -3,7 +3,8 @@
  * match it, every few seconds, and subscribe the member to the topics that it may see.
  *
  * The upstream gets a "#" and the expression in hexadecimal, which matches no topic and
- * lets a description of the group show what the member asked for.
+ * lets a description of the group show what the member asked for.  From there we also
+ * read it back when a member goes on over a new connection, as after a reload.
  */
 
 #include <stdio.h>
@@ -13,10 +14,9 @@
 #include "proxy/relay.h"
 #include "session/verdicts.h"
 
-#define REFRESH_MS 5000
-#define MAX_SUBSCRIPTIONS                                                                \
-    16 /* on one connection; then the oldest is no longer refreshed */
-#define MAX_BYTES ((size_t) 1 << 20) /* of one */
+#define REFRESH_MS        5000
+#define MAX_SUBSCRIPTIONS 16 /* on one connection; an older one is read back */
+#define MAX_BYTES         ((size_t) 1 << 20) /* of one */
 
 typedef struct kf_subscription {
     kf_arena_t        arena;
@@ -244,8 +244,8 @@ expand(kf_relay_t *relay, kf_request_t *req)
     }
 }
 
-void
-kf_relay_heartbeat(kf_relay_t *relay, kf_request_t *req)
+static void
+beat(kf_relay_t *relay, kf_request_t *req)
 {
     const kf_consumer_group_heartbeat_request_t *asked = req->in;
     kf_consumer_group_heartbeat_request_t        in = in_full(relay, req);
@@ -276,6 +276,69 @@ kf_relay_heartbeat(kf_relay_t *relay, kf_request_t *req)
             forget(last);
         }
     }
+}
+
+/* Leaves the names that the member gave itself. */
+static void
+drop_matches(kf_str_t pattern, kf_string_array_t *names)
+{
+    kf_string_array_t all = *names;
+    kf_matcher_t      regex;
+
+    if (pattern.len == 0 || kf_regex_open(&regex, pattern) != NULL) {
+        return;
+    }
+
+    names->count = 0;
+
+    KF_EACH (name, all) {
+        if (kf_regex_match(&regex, *name) == KF_MATCH_NO) {
+            *KF_PUSH(*names) = *name;
+        }
+    }
+
+    kf_regex_close(&regex);
+}
+
+static void
+recall(kf_relay_t *relay, void *out)
+{
+    kf_consumer_group_heartbeat_request_t in =
+        *(kf_consumer_group_heartbeat_request_t *) relay->held->in;
+
+    KF_EACH (group, ((kf_consumer_group_describe_response_t *) out)->groups) {
+        KF_EACH (member, group->members) {
+            if (kf_str_compare(member->member_id, in.member_id) != 0) {
+                continue;
+            }
+
+            unmask(&member->subscribed_topic_regex);
+            drop_matches(member->subscribed_topic_regex, &member->subscribed_topic_names);
+            in.subscribed_topic_regex = member->subscribed_topic_regex;
+            in.subscribed_topic_names = member->subscribed_topic_names;
+
+            if (remember(relay, &in)) {
+                find(relay, &in)->matched_ms -= REFRESH_MS;
+            }
+        }
+    }
+}
+
+void
+kf_relay_heartbeat(kf_relay_t *relay, kf_request_t *req)
+{
+    kf_consumer_group_heartbeat_request_t *in = req->in;
+
+    if (req->version > 0 && in->member_epoch > 0 && find(relay, in) == NULL
+        && (in->subscribed_topic_regex.data == NULL
+            || in->subscribed_topic_names.is_null)) {
+        kf_relay_ask(relay, KF_API_ConsumerGroupDescribe, 0,
+                     &(kf_consumer_group_describe_request_t){
+                         .group_ids = {.items = &in->group_id, .count = 1}},
+                     recall);
+    }
+
+    kf_relay_then(relay, req, beat);
 }
 
 static void

@@ -229,6 +229,14 @@ kf_survey_request(kf_relay_t *relay, kf_request_t *req)
         return false;
     }
 
+    const char *problem =
+        req->api->key == KF_API_ShareFetch ? kf_shares_widen(&relay->shares, req) : NULL;
+
+    if (problem != NULL) {
+        kf_request_fail(req, problem);
+        return false;
+    }
+
     kf_listing_clear(&relay->listing);
 
     if (is_empty(unknown_ids(relay, req)) && is_empty(doubtful_names(relay, req))) {

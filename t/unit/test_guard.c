@@ -17,11 +17,11 @@ static const char *const names[NAME_COUNT] = {"a", "b", "c", "d"};
 
 /* A right to "a", without which it must not be at `path` in what is let through. */
 typedef struct {
-    int16_t           key;
+    int               key;
     kafka_operation_t operation;
     kafka_resource_t  resource;
-    const char       *path; /* of fields; NULL stands for the whole request */
     bool              in_reply;
+    const char       *path; /* of fields; NULL stands for the whole request */
 } need_t;
 
 /* While it is set, all is allowed but this, and the cluster's stand-in for it. */
@@ -383,7 +383,7 @@ has_a(const kf_schema_t *schema, const uint8_t *value, const char *path)
 static bool
 ever_gets_through(const need_t *need, const need_t *denied)
 {
-    const kf_api_t    *api = kf_api_find(need->key);
+    const kf_api_t    *api = kf_api_find((int16_t) need->key);
     const kf_schema_t *schema = need->in_reply ? api->response : api->request;
     bool               found = false;
 
@@ -412,9 +412,9 @@ test_nothing_gets_through_without_its_right(void **state)
 {
     static const need_t nothing, needs[] = {
 #define NEED(api, operation, resource, path)                                             \
-    {KF_API_##api, KAFKA_##operation, KAFKA_##resource, path, false},
+    {KF_API_##api, KAFKA_##operation, KAFKA_##resource, false, path},
 #define SHOWN(api, resource, path)                                                       \
-    {KF_API_##api, KAFKA_DESCRIBE, KAFKA_##resource, path, true},
+    {KF_API_##api, KAFKA_DESCRIBE, KAFKA_##resource, true, path},
 #include "guard_needs.def"
                                  };
 
@@ -422,7 +422,7 @@ test_nothing_gets_through_without_its_right(void **state)
 
     for (const need_t *need = needs; need < needs + KF_COUNT(needs); need++) {
         if (ever_gets_through(need, need) || !ever_gets_through(need, &nothing)) {
-            fail_msg("%s is wrong at %s", kf_api_find(need->key)->name,
+            fail_msg("%s is wrong at %s", kf_api_find((int16_t) need->key)->name,
                      need->path ?: "its top");
         }
     }
@@ -435,7 +435,7 @@ test_no_right_allows_delegation_tokens(void **state)
 
     for (int key = KF_API_CreateDelegationToken; key <= KF_API_DescribeDelegationToken;
          key++) {
-        assert_false(ever_gets_through(&(need_t){.key = (int16_t) key}, &(need_t){0}));
+        assert_false(ever_gets_through(&(need_t){.key = key}, &(need_t){0}));
     }
 }
 
