@@ -387,6 +387,7 @@ def test_fetch_session_follows_the_acls(secured, admin, user, client, topic, ver
 
 
 @pytest.mark.parametrize("version", [4, 14, 15, 18])
+@pytest.mark.direct("it refuses every fetch by a replica")
 def test_replica_fetch_needs_cluster_action_alone(secured, user, client, grant, topic, version):
     def error():
         replica = {"replica_id": 5} if version < 15 else {"replica_state": {"replica_id": 5}}

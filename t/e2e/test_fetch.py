@@ -161,6 +161,7 @@ def test_request_limit_is_spent_in_request_order(conn):
     assert whole_batches(reply) == [(1, 3), (2, 2), (0, 0)]
 
 
+@pytest.mark.direct("it refuses every fetch by a replica")
 @versions("Fetch", first=14, last=15)
 def test_only_a_follower_may_fetch_as_one(conn, filled, version):
     """Replica -2 stands for a debugging tool."""

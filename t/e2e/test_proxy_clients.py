@@ -156,10 +156,12 @@ def test_every_version_of_every_client_api_is_answered_as_by_kafka(site, front):
     fields = {
         "Produce": {"acks": 1},
         "Metadata": {"topics": [{"name": topic_with(site).name}]},
+        "SaslHandshake": {"mechanism": "PLAIN"},
         "DescribeAcls": dict.fromkeys(filters, 1),
     }
     with front.connect(1) as conn:
         offered = advertised_versions(conn)
+    del offered["ApiVersions"]  # It differs, as the test above states.
     for name, versions in offered.items():
         for version in set(versions) & set(schema.stable_versions(name)):
             ours = answer(front.connect(1), name, version)

@@ -202,7 +202,7 @@ def test_quorum_settings_and_members_keep_their_addresses_to_themselves(site, fr
             return reply.error_code == Error.NONE
 
         wait_for(joined, "the member to join")
-        assert is_telling(groups.describe(direct, group).members)
+        assert is_telling(wait_for(lambda: groups.describe(direct, group).members, "it to show"))
         assert len(groups.describe(conn, group).members) == 1
 
 

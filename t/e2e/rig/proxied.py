@@ -56,6 +56,10 @@ class Proxied(Gateway):
         context = ssl.create_default_context(cafile=self.certificate) if tls else None
         return Connection(self.host, port, context, server_name or name, timeout)
 
+    def log(self) -> str:
+        """Node 1's, and then the proxy's."""
+        return self.brokers[0].log() + super().log()
+
     def check_log(self) -> None:
         super().check_log()
         for each in self.brokers:

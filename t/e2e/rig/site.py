@@ -24,7 +24,7 @@ from .wire import Connection
 # Brokers advertise names and bare addresses alike. The spare ones are for nodes that come or move.
 NAMES = {"k1.corp.test": "10.77.0.1", "k3.corp.test": "10.77.0.3", "spare.corp.test": "10.77.0.4"}
 HOSTS = {1: "k1.corp.test", 2: "10.77.0.2", 1001: "k3.corp.test"}
-SPARE_NAME, SPARE_ADDRESS, SPARE_NODE = "spare.corp.test", "10.77.0.5", 7
+SPARE_NAME, SPARE_ADDRESS, SPARE_NODE = "spare.corp.test", "10.77.0.5", 3
 INTERNAL = re.compile(rb"corp\.test|10\.77\.0\.")
 
 REPLICATED = {
