@@ -1,5 +1,4 @@
-/* proxy/dial.h, with nginx's upstreams and TLS.  It also feeds the $upstream_* variables.
- */
+/* proxy/dial.h, with nginx's upstreams and TLS.  It also feeds $upstream_*. */
 
 #include "ngx_kafka.h"
 
@@ -164,6 +163,29 @@ ngx_kafka_handshake_handler(ngx_connection_t *pc)
     }
 }
 
+/*
+ * An address is checked as one, and is no name for SNI.  Nor is a name with a last dot or
+ * an underscore, at which Java ends the handshake.
+ */
+static bool
+ngx_kafka_expect_name(SSL *ssl, const char *given)
+{
+    char   name[KF_MAX_HOST_LEN + 1];
+    size_t len = ngx_strlen(given);
+
+    len -= len > 1 && given[len - 1] == '.';
+
+    if (len >= sizeof(name)) {
+        return false;
+    }
+
+    *ngx_cpymem(name, given, len) = '\0';
+
+    return X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), name)
+           || (SSL_set1_host(ssl, name)
+               && (ngx_strchr(name, '_') != NULL || SSL_set_tlsext_host_name(ssl, name)));
+}
+
 static void
 ngx_kafka_shake_hands(ngx_kafka_dialler_t *d, ngx_connection_t *pc)
 {
@@ -176,11 +198,7 @@ ngx_kafka_shake_hands(ngx_kafka_dialler_t *d, ngx_connection_t *pc)
         return;
     }
 
-    SSL *ssl = pc->ssl->connection;
-
-    /* An address is checked as one, and is no name for SNI. */
-    if (!X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), name)
-        && !(SSL_set1_host(ssl, name) && SSL_set_tlsext_host_name(ssl, name))) {
+    if (!ngx_kafka_expect_name(pc->ssl->connection, name)) {
         ngx_kafka_try_failed(d, "that name cannot be used for TLS", "");
 
     } else if (ngx_ssl_handshake(pc) == NGX_AGAIN) {

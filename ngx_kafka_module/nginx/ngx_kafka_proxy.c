@@ -1,5 +1,4 @@
-/* kafka_pass and the kafka_proxy_* directives, and the node tables' life through reloads.
- */
+/* kafka_pass, the kafka_proxy_* directives, and node tables through reloads. */
 
 #include "ngx_kafka.h"
 
@@ -97,8 +96,8 @@ ngx_kafka_parameter(ngx_str_t parameter, const char *key, ngx_str_t *value)
     size_t len = ngx_strlen(key);
 
     if (value->data != NULL || parameter.len <= len
-        || ngx_strncmp(parameter.data, key, len) != 0 || parameter.data[len] == '"'
-        || parameter.data[len] == '\'') {
+        || ngx_strncmp(parameter.data, key, len) != 0
+        || ngx_kafka_is_quoted(parameter.data + len)) {
         return false;
     }
 
