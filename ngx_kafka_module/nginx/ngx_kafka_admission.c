@@ -134,7 +134,10 @@ ngx_kafka_admit(ngx_stream_session_t *s)
     ngx_stream_set_ctx(s, ctx, ngx_stream_kafka_module);
     ctx->s = s;
 
-    if (!ngx_kafka_make_room(c, kscf, s->ssl || kscf->listener.mechanisms.count > 0)) {
+    bool is_stranger = s->ssl || kscf->listener.mechanisms.count > 0
+                       || kf_proxy_awaits_logins(kscf->proxy, &kscf->listener);
+
+    if (!ngx_kafka_make_room(c, kscf, is_stranger)) {
         ctx->session.close_reason = KF_CLOSED_CROWDED;
         return NGX_STREAM_SERVICE_UNAVAILABLE;
     }

@@ -13,6 +13,11 @@ ngx_kafka_event_handler(ngx_event_t *ev)
         kf_session_drain(&ctx->session);
     }
 
+    /* That is worker_shutdown_timeout. */
+    if (c->close && c->error) {
+        kf_session_abort(&ctx->session, KF_CLOSED_SHUTDOWN);
+    }
+
     /* The session would not read as far as the end while a request waits. */
     if (c->read->pending_eof) {
         kf_session_hurry(&ctx->session);

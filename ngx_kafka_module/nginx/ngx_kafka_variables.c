@@ -22,6 +22,7 @@ static const char *const ngx_kafka_close_reasons[] = {
     [KF_CLOSED_CROWDED] = "crowded",
     [KF_CLOSED_STALLED] = "stalled",
     [KF_CLOSED_UPSTREAM] = "upstream",
+    [KF_CLOSED_UPSTREAM_IDLE] = "upstream",
 };
 
 static kf_str_t

@@ -55,10 +55,9 @@ pass(kf_errand_t *errand)
     kf_trip_t    *trip = trip_of(errand);
     kf_request_t *req = trip->req;
 
-    if (!trip->passed
+    if (!trip->passed && req->arena.used <= MAX_PASSING
         && (req->api->key == KF_API_Produce
-            || (trip->relay->service.overlaps && !kf_request_is_sasl(req)
-                && req->arena.used <= MAX_PASSING))) {
+            || (trip->relay->service.overlaps && !kf_request_is_sasl(req)))) {
         trip->passed = true;
         kf_request_pass(req);
     }
@@ -108,7 +107,7 @@ done(kf_errand_t *errand, bool ok)
                        ((kf_metadata_response_t *) req->out)->brokers);
     }
 
-    if (req->api->key != KF_API_ApiVersions && !kf_request_is_sasl(req)) {
+    if (kf_needs_login(req->api)) {
         kf_passthrough_note_served(relay);
     }
 

@@ -132,7 +132,7 @@ check_deadline(kf_timer_t *deadline)
 
     if ((is_busy(link) || link->parting)
         && kf_now_ms() >= link->active_ms + allowance_ms(link)) {
-        lose(link, link->hurried ? KF_LOSS_IDLE : KF_LOSS_FAULT,
+        lose(link, link->hurried ? KF_LOSS_ABANDONED : KF_LOSS_FAULT,
              link->hurried ? "has not answered, and the client has left"
                            : "timed out; raise kafka_proxy_timeout if it is that slow");
     } else {

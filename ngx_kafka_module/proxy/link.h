@@ -48,7 +48,8 @@ typedef enum {
 
 typedef enum {
     KF_LOSS_UNREACHABLE,
-    KF_LOSS_IDLE, /* the broker closed it, with nothing left to answer */
+    KF_LOSS_IDLE,      /* the broker closed it, with nothing left to answer */
+    KF_LOSS_ABANDONED, /* it was hurried, and the broker took longer */
     KF_LOSS_CUT,
     KF_LOSS_FAULT
 } kf_loss_t;

@@ -167,6 +167,10 @@ heard_token(kf_relay_t *relay, kf_request_t *req)
         session->login.stage = KF_LOGIN_DONE;
         kf_audit_login(session, exchange->mechanism);
         admit(session);
+
+    } else if (exchange->under_way && !is_familiar(kf_str(exchange->mechanism))) {
+        /* For all we know, the token that the upstream has just taken was the last. */
+        admit(session);
     }
 
     kf_request_reply(req);
@@ -219,6 +223,8 @@ void
 kf_passthrough_note_served(kf_relay_t *relay)
 {
     kf_proxy_t *proxy = relay->proxy;
+
+    relay->served = true;
 
     if (!relay->session->listener->relays_sasl) {
         return;

@@ -11,8 +11,6 @@
 #include "proxy/topics.h"
 #include "session/catalog.h"
 
-#define KF_KEPT_VERSIONS 64
-
 typedef struct {
     uint8_t bits[(UINT16_MAX + 1) / 8];
 } kf_ports_t;
@@ -23,15 +21,6 @@ typedef struct {
     kf_str_t    user;
     kf_str_t    password;
 } kf_login_as_t;
-
-/* A node's ApiVersions, for clients that have not logged in. */
-typedef struct {
-    int32_t    node_id;
-    int16_t    version;
-    int64_t    until_ms;
-    kf_arena_t arena;
-    kf_str_t   reply;
-} kf_kept_versions_t;
 
 typedef struct {
     const char        *name; /* of the upstream */
@@ -46,11 +35,11 @@ typedef struct {
     bool          warns_if_open; /* it is public, and leaves logins to the upstream */
     kf_login_as_t login;
 
-    uint64_t           reported_changes; /* of the nodes, when one was out of reach */
-    kf_scram_secret_t  secret;
-    kf_topic_ids_t     topic_ids;
-    kf_listing_t       all_topics;
-    kf_kept_versions_t versions[KF_KEPT_VERSIONS];
+    uint64_t          reported_changes; /* of the nodes, when one was out of reach */
+    kf_scram_secret_t secret;
+    kf_topic_ids_t    topic_ids;
+    kf_listing_t      all_topics;
+    kf_map_t versions; /* the nodes' ApiVersions, for clients that have not logged in */
 } kf_proxy_t;
 
 static inline void

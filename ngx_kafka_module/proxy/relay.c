@@ -172,32 +172,59 @@ wake(kf_link_t *link)
     kf_session_wake(relay->session);
 }
 
+/* A broker gives no reason when it closes on a client that it does not know. */
+static const char *
+advice(const kf_relay_t *relay, kf_loss_t loss)
+{
+    bool known = relay->served || relay->signin.begun || *relay->passthrough.mechanism;
+
+    return loss != KF_LOSS_CUT || (known && relay->link.bytes_received > 0)
+               ? ""
+               : "; if it wants TLS, a certificate or a login, see kafka_proxy_ssl and "
+                 "kafka_proxy_sasl";
+}
+
 static void
 lost(kf_link_t *link, kf_loss_t loss, const char *why)
 {
-    kf_relay_t *relay = KF_OWNER(link, kf_relay_t, link);
-    bool        signing_in = relay->signin.begun && relay->heard != NULL;
-    char        peer[KF_MAX_HOST_LEN + 16] = "";
-    bool        recovers = kf_route_recovers(relay, loss);
-    bool        expected =
-        recovers
-        && (loss == KF_LOSS_UNREACHABLE
-            || (loss == KF_LOSS_CUT && relay->session->listener->relays_sasl));
+    kf_relay_t        *relay = KF_OWNER(link, kf_relay_t, link);
+    kf_session_t      *session = relay->session;
+    const kf_errand_t *first = STAILQ_FIRST(&link->awaited);
+    char               peer[KF_MAX_HOST_LEN + 16] = "";
+
+    if (loss == KF_LOSS_CUT && session->login.awaited && first != NULL
+        && kf_needs_login(first->api)) {
+        kf_relay_end(
+            relay, KF_CLOSED_LOGIN_FAILED,
+            "the client has not logged in; upstream \"%s\" needs SASL, so give it "
+            "SASL_SSL or SASL_PLAINTEXT",
+            relay->proxy->name);
+        return;
+    }
+
+    bool recovers = loss != KF_LOSS_ABANDONED && kf_route_recovers(relay, loss);
+    bool ordinary =
+        loss == KF_LOSS_IDLE || loss == KF_LOSS_ABANDONED
+        || (recovers && loss == KF_LOSS_UNREACHABLE)
+        || (recovers && loss == KF_LOSS_CUT && session->listener->relays_sasl);
 
     if (link->dial.peer.host[0] != '\0') {
         snprintf(peer, sizeof(peer), " at %s:%d", link->dial.peer.host,
                  link->dial.peer.port);
     }
 
-    (loss == KF_LOSS_IDLE || expected ? kf_socket_note : kf_socket_report)(
-        &relay->session->socket, "upstream \"%s\"%s %s%s", relay->proxy->name, peer, why,
-        loss != KF_LOSS_CUT || link->bytes_received > 0 || signing_in
-            ? ""
-            : "; if it wants TLS, a certificate or a login, see kafka_proxy_ssl and "
-              "kafka_proxy_sasl");
+    (ordinary ? kf_socket_note
+              : kf_socket_report)(&session->socket, "upstream \"%s\"%s %s%s",
+                                  relay->proxy->name, peer, why, advice(relay, loss));
+
+    if (loss == KF_LOSS_ABANDONED) {
+        kf_session_abort(session, KF_CLOSED_BY_CLIENT);
+    }
 
     if (!recovers) {
-        give_up(relay, KF_CLOSED_UPSTREAM);
+        give_up(relay, loss == KF_LOSS_IDLE && session->pending_count == 0
+                           ? KF_CLOSED_UPSTREAM_IDLE
+                           : KF_CLOSED_UPSTREAM);
     }
 }
 
@@ -372,7 +399,6 @@ kf_relay_init(kf_relay_t *relay, kf_proxy_t *proxy, kf_session_t *session)
     relay->link.lost = lost;
     relay->route.node_id = kf_patterns_node(proxy->patterns, &session->dialled);
     session->service = &relay->service;
-    session->login.awaited =
-        session->listener->relays_sasl && kf_nodes_want_logins(proxy->nodes);
+    session->login.awaited = kf_proxy_awaits_logins(proxy, session->listener);
     relay_count++;
 }

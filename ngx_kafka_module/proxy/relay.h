@@ -43,12 +43,12 @@ typedef struct {
     uint64_t     lessons; /* of the nodes, when the search began */
     uint64_t     changes; /* when the address was last checked */
     int64_t      began_ms;
-    bool         doubted;     /* the address did not answer */
-    bool         searching;   /* the link leads to a bootstrap server */
-    bool         provisional; /* which answers no question before the client's login */
-    bool         rebuffed;    /* one has closed on our question */
-    bool         passing_over;
-    bool         asked;
+    bool         doubted;      /* the address did not answer */
+    bool         searching;    /* the link leads to a bootstrap server */
+    bool         provisional;  /* which answers no question before the client's login */
+    bool         rebuffed;     /* one has closed on our question */
+    bool         passing_over; /* to the next bootstrap server */
+    bool         asked;        /* and got the answer */
 } kf_route_t;
 
 typedef struct {
@@ -92,6 +92,7 @@ struct kf_relay {
     kf_stream_t   stream;
     kf_request_t *streaming; /* the last whose reply did */
     bool          ended;     /* the link is lost for good */
+    bool          served;    /* see kf_passthrough_note_served() */
     int64_t       rebalance_ms;
 
     /* The request that waits, for the link or for the answer to a question of ours. */
@@ -114,6 +115,13 @@ struct kf_relay {
 
 /* Before the session starts.  The host has zeroed it. */
 void kf_relay_init(kf_relay_t *relay, kf_proxy_t *proxy, kf_session_t *session);
+
+/* Whether a new client is a stranger until the upstream accepts it. */
+static inline bool
+kf_proxy_awaits_logins(const kf_proxy_t *proxy, const kf_listener_t *listener)
+{
+    return listener->relays_sasl && kf_nodes_want_logins(proxy->nodes);
+}
 
 /* The sessions that this worker proxies. */
 size_t kf_relay_count(void);
@@ -151,10 +159,16 @@ bool kf_signin_is_done(kf_relay_t *relay);
 bool kf_route_recovers(kf_relay_t *relay, kf_loss_t loss);
 void kf_signin_reset(kf_relay_t *relay);
 
-/* Sends `in`, in that version, as the request; `replied` may be NULL.  The link is open.
- */
+/* Sends `in`, in that version, on the open link.  `replied` may be NULL. */
 void kf_forward(kf_relay_t *relay, kf_request_t *req, int16_t version, const void *in,
                 kf_step_t *replied);
+
+static inline bool
+kf_needs_login(const kf_api_t *api)
+{
+    return api->key != KF_API_ApiVersions && api->key != KF_API_SaslHandshake
+           && api->key != KF_API_SaslAuthenticate;
+}
 
 /* Whether the proxy lets that API through at all. */
 bool kf_relay_takes(const kf_relay_t *relay, const kf_api_t *api);

@@ -64,25 +64,35 @@ conclude(kf_relay_t *relay, kf_standing_t standing)
     }
 }
 
-/* One client asks for all, so that forged ids cost the upstream little. */
+/* Where logins pass through, an unknown node has only its own client to ask with. */
+static bool
+may_ask(kf_relay_t *relay, kf_standing_t standing)
+{
+    const kf_route_t *route = &relay->route;
+
+    return route->rebuffed || (route->provisional && !route->doubted)
+           || (is_bootstrap(relay, standing) && route->lessons > 0)
+           || kf_nodes_take_turn(relay->proxy->nodes, kf_now_ms(), LOOKUP_INTERVAL_MS);
+}
+
+/* One client asks for all, so that forged ids and dead nodes cost the upstream little. */
 static void
-search(kf_relay_t *relay, kf_standing_t standing)
+search(kf_relay_t *relay, kf_standing_t standing, uint64_t lessons)
 {
     kf_proxy_t *proxy = relay->proxy;
     kf_route_t *route = &relay->route;
 
     if (route->began_ms == 0) {
         route->began_ms = kf_now_ms();
-        route->lessons = kf_nodes_lessons(proxy->nodes);
+        route->lessons = lessons;
     }
 
     route->provisional |= relay->session->login.awaited;
 
-    if (route->asked || kf_nodes_lessons(proxy->nodes) != route->lessons) {
+    if (route->asked || lessons != route->lessons) {
         conclude(relay, standing);
 
-    } else if (route->provisional || (is_bootstrap(relay, standing) && route->lessons > 0)
-               || kf_nodes_take_turn(proxy->nodes, kf_now_ms(), LOOKUP_INTERVAL_MS)) {
+    } else if (may_ask(relay, standing)) {
         route->searching = true;
         open_link(relay, NULL);
 
@@ -95,6 +105,14 @@ search(kf_relay_t *relay, kf_standing_t standing)
                      "upstream \"%s\" has not said in time where node %d is", proxy->name,
                      route->node_id);
     }
+}
+
+/* Whether the table has no address for the node, or only the one that has failed. */
+static bool
+is_missing(const kf_route_t *route, kf_standing_t standing, const kf_address_t *address)
+{
+    return standing != KF_NODE_LISTED
+           || (route->doubted && same_address(address, &route->address));
 }
 
 static void
@@ -110,13 +128,14 @@ dial(kf_relay_t *relay)
         return;
     }
 
+    /* The counts come first: another worker may be writing the table. */
     route->changes = kf_nodes_changes(relay->proxy->nodes);
 
+    uint64_t      lessons = kf_nodes_lessons(relay->proxy->nodes);
     kf_standing_t standing = kf_nodes_find(relay->proxy->nodes, route->node_id, &address);
 
-    if (standing != KF_NODE_LISTED
-        || (route->doubted && same_address(&address, &route->address))) {
-        search(relay, standing);
+    if (is_missing(route, standing, &address)) {
+        search(relay, standing, lessons);
         return;
     }
 
@@ -137,12 +156,11 @@ settle(kf_relay_t *relay, void *out)
 
     kf_standing_t standing = kf_nodes_find(nodes, route->node_id, &address);
 
-    if (standing != KF_NODE_LISTED) {
-        conclude(relay, standing);
-
-    } else if (same_address(&address, &relay->link.dial.peer)
-               || (kf_nodes_listed(nodes) == 1 && !route->doubted)) {
+    if (standing == KF_NODE_LISTED && same_address(&address, &relay->link.dial.peer)) {
         route->address = address;
+
+    } else if (is_missing(route, standing, &address)) {
+        conclude(relay, standing);
 
     } else if (relay->passthrough.mechanism[0] != '\0') {
         kf_socket_note(&relay->session->socket,
@@ -230,8 +248,7 @@ kf_route_is_open(kf_relay_t *relay, const kf_request_t *req)
         return is_still_there(relay);
     }
 
-    if (route->provisional
-        && (req->api->key == KF_API_ApiVersions || kf_request_is_sasl(req))) {
+    if (route->provisional && !kf_needs_login(req->api)) {
         return true;
     }
 

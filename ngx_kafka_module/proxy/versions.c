@@ -7,6 +7,20 @@
 
 #define KEPT_MS 5000
 
+typedef struct {
+    int32_t node_id;
+    int32_t version;
+} asked_t;
+
+/* Only a node that answers gets one, and it lies in its own arena. */
+typedef struct {
+    kf_entry_t entry;
+    asked_t    asked;
+    int64_t    until_ms;
+    kf_arena_t arena;
+    kf_str_t   reply;
+} kept_t;
+
 static kf_api_range_t
 own_range(const kf_api_t *api)
 {
@@ -60,32 +74,45 @@ offer(kf_relay_t *relay, kf_request_t *req)
     kf_request_reply(req);
 }
 
-static kf_kept_versions_t *
-slot_for(const kf_relay_t *relay, int32_t node_id, int16_t version)
+static asked_t
+asked_by(const kf_relay_t *relay, const kf_request_t *req)
 {
-    return &relay->proxy->versions[((uint32_t) node_id * 7 + version) % KF_KEPT_VERSIONS];
+    return (asked_t){kf_patterns_node(relay->proxy->patterns, &relay->session->dialled),
+                     req->version};
 }
 
-static int32_t
-wanted_node(const kf_relay_t *relay)
+static kf_str_t
+key_of(const asked_t *asked)
 {
-    return kf_patterns_node(relay->proxy->patterns, &relay->session->dialled);
+    return (kf_str_t){(const char *) asked, sizeof(*asked)};
 }
 
 static void
 keep_and_offer(kf_relay_t *relay, kf_request_t *req)
 {
-    kf_kept_versions_t *kept = slot_for(relay, wanted_node(relay), req->version);
-    kf_encoded_t        encoded;
+    kf_map_t    *versions = &relay->proxy->versions;
+    asked_t      asked = asked_by(relay, req);
+    kept_t      *kept = kf_map_find(versions, key_of(&asked));
+    kf_arena_t   arena = {.limit = KF_MAX_LOGIN_FRAME};
+    kf_encoded_t encoded;
 
-    kf_arena_free(&kept->arena);
-    *kept = (kf_kept_versions_t){wanted_node(relay), req->version,
-                                 .arena.limit = KF_MAX_LOGIN_FRAME};
+    if (kept != NULL) {
+        kf_map_remove(versions, &kept->entry);
+        kf_arena_free(&kept->arena);
+    }
 
-    if (kf_encode(&kept->arena, kf_request_format(req), req->api->response, req->out, 0,
-                  &encoded)) {
-        kept->reply = (kf_str_t){(char *) encoded.bytes, encoded.len};
-        kept->until_ms = kf_now_ms() + KEPT_MS;
+    if (kf_encode(&arena, kf_request_format(req), req->api->response, req->out, 0,
+                  &encoded)
+        && (kept = kf_arena_alloc(&arena, 1, sizeof(*kept))) != NULL) {
+        *kept = (kept_t){{.key = key_of(&kept->asked)},
+                         asked,
+                         kf_now_ms() + KEPT_MS,
+                         arena,
+                         {(char *) encoded.bytes, encoded.len}};
+        kf_map_add(versions, &kept->entry);
+
+    } else {
+        kf_arena_free(&arena);
     }
 
     offer(relay, req);
@@ -106,24 +133,23 @@ ask(kf_relay_t *relay, kf_request_t *req)
     kf_forward(relay, req, req->version, req->in, offer);
 }
 
-/* Whoever has not logged in here does not get to make connections upstream. */
+/* However many have not logged in here, a node seldom hears of them. */
 static void
 answer_stranger(kf_relay_t *relay, kf_request_t *req)
 {
     const kf_api_versions_request_t *in = req->in;
-    int32_t                          node_id = wanted_node(relay);
-    const kf_kept_versions_t        *kept = slot_for(relay, node_id, req->version);
-    void                            *out = NULL;
+    asked_t                          asked = asked_by(relay, req);
+    const kept_t *kept = kf_map_find(&relay->proxy->versions, key_of(&asked));
+    void         *out = NULL;
 
     if (in->node_id != -1 && relay->route.node_id != KF_ANY_NODE
-        && in->node_id != node_id) {
+        && in->node_id != asked.node_id) {
         ((kf_api_versions_response_t *) req->out)->error_code = KF_REBOOTSTRAP_REQUIRED;
         kf_request_reply(req);
         return;
     }
 
-    if (kept->node_id == node_id && kept->version == req->version
-        && kf_now_ms() < kept->until_ms) {
+    if (kept != NULL && kf_now_ms() < kept->until_ms) {
         out = kf_decode_new(&req->arena, kf_request_format(req), req->api->response,
                             kf_arena_copy(&req->arena, kept->reply));
     }

@@ -31,7 +31,8 @@ typedef enum {
     KF_CLOSED_LOGIN_EXPIRED,
     KF_CLOSED_CROWDED,
     KF_CLOSED_STALLED,
-    KF_CLOSED_UPSTREAM
+    KF_CLOSED_UPSTREAM,
+    KF_CLOSED_UPSTREAM_IDLE /* no request was waiting for it */
 } kf_close_reason_t;
 
 /* The host zeroes it, sets the first group of fields, and keeps it until `closed`. */
