@@ -285,8 +285,8 @@ static bool
 fill(kf_link_t *link)
 {
     if (link->buffer == NULL
-        && (link->buffer =
-                spare_count ? spares[--spare_count] : malloc(KF_LINK_BUFFER_SIZE))
+        && (link->buffer = spare_count ? spares[--spare_count]
+                                       : kf_receive_buffer(KF_LINK_BUFFER_SIZE))
                == NULL) {
         kf_link_fail(link, "is dropped for want of memory");
         return false;

@@ -1,5 +1,6 @@
 #include "session/inbox.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -9,11 +10,19 @@
 #define LOOKAHEAD      ((size_t) 4 << 10)
 #define STANDARD_SIZE  ((size_t) 1152 << 10) /* holds a default-sized batch's request */
 #define MAX_SPARES     8
+#define CACHE_LINE     64
 #define MAX_IDLE_RATIO 16 /* of memory to unread bytes, in a connection that waits */
 
 /* Reuse spares the page faults of a fresh buffer. */
 static uint8_t *spares[MAX_SPARES];
 static size_t   spare_count;
+
+/* To malloc()'s own alignment, the kernel's copy can take three times as long on AMD. */
+uint8_t *
+kf_receive_buffer(size_t size)
+{
+    return memalign(CACHE_LINE, size);
+}
 
 bool
 kf_inbox_declared(const kf_inbox_t *inbox, int32_t *len)
@@ -64,8 +73,9 @@ static bool
 move_to(kf_inbox_t *inbox, size_t capacity)
 {
     size_t   len = kf_inbox_len(inbox);
-    uint8_t *bytes = capacity == STANDARD_SIZE && spare_count > 0 ? spares[--spare_count]
-                                                                  : malloc(capacity);
+    uint8_t *bytes = capacity == STANDARD_SIZE && spare_count > 0
+                         ? spares[--spare_count]
+                         : kf_receive_buffer(capacity);
 
     if (bytes == NULL) {
         return false;

@@ -25,6 +25,9 @@ kf_inbox_len(const kf_inbox_t *inbox)
     return inbox->end - inbox->start;
 }
 
+/* Memory to read a socket into, for free().  NULL if there is none. */
+uint8_t *kf_receive_buffer(size_t size);
+
 /* The length that the next frame declares, once that much is there. */
 bool kf_inbox_declared(const kf_inbox_t *inbox, int32_t *len);
 
