@@ -106,8 +106,9 @@ def test_a_port_for_each_node(nginx, run_example):
 def test_port_443_shared_with_a_website(held, run_example):
     cluster = held(Upstream((1, 1001)))
     (run_example.folder / "index.html").write_text("welcome")
-    log = "log_format who $remote_addr; access_log who.log who; kafka_pass "
-    gateway = run_example(SHARED.replace("kafka_pass ", log), [cluster.nodes[1].address])
+    text = SHARED.replace("stream {", "stream { log_format who $remote_addr;")
+    text = text.replace("kafka_pass ", "access_log who.log who; kafka_pass ")
+    gateway = run_example(text, [cluster.nodes[1].address])
     context = ssl.create_default_context(cafile=gateway.certificate)
 
     with gateway.dial(tls=True, server_name=DOMAIN) as conn:
