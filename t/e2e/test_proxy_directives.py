@@ -59,6 +59,8 @@ MISTAKES = {
     "password in line": (login("PLAIN user=a password=hunter2"), "password_file="),
     "missing password file": (login("PLAIN user=a password_file=none.pass"), "none.pass"),
     "empty password file": (login("PLAIN user=a password_file=empty.pass"), "empty.pass"),
+    "two passwords": (login("PLAIN user=a password_file=two.pass"), "one line"),
+    "password in UTF-16": (login("PLAIN user=a password_file=wide.pass"), "UTF-8"),
     "login twice": (in_proxy(LOGIN + LOGIN), "duplicate"),
 }
 
@@ -69,6 +71,11 @@ WARNINGS = {
         "kafka_proxy_ssl",
     ),
     "PLAIN without TLS": (in_proxy(LOGIN), "PLAIN.*(TLS|kafka_proxy_ssl)"),
+    "a blank after the password": (with_tls(LOGIN.replace("gateway.pass", "blank.pass")), "space"),
+    "a proxy's directive in a broker": (
+        BROKER + server("kafka main; kafka_proxy_timeout 5s;"),
+        "kafka_pass",
+    ),
     "the proxy's login for anybody": (
         with_tls(LOGIN).replace(f"{LOOPBACK}:PORT", "PORT"),
         "authentication",
@@ -93,6 +100,9 @@ def unstarted(make_nginx):
     made = make_nginx()
     (made.prefix / "gateway.pass").write_text("hunter2\n")
     (made.prefix / "empty.pass").write_text("\n")
+    (made.prefix / "two.pass").write_text("hunter2\nhunter3\n")
+    (made.prefix / "wide.pass").write_text("hunter2\n", encoding="utf-16")
+    (made.prefix / "blank.pass").write_text("hunter2 \n")
     (made.prefix / "kafka.acl").write_text("allow User:a read topic=t\n")
     return made
 

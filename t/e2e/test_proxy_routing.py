@@ -298,6 +298,11 @@ def test_no_name_or_one_outside_the_pattern_is_bootstrap(cluster, seed, front):
     assert not any(node.links for node in cluster.nodes.values())
 
 
+def test_a_lone_port_above_the_patterns_is_bootstrap(cluster, seed, front):
+    """As `listen 9092` is beside `9000+$kafka_node_id`."""
+    assert node_at(cluster, front(seed.address, nodes=(*IDS, 92)), 92) is seed
+
+
 def test_a_name_is_matched_in_any_case_and_with_a_last_dot(cluster, front):
     gateway = front(cluster)
 

@@ -13,7 +13,7 @@ from rig.sasl import PLAIN, SCRAM_256, SCRAM_512, LoginError, User
 from rig.secured import ADMIN, ALICE, BOB, SecuredNginx
 from rig.upstream import hold
 from rig.wire import ClosedError
-from scripted import complaints, endings, is_turned_away
+from scripted import complaints, endings, is_turned_away, reached
 
 pytest_plugins = ["scripted"]
 
@@ -131,6 +131,38 @@ def test_after_a_restart_a_client_that_logs_in_brings_the_nodes_back(broker, fro
     with gateway.dial_node(1) as conn:
         sasl.login(conn, ALICE)
         assert answers(conn)
+
+
+def test_a_cold_proxy_finds_a_node_on_the_session_of_its_first_client(lenient, front):
+    """R3"""
+
+    def metadata(request):
+        logged_in = any(each.api == "SaslAuthenticate" for each in request.link.requests)
+        return lenient.metadata() if logged_in else request.link.close()
+
+    wanted = lenient.add(2)
+    lenient.on["Metadata"] = metadata
+    gateway = front(lenient)
+
+    first = gateway.dial_node(2)
+    sasl.login(first, ALICE)
+    assert is_turned_away(first) and not lenient.requests("ListGroups")
+
+    with gateway.dial_node(2) as conn:
+        sasl.login(conn, ALICE)
+        assert reached(lenient, conn) is wanted
+
+
+def test_once_the_cluster_wants_logins_a_client_is_a_stranger_until_accepted(broker, front):
+    gateway = front(broker.address(), server="kafka_auth_timeout 500ms;")
+
+    with gateway.dial() as known:
+        sasl.login(known, ALICE)
+        with gateway.dial(timeout=5) as stranger:
+            stranger.call("ApiVersions", 0)
+            assert stranger.is_closed()
+        assert endings(gateway)[0][:2] == (403, "login_timeout")
+        assert answers(known)
 
 
 def test_raw_tokens_cannot_carry_a_request_past_the_proxy(lenient, front):
