@@ -523,6 +523,31 @@ def test_share_session_has_a_limit(secured, me, group, pair):
     secured.wait_for_log("a share session may have 32768 partitions at most")
 
 
+@pytest.mark.slow
+def test_java_share_consumer_reads_and_acknowledges(secured, tools, me, direct, group):
+    topic = api.create_topic(direct, 3)
+    for n in range(30):
+        api.append(direct, topic, records.batch([b"%d" % n]), partition=n % 3)
+    starts = [{"partition_index": index, "start_offset": 0} for index in range(3)]
+    reset = {"group_id": group, "topics": [{"topic_name": topic.name, "partitions": starts}]}
+    wait_for(lambda: not errors_in(direct.call("AlterShareGroupOffsets", 0, **reset)), "a reset")
+    sharer(me, group, topic)
+    options = ["--topic", topic.name, "--group", group, "--max-messages", 30]
+    options += ["--command-config", secured.client_properties(me.user)]
+    options += ["--command-property", "max.poll.records=2"]
+
+    printed = tools.run(secured, "console-share-consumer", *options)
+
+    assert sorted(map(int, printed.split())) == list(range(30))
+
+    def acknowledged():
+        query = [{"group_id": group, "topics": None}]
+        (result,) = direct.call("DescribeShareGroupOffsets", 1, groups=query).groups
+        return [each.lag for each in result.topics[0].partitions] == [0] * 3
+
+    wait_for(acknowledged, "the acknowledgements")
+
+
 def test_share_offsets_are_shown_and_deleted_by_topic(me, direct, group, shared):
     def listed(conn):
         query = [{"group_id": group, "topics": None}]
