@@ -4,72 +4,11 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-#include "protocol/apis.h"
+#include "support/messages.h"
 
 #include <cmocka.h>
 
 #define BYTES(text) (uint8_t *) (text), sizeof(text) - 1
-
-static unsigned
-random_below(unsigned *seed, unsigned limit)
-{
-    *seed = *seed * 1103515245 + 12345;
-
-    return (*seed >> 8) % limit;
-}
-
-static void fill_struct(kf_arena_t *arena, unsigned *seed, const kf_schema_t *schema,
-                        uint8_t *value);
-
-static void
-fill_value(kf_arena_t *arena, unsigned *seed, const kf_field_t *field, uint8_t *value)
-{
-    static const char text[200] = "some text";
-
-    if (field->is_pointer) {
-        if (random_below(seed, 2)) {
-            *(void **) value = kf_schema_new(arena, field->schema, 1);
-            fill_struct(arena, seed, field->schema, *(void **) value);
-        }
-
-    } else if (field->kind == KF_KIND_struct) {
-        fill_struct(arena, seed, field->schema, value);
-
-    } else if (field->kind == KF_KIND_string || field->kind == KF_KIND_bytes) {
-        *(kf_str_t *) value = random_below(seed, 4)
-                                  ? (kf_str_t){text, random_below(seed, 200)}
-                                  : KF_NULL_STR;
-
-    } else if (field->kind == KF_KIND_boolean) {
-        *value = random_below(seed, 2);
-
-    } else if (field->kind != KF_KIND_records) {
-        for (size_t i = 0; i < field->size; i++) {
-            value[i] = random_below(seed, 256);
-        }
-    }
-}
-
-static void
-fill_struct(kf_arena_t *arena, unsigned *seed, const kf_schema_t *schema, uint8_t *value)
-{
-    for (const kf_field_t *field = schema->fields(); field->name; field++) {
-        if (!field->is_array) {
-            fill_value(arena, seed, field, value + field->offset);
-            continue;
-        }
-
-        kf_array_t array = {.count = (int32_t) random_below(seed, 4)};
-
-        array.items = kf_arena_alloc(arena, array.count, field->size);
-        array.is_null = array.count == 0 && random_below(seed, 2);
-        memcpy(value + field->offset, &array, sizeof(array));
-
-        for (int64_t i = 0; i < array.count; i++) {
-            fill_value(arena, seed, field, (uint8_t *) array.items + i * field->size);
-        }
-    }
-}
 
 /* From a copy of exactly that size, so that a sanitizer sees any overrun. */
 static void *
@@ -192,6 +131,107 @@ test_records_are_spliced_and_not_copied(void **state)
     kf_arena_free(&arena);
 }
 
+static void
+test_a_head_counts_its_own_items_and_those_that_follow(void **state)
+{
+    const kf_schema_t *schema = &kf_share_fetch_response_schema;
+    kf_format_t        format = {1, true};
+    unsigned           seed = 2;
+
+    (void) state;
+
+    for (int round = 0; round < 200; round++) {
+        kf_arena_t                 arena = {.limit = SIZE_MAX};
+        kf_share_fetch_response_t *out = kf_schema_new(&arena, schema, 1), read = {0};
+        kf_encoded_t               whole, head;
+        int32_t                    count;
+
+        fill_struct(&arena, &seed, schema, (uint8_t *) out);
+        assert_true(kf_encode(&arena, format, schema, out, 0, &whole));
+
+        int32_t all = out->responses.count, more = (int32_t) random_below(&seed, all + 1);
+
+        out->responses.count -= more;
+        assert_true(kf_encode_head(&arena, format, schema, out, 0, more, &head));
+        assert_true(head.len < whole.len);
+        assert_memory_equal(head.bytes, whole.bytes, head.len);
+
+        kf_decoder_t d = {head.bytes, head.bytes + head.len, format, .arena = &arena};
+
+        assert_string_equal(kf_decode_head(&d, schema, &read, &count)->name, "responses");
+        assert_int_equal(count, all);
+        assert_int_equal(read.throttle_time_ms, out->throttle_time_ms);
+        assert_int_equal(d.next == d.end, more == all);
+        kf_arena_free(&arena);
+    }
+}
+
+/* Notes each text, and drops the brokers with odd ids. */
+static bool
+visit(void *seen, const kf_field_t *field, void *value)
+{
+    if (field->kind == KF_KIND_string && ((kf_str_t *) value)->len > 0) {
+        strncat(seen, ((kf_str_t *) value)->data, 1);
+    }
+
+    return field->schema != &kf_node_endpoint_schema
+           || ((kf_node_endpoint_t *) value)->node_id % 2 == 0;
+}
+
+static void
+test_a_walk_sees_every_text_in_order_and_closes_the_gaps_that_it_makes(void **state)
+{
+    kf_node_endpoint_t     brokers[] = {{1, kf_str("a"), 0, KF_NULL_STR},
+                                        {2, kf_str("b"), 0, kf_str("c")},
+                                        {3, kf_str("d"), 0, KF_NULL_STR},
+                                        {4, kf_str("e"), 0, KF_NULL_STR},
+                                        {5, kf_str("f"), 0, KF_NULL_STR}};
+    kf_metadata_topic_t    topic = {.name = kf_str("h")};
+    kf_metadata_response_t out = {
+        .brokers = {.items = brokers, .count = KF_COUNT(brokers)},
+        .cluster_id = kf_str("g"),
+        .topics = {.items = &topic, .count = 1}};
+    char seen[16] = "";
+
+    (void) state;
+    kf_walk(&kf_metadata_response_schema, &out, visit, seen);
+
+    assert_string_equal(seen, "bcegh");
+    assert_int_equal(out.brokers.count, 2);
+    assert_true(kf_str_is(brokers[0].rack, "c") && kf_str_is(brokers[1].host, "e"));
+    assert_int_equal(out.topics.count, 1);
+}
+
+static bool
+count_field(void *counts, const kf_field_t *field, void *value)
+{
+    (void) value;
+    ((int *) counts)[field->kind]++;
+
+    return true;
+}
+
+static void
+test_a_walk_enters_an_optional_struct_only_if_it_is_there(void **state)
+{
+    kf_arena_t         arena = {.limit = SIZE_MAX};
+    const kf_schema_t *schema = &kf_describe_topic_partitions_response_schema;
+    kf_describe_topic_partitions_response_t out = {0};
+
+    (void) state;
+
+    for (int there = 0; there <= 1; there++) {
+        int counts[KF_KIND_struct + 1] = {0};
+
+        kf_walk(schema, &out, count_field, counts);
+        assert_int_equal(counts[KF_KIND_struct], there);
+        assert_int_equal(counts[KF_KIND_string], there);
+        out.next_cursor = kf_arena_alloc(&arena, 1, sizeof(*out.next_cursor));
+    }
+
+    kf_arena_free(&arena);
+}
+
 int
 main(void)
 {
@@ -201,6 +241,10 @@ main(void)
             test_absent_fields_keep_their_defaults_and_unknown_tags_are_skipped),
         cmocka_unit_test(test_a_count_reserves_nothing_beyond_the_frame_or_the_limit),
         cmocka_unit_test(test_records_are_spliced_and_not_copied),
+        cmocka_unit_test(test_a_head_counts_its_own_items_and_those_that_follow),
+        cmocka_unit_test(
+            test_a_walk_sees_every_text_in_order_and_closes_the_gaps_that_it_makes),
+        cmocka_unit_test(test_a_walk_enters_an_optional_struct_only_if_it_is_there),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
