@@ -129,7 +129,7 @@ disguise(kf_arena_t *arena, kf_str_t regex)
 {
     char *text = kf_arena_reserve(arena, 2 * regex.len + 2);
 
-    for (size_t i = 0; text != NULL && i < regex.len; i++) {
+    for (size_t i = 0; text && regex.data && i < regex.len; i++) {
         text[0] = '#';
         snprintf(text + 1 + 2 * i, 3, "%02x", (unsigned char) regex.data[i]);
     }
@@ -195,7 +195,7 @@ expand(kf_relay_t *relay, kf_request_t *req)
 {
     kf_consumer_group_heartbeat_request_t asked = in_full(relay, req), sent = asked;
     const kf_listing_t                   *topics =
-        kf_survey_all(relay, req->began_ms - REFRESH_MS * (asked.member_epoch > 0));
+        kf_survey_all(relay, req->began_ms - (asked.member_epoch > 0 ? REFRESH_MS : 0));
     kf_string_array_t *names = &sent.subscribed_topic_names;
     kf_matcher_t       regex;
 
