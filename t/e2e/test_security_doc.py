@@ -164,4 +164,4 @@ def test_the_manual_has_every_directive_variable_and_close_reason():
     assert set(re.findall(r"(?m)^### (kafka\w*)$", page)) == set(re.findall(name, listener))
     assert re.findall(r"(?m)^\| `\$(\w+)` \|", page) == re.findall(name, variables)
     reasons = re.findall(r'\[KF_CLOSED_\w+\] = "(\w+)"', variables)
-    assert re.findall(r"(?m)^\| `(\w+)` \|.* \d{3} \|$", page) == reasons
+    assert re.findall(r"(?m)^\| `(\w+)` \|.* \| \d{3}\b.*\|$", page) == [*dict.fromkeys(reasons)]
