@@ -52,6 +52,12 @@ def offsets_in(reply):
     return [each.base_offset for each in parse(reply.responses[0].partitions[0].records)]
 
 
+@pytest.fixture(scope="module")
+def secured(shared_broker):
+    """Apart from the usual one: once other tests leave a quota there, Kafka meters every user."""
+    return shared_broker({"num.partitions": 1}, secured=True)
+
+
 @pytest.fixture
 def topic(admin):
     return api.create_topic(admin)
