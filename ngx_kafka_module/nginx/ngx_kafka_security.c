@@ -261,8 +261,12 @@ ngx_kafka_follow_broker(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
         && (conf->listener.mapping =
                 ngx_kafka_parse_rules(cf, config->ssl_principal_mapping_rules, message))
                == NULL) {
-        ngx_kafka_conf_error(cf->log, conf->broker,
-                             "invalid ssl.principal.mapping.rules: %s", message);
+        /* The default fails only without memory. */
+        if (conf->broker != NULL) {
+            ngx_kafka_conf_error(cf->log, conf->broker,
+                                 "invalid ssl.principal.mapping.rules: %s", message);
+        }
+
         return false;
     }
 

@@ -3,6 +3,7 @@
 #include "protocol/schema.h"
 
 /* clang-format off */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the wire's order */
 #define STRUCT(name)            typedef struct {
 #define FIELD(kind, name, ...)  kf_wire_##kind##_t name;
 #define LIST(kind, name, ...)   kf_##kind##_array_t name;

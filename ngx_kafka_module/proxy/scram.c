@@ -87,13 +87,13 @@ kf_scram_user(kf_arena_t *arena, kf_str_t message)
         return KF_NULL_STR;
     }
 
-    size_t   skipped = 2 + (message.data[2] == ',');
-    kf_str_t rest = {message.data + skipped, message.len - skipped};
-    kf_str_t identity = skipped == 2 ? take(&rest, 'a') : KF_NULL_STR;
+    bool     alone = message.data[2] == ',';
+    kf_str_t rest = {message.data + 2 + alone, message.len - 2 - alone};
+    kf_str_t identity = alone ? KF_NULL_STR : take(&rest, 'a');
     kf_str_t name = take(&rest, 'n');
 
-    if (name.len == 0 || take(&rest, 'r').len == 0 || rest.len > 0
-        || (skipped == 2 && kf_str_compare(identity, name) != 0)) {
+    if (name.data == NULL || name.len == 0 || take(&rest, 'r').len == 0 || rest.len > 0
+        || (!alone && (identity.data == NULL || kf_str_compare(identity, name) != 0))) {
         return KF_NULL_STR;
     }
 
