@@ -132,7 +132,7 @@ check_deadline(kf_timer_t *deadline)
 
     if ((is_busy(link) || link->parting)
         && kf_now_ms() >= link->active_ms + allowance_ms(link)) {
-        lose(link, link->hurried ? KF_LOSS_IDLE : KF_LOSS_LATE,
+        lose(link, link->hurried ? KF_LOSS_ABANDONED : KF_LOSS_LATE,
              link->hurried ? "has not answered, and the client has left"
                            : "timed out; raise kafka_proxy_timeout if it is that slow");
     } else {
@@ -285,8 +285,8 @@ static bool
 fill(kf_link_t *link)
 {
     if (link->buffer == NULL
-        && (link->buffer =
-                spare_count ? spares[--spare_count] : malloc(KF_LINK_BUFFER_SIZE))
+        && (link->buffer = spare_count ? spares[--spare_count]
+                                       : kf_receive_buffer(KF_LINK_BUFFER_SIZE))
                == NULL) {
         kf_link_fail(link, "is dropped for want of memory");
         return false;

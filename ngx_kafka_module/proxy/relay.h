@@ -9,6 +9,7 @@
  *   versions.c       ApiVersions
  *   passthrough.c    a client's own SASL exchange
  *   fetches.c        Fetch
+ *   shares.c         ShareFetch and ShareAcknowledge
  *   survey.c         what an authorizer must know of the topics
  *   subscriptions.c  regular expressions, under an authorizer
  */
@@ -42,12 +43,12 @@ typedef struct {
     uint64_t     lessons; /* of the nodes, when the search began */
     uint64_t     changes; /* when the address was last checked */
     int64_t      began_ms;
-    bool         doubted;     /* the address did not answer */
-    bool         searching;   /* the link leads to a bootstrap server */
-    bool         provisional; /* which answers no question before the client's login */
-    bool         rebuffed;    /* one has closed on our question */
-    bool         passing_over;
-    bool         asked;
+    bool         doubted;      /* the address did not answer */
+    bool         searching;    /* the link leads to a bootstrap server */
+    bool         provisional;  /* which answers no question before the client's login */
+    bool         rebuffed;     /* one has closed on our question */
+    bool         passing_over; /* to the next bootstrap server */
+    bool         asked;        /* and got the answer */
 } kf_route_t;
 
 typedef struct {
@@ -67,6 +68,22 @@ typedef struct {
     bool     under_way;
 } kf_passthrough_t;
 
+typedef struct {
+    kf_uuid_t topic_id;
+    int32_t   index;
+} kf_share_place_t;
+
+typedef KF_ARRAY_OF(kf_share_place_t) kf_share_places_t;
+
+typedef struct {
+    kf_uuid_text_t    alias; /* the member id that the upstream gets */
+    kf_arena_t        arena;
+    kf_str_t          group_id; /* null without a session */
+    kf_str_t          member_id;
+    kf_share_places_t places;
+    kf_share_places_t next; /* if the ShareFetch in hand succeeds; in its memory */
+} kf_shares_t;
+
 struct kf_relay {
     kf_service_t  service;
     kf_proxy_t   *proxy;
@@ -75,6 +92,7 @@ struct kf_relay {
     kf_stream_t   stream;
     kf_request_t *streaming; /* the last whose reply did */
     bool          ended;     /* the link is lost for good */
+    bool          served;    /* see kf_passthrough_note_served() */
     int64_t       rebalance_ms;
 
     /* The request that waits, for the link or for the answer to a question of ours. */
@@ -89,6 +107,7 @@ struct kf_relay {
     kf_route_t       route;
     kf_signin_t      signin;
     kf_passthrough_t passthrough;
+    kf_shares_t      shares;
     kf_listing_t     listing;    /* of the topics that the request in hand is about */
     kf_listing_t     all_topics; /* where logins pass through */
     LIST_HEAD(, kf_subscription) subscriptions;
@@ -96,6 +115,13 @@ struct kf_relay {
 
 /* Before the session starts.  The host has zeroed it. */
 void kf_relay_init(kf_relay_t *relay, kf_proxy_t *proxy, kf_session_t *session);
+
+/* Whether a new client is a stranger until the upstream accepts it. */
+static inline bool
+kf_proxy_awaits_logins(const kf_proxy_t *proxy, const kf_listener_t *listener)
+{
+    return listener->relays_sasl && kf_nodes_want_logins(proxy->nodes);
+}
 
 /* The sessions that this worker proxies. */
 size_t kf_relay_count(void);
@@ -133,17 +159,24 @@ bool kf_signin_is_done(kf_relay_t *relay);
 bool kf_route_recovers(kf_relay_t *relay, kf_loss_t loss);
 void kf_signin_reset(kf_relay_t *relay);
 
-/* Sends `in`, in that version, as the request; `replied` may be NULL.  The link is open.
- */
+/* Sends `in`, in that version, on the open link.  `replied` may be NULL. */
 void kf_forward(kf_relay_t *relay, kf_request_t *req, int16_t version, const void *in,
                 kf_step_t *replied);
+
+static inline bool
+kf_needs_login(const kf_api_t *api)
+{
+    return api->key != KF_API_ApiVersions && api->key != KF_API_SaslHandshake
+           && api->key != KF_API_SaslAuthenticate;
+}
 
 /* Whether the proxy lets that API through at all. */
 bool kf_relay_takes(const kf_relay_t *relay, const kf_api_t *api);
 
 /* Each of these ends the request, sooner or later. */
 kf_step_t kf_relay_as_is, kf_relay_versions, kf_relay_handshake, kf_relay_token,
-    kf_relay_fetch, kf_relay_metadata, kf_relay_heartbeat, kf_relay_consumer_groups;
+    kf_relay_fetch, kf_relay_metadata, kf_relay_heartbeat, kf_relay_consumer_groups,
+    kf_relay_share_fetch, kf_relay_share_acknowledge;
 
 /* The upstream has answered a request that needs a login, if any does. */
 void kf_passthrough_note_served(kf_relay_t *relay);
@@ -156,5 +189,9 @@ kf_step_t kf_survey_reply;
 const kf_listing_t *kf_survey_all(kf_relay_t *relay, int64_t since_ms);
 
 void kf_subscriptions_free(kf_relay_t *relay);
+
+/* Has a ShareFetch name its session's every partition.  NULL, or why it must fail. */
+const char *kf_shares_widen(kf_shares_t *shares, kf_request_t *req);
+void        kf_shares_close(kf_shares_t *shares);
 
 #endif
