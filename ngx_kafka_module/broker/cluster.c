@@ -73,3 +73,32 @@ kf_pick_replicas(kf_call_t *call, kf_int32_array_t replicas, bool offline,
 
     return true;
 }
+
+bool
+kf_list_leader(kf_call_t *call, kf_node_endpoint_array_t *nodes, int32_t leader)
+{
+    const kf_node_record_t *node =
+        leader >= 0 ? kf_image_node(call->image, leader) : NULL;
+
+    KF_EACH (listed, *nodes) {
+        node = listed->node_id == leader ? NULL : node;
+    }
+
+    if (node == NULL) {
+        return true;
+    }
+
+    kf_node_endpoint_array_t earlier = *nodes;
+
+    if (!KF_RESERVE(call, *nodes, kf_node_endpoint, earlier.count + 1)) {
+        return false;
+    }
+
+    if (earlier.count > 0) {
+        memcpy(nodes->items, earlier.items, earlier.count * sizeof(*earlier.items));
+    }
+
+    *KF_PUSH(*nodes) = kf_node_endpoint(call, node);
+
+    return true;
+}

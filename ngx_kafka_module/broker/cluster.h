@@ -17,6 +17,9 @@ kf_node_endpoint_t kf_node_endpoint(kf_call_t *call, const kf_node_record_t *nod
 /* The same for every node that is not fenced.  False ends the call. */
 bool kf_list_nodes(kf_call_t *call, kf_node_endpoint_array_t *nodes);
 
+/* Adds a leader that a response names, unless it is -1 or there.  False ends the call. */
+bool kf_list_leader(kf_call_t *call, kf_node_endpoint_array_t *nodes, int32_t leader);
+
 /* Where clients send admin writes: one of that list, since every node takes them. */
 int32_t kf_advertised_controller(const kf_call_t *call);
 

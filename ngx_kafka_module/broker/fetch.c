@@ -314,7 +314,7 @@ answer(kf_call_t *call, state_t *state)
     kf_fetch_response_t         *out = call->req->out;
     kf_fetched_topic_t          *topic = NULL;
     kf_fetched_partition_array_t results = {0};
-    bool                         first = true, names_leader = false;
+    bool                         first = true;
     size_t                       count = 0, throttled_bytes = 0;
 
     KF_EACH (part, state->parts) {
@@ -344,7 +344,12 @@ answer(kf_call_t *call, state_t *state)
         topic->partitions.count++;
         result->records = open_records(call, part, first);
         describe(call, part, result);
-        names_leader |= result->current_leader.leader_id >= 0;
+
+        if (!kf_list_leader(call, &out->node_endpoints,
+                            result->current_leader.leader_id)) {
+            return;
+        }
+
         entry->told_high_watermark = result->high_watermark;
         entry->told_log_start_offset = result->log_start_offset;
 
@@ -361,11 +366,9 @@ answer(kf_call_t *call, state_t *state)
             call->image->config->leader_replication_throttled_rate, kf_now_ms());
     }
 
-    if (!names_leader || kf_list_nodes(call, &out->node_endpoints)) {
-        out->session_id = state->session->id;
-        kf_call_reply(call);
-        kf_fetch_session_rest(state->session);
-    }
+    out->session_id = state->session->id;
+    kf_call_reply(call);
+    kf_fetch_session_rest(state->session);
 }
 
 /* A session stays as it was told last, but an empty reply cannot open one. */

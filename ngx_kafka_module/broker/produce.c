@@ -365,7 +365,7 @@ static bool
 name_leaders(kf_call_t *call, const state_t *state)
 {
     kf_produce_response_t *out = call->req->out;
-    bool                   names_one = false, lacks_one = false;
+    bool                   lacks_one = false;
 
     KF_EACH (topic, out->responses) {
         KF_EACH (result, topic->partition_responses) {
@@ -373,8 +373,12 @@ name_leaders(kf_call_t *call, const state_t *state)
                 result->current_leader =
                     kf_leader_hint(call, topic->name, topic->topic_id, result->index,
                                    result->error_code);
-                names_one |= result->current_leader.leader_id >= 0;
                 lacks_one |= result->current_leader.leader_id < 0;
+
+                if (!kf_list_leader(call, &out->node_endpoints,
+                                    result->current_leader.leader_id)) {
+                    return false;
+                }
             }
         }
     }
@@ -385,7 +389,7 @@ name_leaders(kf_call_t *call, const state_t *state)
         return false;
     }
 
-    return !names_one || kf_list_nodes(call, &out->node_endpoints);
+    return true;
 }
 
 static void

@@ -20,9 +20,9 @@ def grow(conn, name, count, assignments=None, version=3, **fields):
 
 
 @versions("CreatePartitions")
-def test_added_partitions_are_served_beside_the_old(conn, topic, version):
+def test_added_partitions_are_served_beside_the_old(broker, conn, topic, version):
     api.append(conn, topic, batch([b"old"]))
-    reply = grow(conn, topic.name, 3, [[1], [1]] if version % 2 else None, version)
+    reply = grow(conn, topic.name, 3, [broker.replicas] * 2 if version % 2 else None, version)
 
     done = {"name": topic.name, "error_code": Error.NONE, "error_message": None}
     expect(reply, throttle_time_ms=0, results=[done])
@@ -81,11 +81,12 @@ def page(conn, names, limit=2000, cursor=None):
     return conn.call("DescribeTopicPartitions", 0, **fields)
 
 
-def test_topic_partitions_are_described(conn, topic):
+def test_topic_partitions_are_described(broker, conn, topic):
     reply = page(conn, [topic.name, "missing", "a b", topic.name])
 
     partition = {"error_code": 0, "partition_index": 0, "leader_id": 1, "leader_epoch": 0}
-    partition |= {"replica_nodes": [1], "isr_nodes": [1], "offline_replicas": []}
+    replicas = list(broker.replicas)
+    partition |= {"replica_nodes": replicas, "isr_nodes": replicas, "offline_replicas": []}
     partition |= {"eligible_leader_replicas": [], "last_known_elr": []}
     found = {"name": topic.name, "topic_id": topic.id, "partitions": [partition], "error_code": 0}
     found |= {"is_internal": False, "topic_authorized_operations": 3576}
@@ -169,6 +170,7 @@ def quorum(conn, name="__cluster_metadata", version=2):
 
 
 @versions("DescribeQuorum")
+@pytest.mark.one_node("a cluster has three voters")
 def test_quorum_has_one_voter_and_its_log_grows(broker, conn, version):
     def log():
         return quorum(conn, version=version).topics[0].partitions[0]

@@ -60,6 +60,9 @@ def create(conn, entry, version=7, **fields):
     return reply.topics[0]
 
 
+ONE_TOO_MANY = "one too many"
+
+
 def created(name, partitions=1, **fields):
     return {
         "name": name,
@@ -108,9 +111,10 @@ def test_topic_is_created_once(conn, version):
 
 
 @versions("CreateTopics")
-def test_minus_1_takes_the_brokers_defaults(conn, version):
+def test_minus_1_takes_the_brokers_defaults(broker, conn, version):
     name = unique_name()
-    expect(create(conn, creatable(name, -1, replication_factor=-1), version), **created(name))
+    made = create(conn, creatable(name, -1, replication_factor=-1), version)
+    expect(made, **created(name, replication_factor=len(broker.replicas)))
 
 
 @versions("CreateTopics", first=1)
@@ -221,12 +225,13 @@ def test_name_of_the_metadata_log_is_reserved(conn):
         (-2, 1, Error.INVALID_PARTITIONS),
         (1, 0, Error.INVALID_REPLICATION_FACTOR),
         (1, -2, Error.INVALID_REPLICATION_FACTOR),
-        (1, 2, Error.INVALID_REPLICATION_FACTOR),
+        (1, ONE_TOO_MANY, Error.INVALID_REPLICATION_FACTOR),
         (10_001, 1, Error.POLICY_VIOLATION),
         (2**31 - 1, 1, Error.POLICY_VIOLATION),
     ],
 )
-def test_impossible_counts_are_refused(conn, partitions, replicas, error):
+def test_impossible_counts_are_refused(broker, conn, partitions, replicas, error):
+    replicas = len(broker.nodes) + 1 if replicas is ONE_TOO_MANY else replicas
     expect_refusal(conn, creatable(unique_name(), partitions, replication_factor=replicas), error)
 
 
@@ -259,7 +264,7 @@ BAD_ASSIGNMENTS = {
     "not from 0": assigned([1], indexes=[1]),
     "negative": assigned([1], indexes=[-1]),
     "partition twice": assigned([1], [1], indexes=[0, 0]),
-    "unknown broker": assigned([2]),
+    "unknown broker": assigned([9]),
     "broker twice": assigned([1, 1]),
     "no broker": assigned([]),
 }

@@ -68,6 +68,11 @@ def test_client_that_read_past_the_end_of_its_epoch_has_diverged(conn, topic, ve
     expect(fetch(1, 1), **not_fetched(Error.OFFSET_OUT_OF_RANGE))
 
 
+def counts_only_crashes(broker):
+    """In a cluster, leadership also goes to another node and comes back."""
+    return differs(broker, "leader-epochs") and len(broker.replicas) == 1
+
+
 def restart(broker, topic, clean):
     """Returns a new connection, once the broker leads the topic again."""
     broker.restart(clean)
@@ -84,7 +89,7 @@ def test_epoch_after_a_crash_fences_older_clients_and_keeps_its_history(own_brok
 
     with restart(broker, topic, clean=False) as conn:
         epoch = api.leader_epoch(conn, topic)
-        assert epoch == 1 if differs(broker, "leader-epochs") else epoch >= 1
+        assert epoch == 1 if counts_only_crashes(broker) else epoch >= 1
         expect(epoch_end(conn, topic, epoch), **ends(epoch, 2))
         expect(api.list_offset(conn, topic, LATEST), **listed(2, leader_epoch=epoch))
 
@@ -133,7 +138,7 @@ def test_restart_keeps_ids_settings_and_deletions(own_broker, clean):
         assert (entry.topic_id, len(entry.partitions)) == (topic.id, 2)
 
         epoch = api.leader_epoch(conn, topic)
-        assert epoch == int(not clean) if differs(broker, "leader-epochs") else epoch >= 1
+        assert epoch == int(not clean) if counts_only_crashes(broker) else epoch >= 1
         assert api.append(conn, topic, batch([b"b"])) == 1
         stored = api.read_log(conn, topic)
         assert values_of(stored) == [b"a", b"b"]

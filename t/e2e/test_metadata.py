@@ -41,8 +41,8 @@ def described(broker, topic, partitions=1, **fields):
             "partition_index": index,
             "leader_id": broker.node_id,
             "leader_epoch": 0,
-            "replica_nodes": [broker.node_id],
-            "isr_nodes": [broker.node_id],
+            "replica_nodes": list(broker.replicas),
+            "isr_nodes": list(broker.replicas),
             "offline_replicas": [],
         }
 
@@ -113,6 +113,7 @@ def test_unknown_topic_is_not_created_unless_allowed(broker, conn, version):
 
 
 @versions("Metadata")
+@pytest.mark.one_node("any node may lead it")
 def test_unknown_topic_is_created_when_allowed(broker, conn, version):
     """M3: before version 4, asking always allows it."""
     name = api.unique_name()

@@ -37,6 +37,7 @@ def test_records_get_consecutive_offsets(conn, topic, version, acks):
         entry["partition_responses"] = [produced(base_offset)]
         expect(reply, responses=[entry], throttle_time_ms=0, node_endpoints=[])
 
+    api.wait_for_followers(conn, topic, 3)
     stored = records_of(api.read_log(conn, topic))
     assert [(each.offset, each.value) for each in stored] == [(0, b"a"), (1, b"b"), (2, b"c")]
 
@@ -126,6 +127,7 @@ def test_acks_0_gets_no_reply(conn, topic, version):
     conn.client_id = None
     conn.send("Produce", version, **api.produce_request(topic, batch([b"a"]), acks=0))
     assert api.describe(conn, topic).error_code == Error.NONE
+    api.wait_for_followers(conn, topic, 1)
     assert values_of(api.read_log(conn, topic)) == [b"a"]
 
 

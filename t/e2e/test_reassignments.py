@@ -124,6 +124,7 @@ def test_unknown_broker_cannot_be_unregistered(conn, node):
 
 
 @pytest.mark.direct("it ends the broker")
+@pytest.mark.one_node("it is not the last")
 def test_last_node_stays_registered(own_broker):
     broker = own_broker()
     with broker.connect() as conn:

@@ -54,7 +54,7 @@ def test_a_node_that_does_not_lead_names_the_leader(nodes):
             reply = conn.call("Produce", 11, **api.produce_request(topic, records.batch([b"x"])))
             assert result_of(reply).error_code == Error.NOT_LEADER_OR_FOLLOWER
             assert result_of(reply).current_leader.leader_id == 2
-            assert (2, nodes[2].port) in [(it.node_id, it.port) for it in reply.node_endpoints]
+            assert [(it.node_id, it.port) for it in reply.node_endpoints] == [(2, nodes[2].port)]
             assert api.list_offset(conn, topic, -1).error_code == Error.NOT_LEADER_OR_FOLLOWER
             assert api.fetch(conn, topic, version=10).error_code == Error.NOT_LEADER_OR_FOLLOWER
 

@@ -208,6 +208,12 @@ def end_offset(conn: Connection, topic: Topic, partition: int = 0) -> int:
     return result.offset
 
 
+def wait_for_followers(conn: Connection, topic: Topic, end: int) -> None:
+    """Without acks=all, a cluster shows records a little after it has taken them."""
+    if conn.replicas:
+        wait_for(lambda: end_offset(conn, topic) >= end, "the high watermark")
+
+
 def new_producer_id(conn: Connection) -> int:
     """Kafka refuses the first requests while it loads a block of ids."""
 

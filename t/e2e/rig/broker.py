@@ -25,6 +25,7 @@ class Broker(ABC):
     host = LOOPBACK
     node_id = 1
     nodes: tuple[int, ...] = (1,)
+    replicas: tuple[int, ...] = (1,)  # of the rig's topics
 
     def __init__(self, kind: str, settings: Settings | None) -> None:
         self.kind = kind

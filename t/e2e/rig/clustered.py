@@ -25,7 +25,7 @@ class Home(Node):
         self, tls: bool = False, server_name: str | None = None, timeout: float = 30
     ) -> Connection:
         conn = super().dial(tls, server_name, timeout)
-        conn.replicas = list(self.nodes)
+        conn.replicas = list(self.replicas)
         return conn
 
     def check_log(self) -> None:
@@ -46,5 +46,5 @@ def three_nodes(settings: Settings | None = None) -> Home:
     for node_id in 2, 3:
         other = cluster.add(node_id)
         other.certificate, other.key = home.certificate, home.key
-    home.nodes = tuple(cluster.nodes)
+    home.nodes = home.replicas = tuple(cluster.nodes)
     return home
