@@ -108,6 +108,8 @@ kf_placer_start(kf_placer_t *placer, kf_ruling_t *ruling)
 void
 kf_placer_begin(kf_placer_t *placer, const kf_topic_t *topic)
 {
+    kf_placer_give_back(placer);
+
     KF_EACH (site, placer->sites) {
         site->topic = (kf_load_t){0};
     }

@@ -132,7 +132,7 @@ int64_t kf_partition_bytes(int32_t replicas);
 
 bool kf_placer_start(kf_placer_t *placer, kf_ruling_t *ruling);
 
-/* Turns to a topic that exists, or with NULL to a new one. */
+/* Turns to a topic that exists, or with NULL to a new one.  Open claims lapse. */
 void kf_placer_begin(kf_placer_t *placer, const kf_topic_t *topic);
 
 /*

@@ -183,16 +183,10 @@ place_in_turn(planner_t *p, int32_t count, int32_t factor, kf_topic_record_t *to
     return (kf_verdict_t){0};
 }
 
-/* Takes what placing has claimed, or gives it back if that ended in a refusal. */
 static kf_verdict_t
-claim_room(planner_t *p, kf_verdict_t placed, const kf_topic_record_t *topic)
+claim_room(planner_t *p, const kf_topic_record_t *topic)
 {
     int64_t bytes = TOPIC_BYTES + (int64_t) topic->name.len;
-
-    if (placed.error_code != KF_NONE) {
-        kf_placer_give_back(&p->placer);
-        return placed;
-    }
 
     KF_EACH (partition, topic->partitions) {
         bytes += kf_partition_bytes(partition->replicas.count);
@@ -248,7 +242,7 @@ plan_topic(planner_t *p, const kf_new_topic_t *new_topic, kf_topic_record_t *top
                   ? place_as_assigned(p, wanted, topic)
                   : place_in_turn(p, partitions_asked(config, wanted),
                                   replicas_asked(config, wanted), topic);
-    verdict = claim_room(p, verdict, topic);
+    verdict = verdict.error_code ? verdict : claim_room(p, topic);
 
     if (verdict.error_code != KF_NONE) {
         return verdict;
@@ -380,7 +374,7 @@ plan_growth(planner_t *p, const kf_growth_t *growth, kf_added_partitions_array_t
                                : place_as_listed(p, wanted->assignments,
                                                  wanted->count - count, factor, &added);
 
-    verdict = claim_room(p, verdict, &added);
+    verdict = verdict.error_code ? verdict : claim_room(p, &added);
 
     if (verdict.error_code == KF_NONE) {
         *KF_PUSH(*changes) =

@@ -52,14 +52,6 @@ void        kf_image_drop(kf_image_t *image);
 bool kf_image_apply(kf_image_t *image, int64_t index, int16_t version,
                     const uint8_t *bytes, size_t len);
 
-/* Whether it adds or removes a credential, an ACL or a quota. */
-bool kf_change_has_catalog(const kf_change_t *change);
-
-/* The `reader_version` that its contents call for. */
-int16_t kf_change_reader(const kf_change_t *change);
-
-bool kf_change_encode(kf_arena_t *arena, const kf_change_t *change, int16_t version,
-                      kf_encoded_t *out);
 bool kf_image_encode(const kf_image_t *image, kf_arena_t *arena, int16_t version,
                      kf_encoded_t *out);
 

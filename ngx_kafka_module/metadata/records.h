@@ -64,6 +64,15 @@ kf_partition_is_moving(const kf_partition_record_t *partition)
 /* Whether the catalog may store it.  Clients cannot decode a list with other text. */
 bool kf_is_catalog_text(kf_str_t text);
 
+/* Whether it adds or removes a credential, an ACL or a quota. */
+bool kf_change_has_catalog(const kf_change_t *change);
+
+/* The `reader_version` that its contents call for. */
+int16_t kf_change_reader(const kf_change_t *change);
+
+bool kf_change_encode(kf_arena_t *arena, const kf_change_t *change, int16_t version,
+                      kf_encoded_t *out);
+
 /* The two arguments with which config.h takes a topic's overrides. */
 #define KF_OVERRIDES(pairs) (const kf_setting_t *) (pairs).items, (pairs).count
 #define KF_SETTINGS(pairs)  ((kf_settings_t){KF_OVERRIDES(pairs)})
