@@ -13,7 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rig import sasl
+from rig.errors import Error
 from rig.host import TOOL
+from rig.observe import answers
 from rig.sasl import PASSWORD_MECHANISMS, PLAIN, SCRAM_256, SCRAM_512, User
 from rig.secured import ADMIN, ALICE, BOB
 
@@ -75,6 +77,20 @@ def test_every_htpasswd_format_serves_plain(serve):
     assert not nginx.accepts(made[0][1].using(SCRAM_256))
     assert len(nginx.log_lines(r"\[warn\].*DES crypt")) >= len(passwords)
     assert passwords[1] not in nginx.log()
+
+
+def test_hashing_a_password_holds_up_nobody_else(start_secured):
+    """On the event loop, the login would be answered before the requests that follow it."""
+    dear = User("dear", "secret", PLAIN)
+    users = htpasswd("-B -C 13", dear) + sasl.users_file(ADMIN)
+    nginx = start_secured(workers=1, users=users, server="kafka_auth_timeout 1m;")
+
+    with nginx.connect(user=ADMIN.using(SCRAM_256)) as other, nginx.dial() as hashing:
+        sasl.handshake(hashing, PLAIN)
+        hashing.send("SaslAuthenticate", 2, auth_bytes=next(sasl.plain(dear)))
+        assert all(answers(other) for _ in range(3))
+        assert hashing.is_silent_for(0.001)
+        assert hashing.receive().error_code == Error.NONE
 
 
 def test_htpasswd_can_change_a_scram_user(serve, path):
