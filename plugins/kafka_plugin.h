@@ -241,7 +241,7 @@ typedef struct {
     const char *const *mechanisms; /* of SASL, ending with NULL; it must last */
     bool               maps_certificates;
     bool               authorizes;
-    bool               reads_stored_acls; /* so the APIs that manage them are served */
+    bool               reads_stored_acls; /* serves their APIs; changes void the cache */
     unsigned           threads;           /* for `offload`, in each worker; 0 is 1 */
 } kafka_setup_t;
 

@@ -357,7 +357,7 @@ kf_image_apply(kf_image_t *image, int64_t index, int16_t version, const uint8_t 
         return false;
     }
 
-    image->index = index;
+    image->index = image->catalog.version = index;
     image->revision = change.revision ? change.revision : image->revision + 1;
     image->applied_bytes += len;
     image->next_producer_id = MAX(image->next_producer_id, change.next_producer_id);

@@ -26,7 +26,8 @@ typedef struct {
     kf_credential_array_t credentials;
     kf_acl_array_t        acls;
     kf_quota_array_t      quotas;
-    kf_uuid_t             secret; /* random, and never sent to a client */
+    kf_uuid_t             secret;  /* random, and never sent to a client */
+    int64_t               version; /* differs whenever the rest does */
 } kf_catalog_t;
 
 /* For qsort() and bsearch().  Plugins rely on the first two: see kafka_plugin.h. */

@@ -4,6 +4,7 @@
 
 typedef struct kf_cached_verdict {
     kf_entry_t entry;
+    int64_t    version;
     int64_t    until_ms;
     bool       allowed;
     TAILQ_ENTRY(kf_cached_verdict) link;
@@ -19,12 +20,19 @@ forget(kf_verdict_cache_t *cache, cached_t *cached)
 }
 
 bool
-kf_verdict_cache_get(kf_verdict_cache_t *cache, kf_str_t key, int64_t now_ms,
-                     bool *allowed)
+kf_verdict_cache_get(kf_verdict_cache_t *cache, kf_str_t key, int64_t version,
+                     int64_t now_ms, bool *allowed)
 {
     cached_t *cached = kf_map_find(&cache->entries, key);
 
-    if (cached == NULL || now_ms >= cached->until_ms) {
+    if (cached == NULL || cached->version != version || now_ms >= cached->until_ms) {
+        cached_t *oldest = TAILQ_FIRST(&cache->by_use);
+
+        /* The answer that is to come takes the place of one that has run out. */
+        if (oldest != NULL && now_ms >= oldest->until_ms) {
+            forget(cache, oldest);
+        }
+
         return false;
     }
 
@@ -46,8 +54,8 @@ shrink(kf_verdict_cache_t *cache, size_t bytes)
 }
 
 void
-kf_verdict_cache_put(kf_verdict_cache_t *cache, kf_str_t key, int64_t until_ms,
-                     bool allowed)
+kf_verdict_cache_put(kf_verdict_cache_t *cache, kf_str_t key, int64_t version,
+                     int64_t until_ms, bool allowed)
 {
     cached_t *cached = kf_map_find(&cache->entries, key);
 
@@ -64,6 +72,7 @@ kf_verdict_cache_put(kf_verdict_cache_t *cache, kf_str_t key, int64_t until_ms,
     }
 
     *cached = (cached_t){.entry.key = {memcpy(cached + 1, key.data, key.len), key.len},
+                         .version = version,
                          .until_ms = until_ms,
                          .allowed = allowed};
     kf_map_add(&cache->entries, &cached->entry);

@@ -19,11 +19,11 @@ typedef struct {
     TAILQ_HEAD(, kf_cached_verdict) by_use;
 } kf_verdict_cache_t;
 
-/* False if there is no answer that is still good at `now_ms`. */
-bool kf_verdict_cache_get(kf_verdict_cache_t *cache, kf_str_t key, int64_t now_ms,
-                          bool *allowed);
-void kf_verdict_cache_put(kf_verdict_cache_t *cache, kf_str_t key, int64_t until_ms,
-                          bool allowed);
+/* False if no answer was put with that `version` and is still good at `now_ms`. */
+bool kf_verdict_cache_get(kf_verdict_cache_t *cache, kf_str_t key, int64_t version,
+                          int64_t now_ms, bool *allowed);
+void kf_verdict_cache_put(kf_verdict_cache_t *cache, kf_str_t key, int64_t version,
+                          int64_t until_ms, bool allowed);
 void kf_verdict_cache_clear(kf_verdict_cache_t *cache);
 
 #endif

@@ -10,6 +10,7 @@
 #define MAX_DENIALS       64 /* in the logs, for one request */
 #define HURRIED_WAIT_MS   1000
 #define MAX_CACHE_MS      86400000
+#define MAX_CACHED_ID     1024 /* a client id is copied and hashed for each question */
 #define QUESTION_COST     1024 /* in bytes of a turn's work */
 
 typedef enum {
@@ -22,6 +23,7 @@ typedef struct question {
     kf_entry_t     entry;
     kf_request_t  *req;
     kafka_access_t access;
+    int64_t        version; /* of the stored ACLs when it was first met */
     state_t        state;
     kf_exchange_t *exchange;
     STAILQ_ENTRY(question) link;
@@ -116,9 +118,9 @@ answered(void *owner, const kafka_answer_t *answer)
                           : answer->reason ? answer->reason
                                            : "it gave no reason");
 
-    } else if (answer->cache_ms > 0) {
+    } else if (answer->cache_ms > 0 && req->client_id.len <= MAX_CACHED_ID) {
         kf_verdict_cache_put(&req->session->listener->authorizer->cache,
-                             key_of(req, &question->access, true),
+                             key_of(req, &question->access, true), question->version,
                              kf_now_ms() + MIN(answer->cache_ms, MAX_CACHE_MS),
                              question->state == ALLOWED);
     }
@@ -279,9 +281,13 @@ ask(kf_request_t *req, const kafka_access_t *access)
         }
     }
 
-    if (cache->entries.count > 0
-        && kf_verdict_cache_get(cache, key_of(req, access, true), kf_now_ms(),
-                                &allowed)) {
+    if (req->session->listener->authorizer->setup.reads_stored_acls) {
+        question.version = req->session->service->catalog(req->session->service)->version;
+    }
+
+    if (cache->entries.count > 0 && req->client_id.len <= MAX_CACHED_ID
+        && kf_verdict_cache_get(cache, key_of(req, access, true), question.version,
+                                kf_now_ms(), &allowed)) {
         return allowed ? ALLOWED : DENIED;
     }
 

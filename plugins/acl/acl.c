@@ -11,6 +11,7 @@
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define MAX_FILE_BYTES  ((size_t) 64 << 20)
+#define CACHE_MS        60000
 
 #define REFUSE(setup, ...)                                                               \
     ((setup)->host->log((setup)->context, KAFKA_LOG_ERROR, __VA_ARGS__), false)
@@ -289,8 +290,13 @@ authorize(void *plugin, kafka_exchange_t *exchange, const kafka_access_t *access
     bool         allowed = is_super_user(self, access->principal)
                    || kf_acl_allows(&self->policy, exchange->client, access);
 
+    /* Clients repeat these.  Listings and guesses would fill the cache. */
+    bool recurs =
+        allowed && (access->operation == KAFKA_READ || access->operation == KAFKA_WRITE);
+
     self->policy.host->complete(
-        exchange->ticket, KAFKA_ANSWER(.verdict = allowed ? KAFKA_ALLOW : KAFKA_DENY));
+        exchange->ticket, KAFKA_ANSWER(.verdict = allowed ? KAFKA_ALLOW : KAFKA_DENY,
+                                       .cache_ms = recurs ? CACHE_MS : 0));
 }
 
 const kafka_plugin_t kafka_plugin_acl = {

@@ -506,3 +506,19 @@ def test_huge_request_gets_one_refusal_for_each_name(client, name, version, fiel
 
     assert sorted(each.get("name") or each.group_id for each in refusals) == sorted(set(names))
     assert all(each.error_code != Error.NONE for each in refusals)
+
+
+def test_a_right_in_constant_use_ends_with_its_acl_or_with_a_deny(secured, admin, user):
+    topic = api.create_topic(admin)
+    right, ban = (make(user, "write", "topic", topic.name) for make in (allow, deny))
+
+    with secured.connect(user=user) as conn:
+        for change, acl, error in [
+            (secured.grant, right, Error.NONE),
+            (secured.grant, ban, Error.TOPIC_AUTHORIZATION_FAILED),
+            (secured.revoke, ban, Error.NONE),
+            (secured.revoke, right, Error.TOPIC_AUTHORIZATION_FAILED),
+        ]:
+            change(acl)
+            for _ in range(2):
+                assert api.produce(conn, topic, records.batch([b"x"])).error_code == error

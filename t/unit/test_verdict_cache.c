@@ -27,7 +27,7 @@ ask(kf_str_t key, int64_t now_ms)
 {
     bool allowed = false;
 
-    if (!kf_verdict_cache_get(&cache, key, now_ms, &allowed)) {
+    if (!kf_verdict_cache_get(&cache, key, 0, now_ms, &allowed)) {
         return UNKNOWN;
     }
 
@@ -52,33 +52,52 @@ TEST(test_zeroed_cache_is_empty_and_a_cleared_one_works_again)
     for (int round = 0; round < 2; round++) {
         kf_verdict_cache_clear(&cache);
         assert_int_equal(ask(kf_str("a"), 0), UNKNOWN);
-        kf_verdict_cache_put(&cache, kf_str("a"), FOREVER, true);
+        kf_verdict_cache_put(&cache, kf_str("a"), 0, FOREVER, true);
         assert_int_equal(ask(kf_str("a"), 0), ALLOWED);
     }
 }
 
 TEST(test_use_does_not_prolong_an_answer)
 {
-    kf_verdict_cache_put(&cache, kf_str("a"), 1000, true);
+    kf_verdict_cache_put(&cache, kf_str("a"), 0, 1000, true);
     assert_int_equal(ask(kf_str("a"), 999), ALLOWED);
     assert_int_equal(ask(kf_str("a"), 1000), UNKNOWN);
 }
 
 TEST(test_new_answer_replaces_the_old_and_its_time)
 {
-    kf_verdict_cache_put(&cache, kf_str("a"), FOREVER, true);
+    kf_verdict_cache_put(&cache, kf_str("a"), 0, FOREVER, true);
 
     size_t bytes = cache.bytes;
 
-    kf_verdict_cache_put(&cache, kf_str("a"), 10, false);
+    kf_verdict_cache_put(&cache, kf_str("a"), 0, 10, false);
     assert_int_equal(ask(kf_str("a"), 9), DENIED);
     assert_int_equal(ask(kf_str("a"), 10), UNKNOWN);
     assert_int_equal(cache.bytes, bytes);
 }
 
+TEST(test_answer_holds_only_for_its_version)
+{
+    kf_verdict_cache_put(&cache, kf_str("a"), 1, FOREVER, true);
+    assert_int_equal(ask(kf_str("a"), 0), UNKNOWN);
+    kf_verdict_cache_put(&cache, kf_str("a"), 0, FOREVER, false);
+    assert_int_equal(ask(kf_str("a"), 0), DENIED);
+    assert_int_equal(cache.entries.count, 1);
+}
+
+TEST(test_answers_that_have_run_out_do_not_pile_up)
+{
+    for (uint32_t now_ms = 0; now_ms < 1000; now_ms++) {
+        assert_int_equal(ask(long_key(now_ms), now_ms), UNKNOWN);
+        kf_verdict_cache_put(&cache, long_key(now_ms), 0, now_ms + 10, true);
+    }
+
+    assert_int_equal(cache.entries.count, 10);
+}
+
 TEST(test_every_byte_of_a_key_counts)
 {
-    kf_verdict_cache_put(&cache, (kf_str_t){"a\0b", 3}, FOREVER, true);
+    kf_verdict_cache_put(&cache, (kf_str_t){"a\0b", 3}, 0, FOREVER, true);
     assert_int_equal(ask((kf_str_t){"a\0b", 3}, 0), ALLOWED);
     assert_int_equal(ask((kf_str_t){"a\0c", 3}, 0), UNKNOWN);
     assert_int_equal(ask((kf_str_t){"a\0b", 4}, 0), UNKNOWN);
@@ -87,12 +106,12 @@ TEST(test_every_byte_of_a_key_counts)
 
 TEST(test_full_cache_drops_what_was_used_longest_ago)
 {
-    kf_verdict_cache_put(&cache, long_key(0), FOREVER, true);
+    kf_verdict_cache_put(&cache, long_key(0), 0, FOREVER, true);
 
     uint32_t room = KF_VERDICT_CACHE_BYTES / cache.bytes, last = 3 * room;
 
     for (uint32_t i = 1; i <= last; i++) {
-        kf_verdict_cache_put(&cache, long_key(i), FOREVER, false);
+        kf_verdict_cache_put(&cache, long_key(i), 0, FOREVER, false);
         assert_int_equal(ask(long_key(0), 0), ALLOWED);
         assert_in_range(cache.entries.count * long_key(i).len, 1, KF_VERDICT_CACHE_BYTES);
     }
@@ -124,7 +143,7 @@ TEST(test_cache_agrees_with_a_model)
         } else if (rig_random(3) == 0) {
             model[key].until_ms = now_ms + rig_random(300);
             model[key].answer = rig_random(2) ? ALLOWED : DENIED;
-            kf_verdict_cache_put(&cache, long_key(key), model[key].until_ms,
+            kf_verdict_cache_put(&cache, long_key(key), 0, model[key].until_ms,
                                  model[key].answer == ALLOWED);
         }
     }
@@ -139,6 +158,8 @@ main(void)
         CACHE_TEST(test_zeroed_cache_is_empty_and_a_cleared_one_works_again),
         CACHE_TEST(test_use_does_not_prolong_an_answer),
         CACHE_TEST(test_new_answer_replaces_the_old_and_its_time),
+        CACHE_TEST(test_answer_holds_only_for_its_version),
+        CACHE_TEST(test_answers_that_have_run_out_do_not_pile_up),
         CACHE_TEST(test_every_byte_of_a_key_counts),
         CACHE_TEST(test_full_cache_drops_what_was_used_longest_ago),
         CACHE_TEST(test_cache_agrees_with_a_model),
