@@ -138,7 +138,8 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
     kf_view_t       view;
     kf_log_status_t status = kf_log_view(log, &view);
 
-    if (view.role != KF_LOG_LEADER) {
+    if (view.role != KF_LOG_LEADER
+        || (rules->needs_epoch && view.leader_epoch != rules->leader_epoch)) {
         return KF_LOG_NOT_LEADER;
     }
 

@@ -25,6 +25,8 @@ typedef struct {
 
     kf_holder_t holder;        /* who appends */
     bool        needs_min_isr; /* acks=all */
+    bool        needs_epoch; /* the records rest on what was read under `leader_epoch` */
+    int32_t     leader_epoch;
 } kf_log_rules_t;
 
 typedef struct {

@@ -39,9 +39,10 @@ kf_ask_list_groups(kf_coordinator_t *c, kf_ask_t *ask)
 
     ask->partition = KF_SEVERAL_PARTITIONS;
 
-    /* A list that lacks some would look complete. */
+    /* A list that lacks some of this node's would look complete. */
     for (int32_t i = 0; i < c->partition_count && out.error_code == KF_NONE; i++) {
-        out.error_code = c->statuses[i];
+        out.error_code = c->statuses[i] == KF_NOT_COORDINATOR ? KF_NONE : c->statuses[i];
+        c->consulted[i] = c->events;
     }
 
     KF_SCRATCH(c, out.groups, kf_listed_group, c->groups.count);

@@ -9,7 +9,8 @@
 kf_coordinator_t *
 kf_coordinator_new(int32_t partition_count)
 {
-    kf_coordinator_t *c = calloc(1, sizeof(*c) + partition_count * sizeof(kf_error_t));
+    kf_coordinator_t *c =
+        calloc(1, sizeof(*c) + partition_count * (sizeof(int64_t) + sizeof(kf_error_t)));
 
     if (c == NULL) {
         return NULL;
@@ -18,13 +19,15 @@ kf_coordinator_new(int32_t partition_count)
     c->random_id = kf_uuid_random;
     c->deadline_ms = INT64_MAX;
     c->partition_count = partition_count;
-    c->statuses = (kf_error_t *) (c + 1);
+    c->consulted = (int64_t *) (c + 1);
+    c->statuses = (kf_error_t *) (c->consulted + partition_count);
     c->scratch.limit = SIZE_MAX;
     STAILQ_INIT(&c->writes);
     STAILQ_INIT(&c->answered);
 
     for (int32_t i = 0; i < partition_count; i++) {
         c->statuses[i] = KF_COORDINATOR_LOAD_IN_PROGRESS;
+        c->consulted[i] = -1;
     }
 
     return c;

@@ -40,7 +40,7 @@ typedef struct kf_ask {
     kf_str_t principal; /* null unless an authorizer guards the asker */
     const kf_permit_t *permit; /* NULL unless it is asked again, after a `draft` */
 
-    int32_t  partition; /* whose writes the answer waits for */
+    int32_t  partition; /* whose writes the answer waits for; several: see `consulted` */
     kf_str_t answer;    /* the encoded response; null if it was too large */
     kf_permit_t
         *draft; /* in place of an answer: nothing is done until it is authorized */
@@ -72,13 +72,14 @@ typedef struct {
 
     int32_t     partition_count;
     kf_error_t *statuses; /* of each partition: what its groups' requests get */
-    kf_map_t    groups;
-    int64_t     next_cleanup_ms;
-    int64_t     events; /* so far; what is cached in scratch is good for one */
-    size_t      bytes;
-    size_t      steps; /* of work in this event, counted where some can be put off */
-    kf_arena_t  scratch;
-    jmp_buf     out_of_memory;
+    int64_t   *consulted; /* for each partition, the last of `events` that asked for it */
+    kf_map_t   groups;
+    int64_t    next_cleanup_ms;
+    int64_t    events; /* so far; what is cached in scratch is good for one */
+    size_t     bytes;
+    size_t     steps; /* of work in this event, counted where some can be put off */
+    kf_arena_t scratch;
+    jmp_buf    out_of_memory;
     LIST_HEAD(, kf_block) blocks;
 } kf_coordinator_t;
 

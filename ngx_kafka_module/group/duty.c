@@ -3,12 +3,10 @@
 #include <stdlib.h>
 
 #include "base/report.h"
-
-#include "protocol/schema_tables.h"
-#include "group/envelope.def"
-#include "protocol/schema_end.h"
+#include "group/answers.h"
 
 #define HOLD_MS        3000 /* for a handover, before requests are told of the load */
+#define LINGER_MS      250 /* for followers, before held requests go to the next holder */
 #define RETRY_MS       1000
 #define FULL_REPORT_MS 60000
 
@@ -17,50 +15,16 @@
     ((size_t) 128 << 20) /* past it, only small ones that cannot park come in */
 #define SMALL_VISIT_BYTES ((size_t) 16 << 10)
 
-typedef struct kf_visit {
-    kf_ask_t     ask;
-    kf_letter_t *letter; /* its arena holds the visit */
-    int64_t      round;  /* of writes, that its answer waits for */
-    size_t       bytes;
-    TAILQ_ENTRY(kf_visit) link;
-} visit_t;
-
-static void
-send_answer(kf_group_duty_t *duty, visit_t *visit)
-{
-    duty->visit_bytes -= visit->bytes;
-    kf_letter_answer(visit->letter, &kf_return_envelope_schema,
-                     &(kf_return_envelope_t){visit->ask.answer, visit->ask.draft});
-}
-
-static visit_t *
+static kf_group_visit_t *
 take_first(kf_visit_queue_t *queue)
 {
-    visit_t *visit = TAILQ_FIRST(queue);
+    kf_group_visit_t *visit = TAILQ_FIRST(queue);
 
     if (visit != NULL) {
         TAILQ_REMOVE(queue, visit, link);
     }
 
     return visit;
-}
-
-/* The round after which all that the answer rests on is in the log; 0 if it is already.
- */
-static int64_t
-round_for(const kf_group_duty_t *duty, int32_t partition)
-{
-    const kf_shard_t *shard = partition >= 0 ? &duty->shards.items[partition] : NULL;
-
-    if (partition == KF_NO_PARTITION) {
-        return 0;
-    }
-
-    if (shard ? kf_shard_has_open(shard) : duty->unwritten > 0) {
-        return duty->round + 1;
-    }
-
-    return (shard ? shard->in_round : duty->writing) ? duty->round : 0;
 }
 
 /* Takes the effects of an event. */
@@ -78,6 +42,11 @@ settle(kf_group_duty_t *duty, bool succeeded)
         duty->unwritten += write->key.len + write->value.len;
     }
 
+    STAILQ_FOREACH (ask, &machine->answered, link) {
+        succeeded =
+            succeeded && kf_answer_list_needs(duty, KF_OWNER(ask, kf_group_visit_t, ask));
+    }
+
     if (!succeeded) {
         kf_report(KF_ERROR, "broker \"%s\": out of memory; its groups are loaded anew",
                   duty->node->options.name);
@@ -86,13 +55,13 @@ settle(kf_group_duty_t *duty, bool succeeded)
     }
 
     while ((ask = STAILQ_FIRST(&machine->answered)) != NULL) {
-        visit_t *visit = KF_OWNER(ask, visit_t, ask);
+        kf_group_visit_t *visit = KF_OWNER(ask, kf_group_visit_t, ask);
 
         STAILQ_REMOVE_HEAD(&machine->answered, link);
         TAILQ_REMOVE(&duty->parked, visit, link);
 
-        if ((visit->round = round_for(duty, ask->partition)) == 0) {
-            send_answer(duty, visit);
+        if (visit->needs.count == 0) {
+            kf_answer_send(duty, visit);
         } else {
             TAILQ_INSERT_TAIL(&duty->held, visit, link);
         }
@@ -115,6 +84,61 @@ static const kf_topic_t *
 offsets_topic(const kf_image_t *image)
 {
     return kf_image_topic(image, kf_str(KF_OFFSETS_TOPIC));
+}
+
+static int32_t
+index_of(const kf_group_duty_t *duty, const kf_shard_t *shard)
+{
+    return (int32_t) (shard - duty->shards.items);
+}
+
+/* Forgets its groups.  Their requests get `status`, those that wait for the log too. */
+static void
+drop(kf_group_duty_t *duty, kf_shard_t *shard, kf_error_t status)
+{
+    kf_answers_recall(duty, shard);
+    kf_shard_drop(shard);
+
+    if (!duty->stale) {
+        settle(duty, kf_coordinator_unload(duty->machine, index_of(duty, shard), status));
+    }
+}
+
+/* Its state ran ahead of a log that cannot follow.  Both errors send clients to look
+ * anew. */
+static void
+suspend(kf_group_duty_t *duty, kf_shard_t *shard, kf_log_status_t why)
+{
+    shard->load_after_ms = kf_now_ms() + RETRY_MS;
+    drop(duty, shard,
+         why == KF_LOG_NOT_LEADER || why == KF_LOG_GONE ? KF_NOT_COORDINATOR
+                                                        : KF_COORDINATOR_NOT_AVAILABLE);
+}
+
+/* Another node may have led between any two epochs. */
+static void
+follow_leaders(kf_group_duty_t *duty, const kf_image_t *image, const kf_topic_t *topic)
+{
+    bool registered = kf_node_registered(duty->node, image);
+
+    KF_EACH (shard, duty->shards) {
+        const kf_partition_record_t *partition =
+            kf_topic_partition(topic, index_of(duty, shard));
+        bool leads = registered && partition->leader == duty->node->options.node_id;
+
+        if (leads && shard->leader_epoch == partition->leader_epoch) {
+            continue;
+        }
+
+        if (shard->leader_epoch != KF_NOT_LED) {
+            drop(duty, shard, KF_NOT_COORDINATOR);
+        }
+
+        shard->leader_epoch = leads ? partition->leader_epoch : KF_NOT_LED;
+        shard->load_after_ms = 0;
+        duty->machine->statuses[index_of(duty, shard)] =
+            leads ? KF_COORDINATOR_LOAD_IN_PROGRESS : KF_NOT_COORDINATOR;
+    }
 }
 
 static void
@@ -145,6 +169,7 @@ make_machine(kf_group_duty_t *duty, const kf_topic_t *topic)
     duty->shards.items = calloc(count + 1, sizeof(kf_shard_t));
     duty->stale = duty->machine == NULL || duty->shards.items == NULL;
     duty->topic_id = topic ? topic->record->id : (kf_uuid_t){{0}};
+    duty->image_index = -1;
     duty->hold_until_ms = kf_now_ms() + HOLD_MS;
 
     while (!duty->stale && duty->shards.count < count) {
@@ -179,7 +204,11 @@ catch_up(kf_group_duty_t *duty)
 
     if (image->index != duty->image_index) {
         duty->image_index = image->index;
-        settle(duty, kf_coordinator_topics_changed(duty->machine));
+        follow_leaders(duty, image, topic);
+
+        if (!duty->stale) {
+            settle(duty, kf_coordinator_topics_changed(duty->machine));
+        }
     }
 
     return !duty->stale;
@@ -191,39 +220,32 @@ aim(kf_group_duty_t *duty, const kf_shard_t *shard, kf_blocking_log_t *log)
     const kf_topic_t *topic = offsets_topic(duty->machine->image);
 
     log->rules = kf_node_rules(duty->node, topic->config, kf_wall_ms());
+    log->rules.leader_epoch = shard->leader_epoch;
     log->cancelled = &duty->cancelled;
 
     return kf_node_duty_log(duty->node, KF_DUTY_COORDINATOR,
-                            &topic->record->partitions.items[shard - duty->shards.items],
-                            &log->log);
+                            kf_topic_partition(topic, index_of(duty, shard)), &log->log);
 }
 
-/* Its state ran ahead of a log that cannot follow.  Waiting requests get an error
- * instead. */
+/* Sends the answers whose records the followers have by now. */
 static void
-suspend(kf_group_duty_t *duty, kf_shard_t *shard)
+follow_replicas(kf_group_duty_t *duty)
 {
-    int32_t partition = (int32_t) (shard - duty->shards.items);
+    KF_EACH (shard, duty->shards) {
+        if (shard->replicated_offset >= shard->appended_offset) {
+            continue;
+        }
 
-    shard->loaded = false;
-    shard->next_offset = 0;
-    shard->load_after_ms = kf_now_ms() + RETRY_MS;
-    kf_shard_drop_open(shard);
+        kf_log_status_t status = kf_shard_follow(
+            shard, duty->node, shard->loaded ? &shard->log.log : &shard->source.log,
+            &duty->timer);
 
-    for (visit_t *visit = TAILQ_FIRST(&duty->held), *next; visit != NULL; visit = next) {
-        next = TAILQ_NEXT(visit, link);
-
-        if (visit->ask.partition == partition
-            || visit->ask.partition == KF_SEVERAL_PARTITIONS) {
-            TAILQ_REMOVE(&duty->held, visit, link);
-            TAILQ_INSERT_TAIL(&duty->early, visit, link);
+        if (status != KF_LOG_OK && status != KF_LOG_UNREPLICATED) {
+            suspend(duty, shard, status);
         }
     }
 
-    if (!duty->stale) {
-        settle(duty, kf_coordinator_unload(duty->machine, partition,
-                                           KF_COORDINATOR_NOT_AVAILABLE));
-    }
+    kf_answers_release(duty);
 }
 
 static void
@@ -244,24 +266,29 @@ round_written(kf_task_t *writer)
     duty->writing = false;
 
     KF_EACH (shard, duty->shards) {
-        bool failed = shard->in_round && shard->written != KF_LOG_OK;
+        bool counts = shard->in_round && shard->loaded;
 
         shard->in_round = false;
 
-        if (failed) {
-            suspend(duty, shard);
+        if (!counts) {
+            continue;
+        }
+
+        if ((shard->written != KF_LOG_OK && shard->written != KF_LOG_UNREPLICATED)
+            || shard->appended.base_offset != shard->appended_offset) {
+            suspend(duty, shard, shard->written);
+            continue;
+        }
+
+        shard->appended_offset = shard->appended.end_offset;
+
+        if (shard->written == KF_LOG_OK) {
+            shard->replicated_offset = shard->appended_offset;
+            kf_node_unwatch(&shard->watch);
         }
     }
 
-    for (visit_t *visit = TAILQ_FIRST(&duty->held), *next; visit != NULL; visit = next) {
-        next = TAILQ_NEXT(visit, link);
-
-        if (visit->round <= duty->round) {
-            TAILQ_REMOVE(&duty->held, visit, link);
-            send_answer(duty, visit);
-        }
-    }
-
+    kf_answers_release(duty);
     kf_timer_post(duty->retiring ? duty->node->news : &duty->timer);
 }
 
@@ -281,7 +308,6 @@ start_round(kf_group_duty_t *duty)
         }
     }
 
-    duty->round++;
     duty->unwritten = 0;
     duty->writer.run = write_round;
     duty->writer.done = round_written;
@@ -301,8 +327,15 @@ replay_chunk(kf_group_duty_t *duty, kf_shard_t *shard)
     const kf_write_t *found;
     bool              succeeded = true;
 
+    /* The load goes on once the followers have all that there is. */
+    if (shard->read == KF_LOG_UNREPLICATED) {
+        shard->appended_offset = shard->source_end;
+        shard->replicated_offset = 0;
+        return;
+    }
+
     if (shard->read != KF_LOG_OK) {
-        suspend(duty, shard);
+        suspend(duty, shard, shard->read);
         return;
     }
 
@@ -312,8 +345,9 @@ replay_chunk(kf_group_duty_t *duty, kf_shard_t *shard)
     }
 
     if (succeeded && (shard->loaded = shard->at_end)) {
-        succeeded =
-            kf_coordinator_resume(duty->machine, (int32_t) (shard - duty->shards.items));
+        shard->end_offset = shard->appended_offset = shard->replicated_offset =
+            shard->source_end;
+        succeeded = kf_coordinator_resume(duty->machine, index_of(duty, shard));
     }
 
     settle(duty, succeeded);
@@ -325,7 +359,7 @@ chunk_read(kf_task_t *loader)
     kf_group_duty_t *duty = KF_OWNER(loader, kf_group_duty_t, loader);
 
     /* While `loading` is set, the shards stay. */
-    if (!duty->retiring && catch_up(duty)) {
+    if (!duty->retiring && catch_up(duty) && duty->loading->begun) {
         replay_chunk(duty, duty->loading);
     }
 
@@ -342,10 +376,14 @@ start_load(kf_group_duty_t *duty)
             return;
         }
 
-        if (shard->loaded || kf_now_ms() < shard->load_after_ms) {
+        if (shard->loaded || shard->leader_epoch == KF_NOT_LED || shard->in_round
+            || shard->replicated_offset < shard->appended_offset
+            || kf_now_ms() < shard->load_after_ms) {
             continue;
         }
 
+        shard->next_offset = shard->begun ? shard->next_offset : 0;
+        shard->begun = true;
         duty->loader.run = read_chunk;
         duty->loader.done = chunk_read;
         duty->loading = shard;
@@ -353,7 +391,7 @@ start_load(kf_group_duty_t *duty)
         if (!aim(duty, shard, &shard->source)
             || !kf_task_submit(duty->node->options.threads, &duty->loader)) {
             duty->loading = NULL;
-            suspend(duty, shard);
+            suspend(duty, shard, KF_LOG_FAILED);
         }
     }
 }
@@ -361,13 +399,19 @@ start_load(kf_group_duty_t *duty)
 static void
 work(kf_timer_t *timer)
 {
-    kf_group_duty_t *duty = KF_OWNER(timer, kf_group_duty_t, timer);
-    visit_t         *visit;
+    kf_group_duty_t  *duty = KF_OWNER(timer, kf_group_duty_t, timer);
+    kf_group_visit_t *visit;
 
-    if (duty->retiring || !catch_up(duty)) {
+    if (duty->retiring) {
+        kf_timer_post(duty->node->news);
         return;
     }
 
+    if (!catch_up(duty)) {
+        return;
+    }
+
+    follow_replicas(duty);
     start_load(duty);
 
     if (duty->loading == NULL) {
@@ -399,7 +443,8 @@ deliver(kf_desk_t *desk, kf_letter_t *letter)
     const kf_api_t      *api = kf_api_find(envelope->api_key);
     kf_format_t          format = kf_api_format(api, envelope->api_version);
     const void *in = kf_decode_new(&letter->arena, format, api->request, envelope->body);
-    visit_t    *visit = in ? kf_arena_alloc(&letter->arena, 1, sizeof(*visit)) : NULL;
+    kf_group_visit_t *visit =
+        in ? kf_arena_alloc(&letter->arena, 1, sizeof(*visit)) : NULL;
 
     if (visit == NULL) {
         kf_letter_drop(letter);
@@ -417,7 +462,7 @@ deliver(kf_desk_t *desk, kf_letter_t *letter)
 
     if (duty->visit_bytes > MAX_VISIT_BYTES
         && (visit->bytes > SMALL_VISIT_BYTES || kf_ask_may_park(api))) {
-        send_answer(duty, visit);
+        kf_answer_send(duty, visit);
         return;
     }
 
@@ -438,7 +483,7 @@ kf_group_duty_tend(kf_group_duty_t *duty)
         duty->on_duty = kf_desk_take_duty(&duty->desk, duty->node, KF_DUTY_COORDINATOR);
     }
 
-    if (duty->on_duty) {
+    if (duty->on_duty && !duty->retiring) {
         work(&duty->timer);
     }
 }
@@ -446,20 +491,23 @@ kf_group_duty_tend(kf_group_duty_t *duty)
 bool
 kf_group_duty_retire(kf_group_duty_t *duty)
 {
-    visit_t *visit;
+    kf_group_visit_t *visit;
 
     if (!duty->on_duty) {
         return true;
     }
 
+    duty->retire_by_ms = duty->retiring ? duty->retire_by_ms : kf_now_ms() + LINGER_MS;
     duty->retiring = true;
     duty->cancelled = true;
 
-    if (duty->unwritten > 0 && catch_up(duty)) {
+    if ((duty->unwritten > 0 || !TAILQ_EMPTY(&duty->held)) && catch_up(duty)) {
+        follow_replicas(duty);
         start_round(duty);
     }
 
-    if (duty->writing || duty->loading != NULL) {
+    if (duty->writing || duty->loading != NULL
+        || (!TAILQ_EMPTY(&duty->held) && kf_now_ms() < duty->retire_by_ms)) {
         return false;
     }
 

@@ -1,9 +1,10 @@
 /*
  * The coordinator duty: the host of the state machine (coordinator.h), on the event loop.
- * It loads __consumer_offsets, takes requests from the mailbox, and holds each answer
- * until the records before it are in the log.  Threads do the reading and the writing.
+ * It loads the partitions of __consumer_offsets that this node leads, takes requests from
+ * the mailbox, and holds each answer until the records before it are replicated.  Threads
+ * do the reading and the writing; the wait for followers is a watch for each partition.
  *
- * All its state comes from the log, so a reload and a crash are the same to it.
+ * All its state comes from the log, so a reload, a crash and a failover are alike.
  */
 
 #ifndef KF_GROUP_DUTY_H
@@ -20,6 +21,7 @@ typedef struct {
     kf_node_t *node;
     bool       on_duty;
     bool       retiring;
+    int64_t    retire_by_ms;
     bool       stale; /* the machine must be made anew, once no thread works for it */
     kf_desk_t  desk;
     kf_timer_t timer;
@@ -33,13 +35,12 @@ typedef struct {
 
     kf_visit_queue_t early;       /* not yet put to the machine */
     kf_visit_queue_t parked;      /* in the machine */
-    kf_visit_queue_t held;        /* answered, and waiting for a round of writes */
+    kf_visit_queue_t held;        /* answered, and waiting for the high watermark */
     size_t           visit_bytes; /* of all three */
 
     kf_task_t    writer;
     bool         writing;
     size_t       unwritten; /* bytes */
-    int64_t      round;     /* the last that has begun */
     kf_task_t    loader;
     kf_shard_t  *loading;
     _Atomic bool cancelled;

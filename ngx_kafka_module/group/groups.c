@@ -57,6 +57,7 @@ kf_group_status(kf_coordinator_t *c, kf_ask_t *ask, kf_str_t id)
     ask->partition = ask->partition == KF_NO_PARTITION || ask->partition == partition
                          ? partition
                          : KF_SEVERAL_PARTITIONS;
+    c->consulted[partition] = c->events;
 
     return c->statuses[partition];
 }

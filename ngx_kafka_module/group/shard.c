@@ -5,11 +5,12 @@
 
 #define READ_BYTES         ((size_t) 256 << 10) /* as much as the event loop replays at once */
 #define MAX_INFLATED_BYTES ((size_t) 256 << 20)
+#define MAX_STALL_MS       5000 /* Kafka's offsets.commit.timeout.ms */
 
 void
 kf_shard_init(kf_shard_t *shard)
 {
-    *shard = (kf_shard_t){.arena.limit = SIZE_MAX};
+    *shard = (kf_shard_t){.leader_epoch = KF_NOT_LED, .arena.limit = SIZE_MAX};
     kf_builder_init(&shard->open, 0);
     kf_builder_init(&shard->closed, 0);
 }
@@ -19,12 +20,15 @@ kf_shard_free(kf_shard_t *shard)
 {
     kf_builder_free(&shard->open);
     kf_builder_free(&shard->closed);
+    kf_node_unwatch(&shard->watch);
     kf_arena_free(&shard->arena);
 }
 
 bool
 kf_shard_add(kf_shard_t *shard, const kf_write_t *write, int64_t wall_ms)
 {
+    shard->end_offset++;
+
     return kf_builder_add(
         &shard->open,
         &(kf_record_t){.offset = shard->open.batch.record_count,
@@ -34,10 +38,48 @@ kf_shard_add(kf_shard_t *shard, const kf_write_t *write, int64_t wall_ms)
 }
 
 void
-kf_shard_drop_open(kf_shard_t *shard)
+kf_shard_drop(kf_shard_t *shard)
 {
+    shard->loaded = shard->begun = false;
+    shard->end_offset = shard->appended_offset = shard->replicated_offset = 0;
+    kf_node_unwatch(&shard->watch);
     kf_builder_free(&shard->open);
     kf_builder_init(&shard->open, 0);
+}
+
+kf_log_status_t
+kf_shard_follow(kf_shard_t *shard, kf_node_t *node, const kf_log_t *log,
+                kf_timer_t *timer)
+{
+    kf_view_t view;
+
+    if (shard->watch.timer == NULL) {
+        shard->give_up_ms = kf_now_ms() + MAX_STALL_MS;
+    }
+
+    kf_node_watch(node, &shard->watch, log->head, timer);
+    kf_log_view(log, &view);
+
+    /* The view is the earlier look, so this vouches for its leader epoch too. */
+    kf_log_status_t status =
+        kf_log_acknowledged(log, &(kf_appended_t){.end_offset = shard->appended_offset,
+                                                  .leader_epoch = shard->leader_epoch});
+
+    if (status == KF_LOG_OK) {
+        shard->replicated_offset = shard->appended_offset;
+        kf_node_unwatch(&shard->watch);
+    }
+
+    if (status != KF_LOG_UNREPLICATED && status != KF_LOG_UNPREPARED) {
+        return status;
+    }
+
+    if (view.high_watermark.offset > shard->replicated_offset) {
+        shard->replicated_offset = view.high_watermark.offset;
+        shard->give_up_ms = kf_now_ms() + MAX_STALL_MS;
+    }
+
+    return kf_now_ms() < shard->give_up_ms ? KF_LOG_UNREPLICATED : KF_LOG_BUSY;
 }
 
 void
@@ -47,7 +89,8 @@ kf_shard_write(kf_shard_t *shard)
     uint8_t   *bytes = kf_builder_finish(&shard->closed, KF_CODEC_NONE, NULL, &batch);
 
     shard->written =
-        bytes ? kf_blocking_append(&shard->log, bytes, &batch) : KF_LOG_FAILED;
+        bytes ? kf_blocking_append(&shard->log, bytes, &batch, &shard->appended)
+              : KF_LOG_FAILED;
     free(bytes);
 }
 
@@ -95,15 +138,20 @@ take_records(kf_shard_t *shard, const uint8_t *bytes, const kf_batch_t *batch)
 void
 kf_shard_read(kf_shard_t *shard)
 {
-    uint8_t   *bytes;
-    size_t     len, at = 0;
+    kf_chunk_t chunk;
+    size_t     at = 0;
     kf_batch_t batch;
 
     kf_arena_free(&shard->arena);
     STAILQ_INIT(&shard->found);
     shard->read =
-        kf_blocking_read(&shard->source, shard->next_offset, READ_BYTES, &bytes, &len);
+        kf_blocking_read(&shard->source, shard->next_offset, READ_BYTES, &chunk);
+
+    const uint8_t *bytes = chunk.bytes;
+    size_t         len = chunk.len;
+
     shard->at_end = len == 0;
+    shard->source_end = chunk.end_offset;
 
     for (; shard->read == KF_LOG_OK && len - at >= KF_BATCH_HEADER_SIZE
            && kf_batch_parse(bytes + at, &batch) && batch.size <= len - at;
@@ -128,6 +176,6 @@ kf_shard_read(kf_shard_t *shard)
             "load its groups past a damaged batch; run \"ngx-kafka verify\"", EBADMSG);
     }
 
-    free(bytes);
+    free(chunk.bytes);
     kf_codecs_release();
 }

@@ -53,16 +53,13 @@ try_again(waiter_t *waiter, kf_log_status_t *status)
            && usleep(PAUSE_US) <= 0;
 }
 
-/* -1 stands for the end of the log. */
 static kf_log_status_t
-await_high_watermark(waiter_t *waiter, int64_t offset, kf_view_t *view)
+await_sync(waiter_t *waiter, const kf_appended_t *appended)
 {
     kf_log_status_t status;
 
     do {
-        while ((status = kf_log_view(&waiter->log, view)) == KF_LOG_OK
-               && view->high_watermark.offset
-                      < (offset < 0 ? view->active.end_offset : offset)
+        while ((status = kf_log_acknowledged(&waiter->log, appended)) == KF_LOG_UNSYNCED
                && (status = run(waiter, KF_JOB_FLUSH)) == KF_LOG_OK) {
         }
     } while (try_again(waiter, &status));
@@ -72,23 +69,21 @@ await_high_watermark(waiter_t *waiter, int64_t offset, kf_view_t *view)
 
 kf_log_status_t
 kf_blocking_append(const kf_blocking_log_t *target, uint8_t *bytes,
-                   const kf_batch_t *batch)
+                   const kf_batch_t *batch, kf_appended_t *appended)
 {
     waiter_t        waiter = waiter_for(target);
     kf_log_rules_t  rules = target->rules;
-    kf_appended_t   appended;
-    kf_view_t       view;
     kf_log_status_t status;
 
     /* A duty's records belong together, so a large batch gets a segment of its own. */
     rules.segment_bytes = MAX(rules.segment_bytes, batch->size);
+    rules.needs_min_isr = rules.needs_epoch = true;
 
     do {
-        status = kf_log_append(&waiter.log, &rules, bytes, batch, &appended);
+        status = kf_log_append(&waiter.log, &rules, bytes, batch, appended);
     } while (try_again(&waiter, &status));
 
-    return status == KF_LOG_OK ? await_high_watermark(&waiter, appended.end_offset, &view)
-                               : status;
+    return status == KF_LOG_OK ? await_sync(&waiter, appended) : status;
 }
 
 static kf_log_status_t
@@ -118,23 +113,43 @@ read_slice(const waiter_t *waiter, const kf_view_t *view, int64_t offset,
     return error ? kf_log_fail(&waiter->log, "read", error) : KF_LOG_OK;
 }
 
+/* A view in which all of the log is replicated. */
+static kf_log_status_t
+view_whole(waiter_t *waiter, kf_view_t *view)
+{
+    kf_log_status_t status;
+
+    while ((status = kf_log_view(&waiter->log, view)) == KF_LOG_OK) {
+        kf_appended_t all = {.end_offset = view->active.end_offset,
+                             .leader_epoch = waiter->of->rules.leader_epoch};
+
+        if ((status = await_sync(waiter, &all)) != KF_LOG_OK
+            || view->high_watermark.offset >= all.end_offset) {
+            break;
+        }
+    }
+
+    return status == KF_LOG_LOST_REPLICAS ? KF_LOG_UNREPLICATED : status;
+}
+
 kf_log_status_t
 kf_blocking_read(const kf_blocking_log_t *source, int64_t offset, size_t max_bytes,
-                 uint8_t **bytes, size_t *len)
+                 kf_chunk_t *chunk)
 {
     waiter_t        waiter = waiter_for(source);
     kf_view_t       view;
     kf_log_status_t status;
 
-    *bytes = NULL;
-    *len = 0;
+    *chunk = (kf_chunk_t){0};
 
     do {
-        if ((status = await_high_watermark(&waiter, -1, &view)) != KF_LOG_OK) {
-            return status;
-        }
+        status = view_whole(&waiter, &view);
+        chunk->end_offset = view.active.end_offset;
 
-        status = read_slice(&waiter, &view, offset, max_bytes, bytes, len);
+        if (status == KF_LOG_OK) {
+            status =
+                read_slice(&waiter, &view, offset, max_bytes, &chunk->bytes, &chunk->len);
+        }
     } while (try_again(&waiter, &status));
 
     return status;
