@@ -4,10 +4,10 @@
  *   ngx_kafka_module.c      brokers' zones and processes, through reloads and upgrades
  *   ngx_kafka_broker.c      the kafka_broker block
  *   ngx_kafka_config_file.c a broker's server.properties
- *   ngx_kafka_peer.c        peer, kafka_peer, and what a cluster's directives must agree
- * on ngx_kafka_listener.c    the stream module: the directives of a server
+ *   ngx_kafka_peer.c        peer, kafka_peer, and the checks of a cluster's directives
+ *   ngx_kafka_listener.c    the stream module: the directives of a server
  *   ngx_kafka_proxy.c       kafka_pass, and the directives that go with it
- *   ngx_kafka_dial.c        proxy/dial.h
+ *   ngx_kafka_dial.c        session/dial.h
  *   ngx_kafka_resolve.c     the addresses of an upstream's broker
  *   ngx_kafka_plugin.c      kafka_plugin, and plugins in a worker
  *   ngx_kafka_security.c    a server's login, authorizer and audit log

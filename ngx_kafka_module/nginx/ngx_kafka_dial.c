@@ -1,4 +1,4 @@
-/* proxy/dial.h, with nginx's upstreams and TLS.  It also feeds $upstream_*. */
+/* session/dial.h, with nginx's upstreams and TLS.  It also feeds $upstream_*. */
 
 #include "ngx_kafka.h"
 

@@ -8,7 +8,7 @@
 #define KF_CHANNEL_H
 
 #include "peer/card.h"
-#include "proxy/link.h"
+#include "session/link.h"
 
 typedef struct kf_channel kf_channel_t;
 

@@ -8,7 +8,7 @@
 #define KF_STREAM_H
 
 #include "protocol/skim.h"
-#include "proxy/link.h"
+#include "session/link.h"
 
 typedef struct {
     kf_flow_t    flow;

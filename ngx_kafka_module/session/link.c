@@ -1,4 +1,4 @@
-#include "proxy/link.h"
+#include "session/link.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -11,7 +11,7 @@
 #define KF_LINK_H
 
 #include "protocol/apis.h"
-#include "proxy/dial.h"
+#include "session/dial.h"
 #include "session/outbox.h"
 
 #define KF_LINK_BUFFER_SIZE ((size_t) 256 << 10)
