@@ -54,8 +54,7 @@ class Ledger:
 
     def __init__(self, broker: Broker, tls: bool = False, user: User = ADMIN) -> None:
         self.broker = broker
-        with broker.connect() as conn:
-            self.topic = api.create_topic(conn, self.PARTITIONS, {"internal.segment.bytes": 65536})
+        self.topic = self._create_topic({"internal.segment.bytes": 65536})
         self._numbers = itertools.count()
         self._acknowledged: list[dict[int | None, bytes | None]] = [
             {} for _ in range(self.PARTITIONS)
@@ -63,7 +62,7 @@ class Ledger:
         self._failures: list[KafkaError] = []
         self._producer = Producer(
             {
-                **librdkafka_settings(broker, tls, user),
+                **self._connection(tls, user),
                 "enable.idempotence": True,
                 "linger.ms": 0,
                 "batch.num.messages": 7,
@@ -103,13 +102,27 @@ class Ledger:
 
     def check(self) -> None:
         """The log holds what was sent, once and in order, at the offsets it was acknowledged at."""
+        for partition, acknowledged in enumerate(self._acknowledged):
+            log = records.records_of(self._read(partition))
+            numbers = [int(each.value or b"") for each in log]
+            end = partition + len(acknowledged) * self.PARTITIONS
+            assert numbers == list(range(partition, end, self.PARTITIONS))
+            assert {each.offset: each.value for each in log} == acknowledged
+
+    def counts(self) -> list[int]:
+        """Of each partition's acknowledged records."""
+        return [len(each) for each in self._acknowledged]
+
+    def _create_topic(self, configs: dict[str, int]) -> api.Topic:
         with self.broker.connect() as conn:
-            for partition, acknowledged in enumerate(self._acknowledged):
-                log = records.records_of(api.read_log(conn, self.topic, partition))
-                numbers = [int(each.value or b"") for each in log]
-                end = partition + len(acknowledged) * self.PARTITIONS
-                assert numbers == list(range(partition, end, self.PARTITIONS))
-                assert {each.offset: each.value for each in log} == acknowledged
+            return api.create_topic(conn, self.PARTITIONS, configs)
+
+    def _connection(self, tls: bool, user: User) -> dict[str, str]:
+        return librdkafka_settings(self.broker, tls, user)
+
+    def _read(self, partition: int) -> list[records.Batch]:
+        with self.broker.connect() as conn:
+            return api.read_log(conn, self.topic, partition)
 
     def _step(self) -> None:
         for _ in range(self.IN_FLIGHT - len(self._producer)):

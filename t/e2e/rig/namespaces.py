@@ -66,6 +66,7 @@ class Network:
         with _returning():
             _call("unshare", CLONE_NEWNET)
             self._file = _current_network()
+            self.path = f"/proc/{os.getpid()}/fd/{self._file}"
             subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
             for each in addresses:
                 subprocess.run(["ip", "address", "add", f"{each}/32", "dev", "lo"], check=True)

@@ -27,7 +27,7 @@ class Node(Nginx):
         self.node_id = node_id
         self.rack = rack
         self.listed: Iterable[int] | None = None
-        self.peer_host = f"127.0.6.{node_id % 250 + 1}"
+        self.peer_host = f"{cluster.peer_subnet}.{node_id % 250 + 1}"
         self.peer_port = self.claim_port()
         self.identity = cluster.authority.issue(
             f"/CN=node{node_id}", "-addext", f"subjectAltName=IP:{self.peer_host}"
@@ -107,6 +107,9 @@ class Node(Nginx):
 class Nodes:
     """`with Nodes(...)` starts all and waits until they vote. `options` are `Nginx`'s."""
 
+    node_class = Node
+    peer_subnet = "127.0.6"
+
     def __init__(
         self,
         ids: Iterable[int] = (1, 2, 3),
@@ -143,7 +146,7 @@ class Nodes:
 
     def add(self, node_id: int, rack: str | None = None) -> Node:
         """It is not started, and the others list it from their next start or reload."""
-        self.nodes[node_id] = Node(self, node_id, rack, **self.options)
+        self.nodes[node_id] = self.node_class(self, node_id, rack, **self.options)
         return self.nodes[node_id]
 
     def running(self) -> list[Node]:

@@ -1,0 +1,180 @@
+"""Faults of three nodes, under an idempotent producer and groups of both protocols.
+
+rig/workload.py holds the checks: no acknowledged record or commit is lost, none is repeated or
+reordered, no consumer is reset, and the replicas end with the same bytes.
+"""
+
+import contextlib
+import random
+import time
+
+import pytest
+
+from rig import api, groups, records
+from rig.errors import Error
+from rig.islands import Islands
+from rig.nodes import Nodes
+from rig.observe import needs_root
+from rig.workload import SETTINGS, Workload, coordinator, group_in
+
+QUICK = SETTINGS | {"broker.session.timeout.ms": 1500}
+
+
+@contextlib.contextmanager
+def busy(kind=Nodes):
+    with kind(settings=QUICK) as nodes, Workload(nodes).running() as load:
+        yield nodes, load
+
+
+def pick(nodes, role):
+    """Each node leads some of the topic's partitions, and coordinates some groups."""
+    controller = nodes.controller()
+    return controller if role == "controller" else next(it for it in nodes if it is not controller)
+
+
+def leaders(nodes, load):
+    found = [nodes.partition(load.topic, index) for index in range(load.ledger.PARTITIONS)]
+    return [(each.leader_id, each.leader_epoch) for each in found]
+
+
+ROLES = [pytest.param("leader", marks=pytest.mark.slow), "controller"]
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_a_node_is_killed(role):
+    with busy() as (nodes, load):
+        pick(nodes, role).kill()
+        load.advance()
+        nodes.start()
+
+
+def test_a_rolling_restart():
+    with busy() as (nodes, load):
+        for each in nodes:
+            each.stop()
+            load.advance()
+            nodes.start()
+            load.wait_until_mended()
+
+
+@pytest.mark.slow
+def test_all_nodes_are_killed():
+    with busy() as (nodes, load):
+        for order in (1, 2, 3), (3, 2, 1), (2, 1, 3):
+            for each in order:
+                nodes[each].kill()
+            nodes.start()
+            load.advance()
+
+
+@pytest.mark.slow
+def test_all_nodes_are_stopped():
+    with busy() as (nodes, _):
+        for each in nodes:
+            each.stop()
+        nodes.start()
+
+
+@pytest.mark.slow
+def test_workers_are_killed():
+    with busy() as (nodes, load):
+        for node in [*nodes, *nodes]:
+            for pid in node.worker_pids():
+                node.kill_worker(pid)
+                load.advance()
+
+
+@pytest.mark.slow
+def test_reloads_move_no_leader():
+    with Nodes(settings=SETTINGS) as nodes, Workload(nodes).running() as load:
+        before = leaders(nodes, load)
+        for node in [*nodes, *nodes, *nodes]:
+            node.reload()
+            load.advance()
+        assert leaders(nodes, load) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("role", ["leader", "controller"])
+def test_a_node_is_frozen(role):
+    with busy() as (nodes, load), pick(nodes, role).frozen():
+        load.advance()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("role", ["leader", "controller"])
+def test_a_disk_is_wiped(role):
+    with busy() as (nodes, load):
+        first = pick(nodes, role)
+        for node in first, *(each for each in nodes if each is not first):
+            node.kill()
+            node.wipe()
+            nodes.start()
+            load.wait_until_mended()
+            load.advance()
+
+
+@needs_root
+@pytest.mark.slow
+@pytest.mark.parametrize("role", ["leader", "controller"])
+def test_an_isolated_node_acknowledges_nothing(role):
+    with busy(Islands) as (nodes, load):
+        node = pick(nodes, role)
+        topic = nodes.create_topic(node.node_id, *(set(nodes.nodes) - {node.node_id}))
+        group = next(it for it in map(group_in, range(6)) if coordinator(nodes, it) is node)
+        request = api.produce_request(topic, records.batch([b"alone"])) | {"timeout_ms": 500}
+
+        def write():
+            reply = nodes.call("Produce", 11, node, **request)
+            return reply.responses[0].partition_responses[0].error_code
+
+        with node.cut_off(), node.connect() as conn:
+            assert write() == Error.REQUEST_TIMED_OUT
+            assert groups.commit(conn, group, load.topic, 7) in groups.RETRIABLE
+            load.advance()
+            assert write() in (Error.REQUEST_TIMED_OUT, Error.NOT_LEADER_OR_FOLLOWER)
+
+        nodes.wait_for_isr(topic, nodes.nodes)
+        assert [nodes.stored(each, topic) for each in nodes] == [b""] * 3
+        with coordinator(nodes, group).connect() as conn:
+            assert groups.committed(conn, group) == {}
+
+
+@needs_root
+@pytest.mark.slow
+def test_two_nodes_cannot_reach_each_other():
+    settings = QUICK | {"replica.lag.time.max.ms": 2000}
+    with Islands(settings=settings) as nodes, Workload(nodes).running() as load:
+        for one, other in (1, 2), (2, 3), (3, 1):
+            with nodes[one].cut_off(nodes[other]):
+                load.advance()
+            load.wait_until_mended()
+
+
+@needs_root
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_faults_that_overlap(seed):
+    """None waits for the cluster to mend after the one before."""
+    dice = random.Random(seed)
+
+    def pause():
+        time.sleep(dice.choice([0, 0.1, 0.5, 1, 2.5]))
+
+    with busy(Islands) as (nodes, _):
+        for _ in range(16):
+            node = nodes[dice.randint(1, 3)]
+            fault = dice.choice(["kill", "stop", "frozen", "cut_off", "reload", "kill_worker"])
+            print(time.strftime("%X"), fault, node.node_id)
+            if fault in ("kill", "stop"):
+                getattr(node, fault)()
+                pause()
+                node.start(ready=False)
+            elif fault in ("frozen", "cut_off"):
+                with getattr(node, fault)():
+                    pause()
+            elif fault == "reload":
+                node.reload()
+            else:
+                node.kill_worker(dice.choice(node.worker_pids()))
+            pause()
