@@ -251,15 +251,21 @@ keep_damage(recovery_t *r)
 }
 
 /*
- * A power cut may keep a segment and lose the unsynced end of the one before.  A replica
- * must not keep such a hole, since its end offset stands for all that comes before.
+ * A power cut may keep a segment and lose the unsynced end of the one before, and its
+ * mark too.  A replica must not keep such a hole, since its end offset stands for all
+ * that comes before.  So it is cut wherever nothing shows that it was synced.
  */
+static bool
+must_leave_no_hole(const recovery_t *r)
+{
+    return r->replicated && r->index >= r->survey.whole_count
+           && r->scan.position >= r->scan.whole_size;
+}
+
 static bool
 ends_in_a_hole(const recovery_t *r)
 {
-    return r->replicated && r->index >= r->survey.whole_count
-           && r->index + 1 < r->survey.count && r->scan.size >= r->scan.whole_size
-           && !r->after_damage
+    return must_leave_no_hole(r) && r->index + 1 < r->survey.count && !r->after_damage
            && MAX(r->segment.end_offset, r->found->whole.offset)
                   < r->found[1].mark.base_offset;
 }
@@ -284,7 +290,8 @@ scan_segment(recovery_t *r)
         if (status == KF_SCAN_BATCH) {
             error = take_batch(r, &batch);
 
-        } else if (kf_survey_is_torn(&r->survey, r->index, &r->scan, status)) {
+        } else if (must_leave_no_hole(r)
+                   || kf_survey_is_torn(&r->survey, r->index, &r->scan, status)) {
             error = cut_tail(r);
 
         } else {
