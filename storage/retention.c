@@ -174,8 +174,22 @@ retain(const kf_log_t *log, const kf_log_rules_t *rules, kf_retention_t retentio
 
     *more = count < expired;
 
-    return count ? remove_before(log, rules, outline->segments[count].base_offset)
-                 : KF_LOG_OK;
+    const kf_segment_t *goal = &outline->segments[count], *released = goal;
+
+    status = count ? remove_before(log, rules, goal->base_offset) : KF_LOG_OK;
+
+    /* Under load a replica's log-state may trail every goal, so what it covers goes now.
+     */
+    while (released > outline->segments
+           && released->base_offset > outline->saved_segment) {
+        released--;
+    }
+
+    if (status == KF_LOG_BUSY && released > outline->segments && released < goal) {
+        remove_before(log, rules, released->base_offset);
+    }
+
+    return status;
 }
 
 kf_log_status_t

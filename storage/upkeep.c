@@ -40,6 +40,7 @@ kf_log_outline(const kf_log_t *log, kf_outline_t *outline)
     if (segments != NULL) {
         outline->bounds = head->bounds;
         outline->active_since_ms = head->active_since_ms;
+        outline->saved_segment = head->saved_segment;
         outline->segments = segments;
         outline->count = count;
         segments[--count] = outline->view.active;

@@ -10,6 +10,7 @@ typedef struct {
     kf_view_t     view;
     kf_bounds_t   bounds;
     int64_t       active_since_ms;
+    int64_t       saved_segment;
     kf_segment_t *segments; /* oldest first, the active one last; from malloc */
     size_t        count;
 } kf_outline_t;
