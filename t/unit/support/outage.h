@@ -1,0 +1,23 @@
+/*
+ * Kills and power cuts, on top of disk.h.  It keeps count of how much of each file has
+ * been synced.  Names are taken to reach the disk in order and at once.
+ */
+
+#ifndef KF_TEST_OUTAGE_H
+#define KF_TEST_OUTAGE_H
+
+#include "disk.h"
+
+/* After disk_mount(), which disk_unmount() undoes with the rest. */
+void outage_install(void);
+
+/* Cuts each file of the tree to any length from what was synced to what was written. */
+void outage_cut_power(int folder, uint32_t (*random_below)(uint32_t));
+
+/*
+ * Runs `work` in a child that dies before its `count`th file operation.  False if it was
+ * done before that.  Only the files and shared memory keep what it did.
+ */
+bool outage_kill(void (*work)(void *context), void *context, int count);
+
+#endif
