@@ -13,8 +13,7 @@
 /* Empty files, each named by one of these and a number.  libraft passes over them. */
 #define KF_QUORUM_MEMBER     "member-" /* raft id: the log is shared, and may be empty */
 #define KF_QUORUM_TRUNCATING "truncating-" /* index: entries from here on are going */
-#define KF_QUORUM_INSTALLING "installing-" /* index: that snapshot replaces all entries  \
-                                            */
+#define KF_QUORUM_INSTALLING "installing-" /* index: that snapshot replaces the log */
 
 /* Whether a segment that has entries starts with one that could be the log's first. */
 bool kf_quorum_begins_log(const uint8_t *bytes);

@@ -12,10 +12,16 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <uv.h>
 
 #include "quorum_rig.h"
 #include "storage/batch.h"
 #include "storage/bytes.h"
+
+#define POOL_THREADS 4 /* libuv's default */
+
+static atomic_bool disks_held;
+static atomic_uint threads_held;
 
 static char     found_path[256];
 static uint32_t fingerprint_sum;
@@ -126,6 +132,44 @@ quorum_remove_root(void)
     }
 
     return nftw(quorum_root, remove_file, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+static void
+occupy_thread(uv_work_t *work)
+{
+    (void) work;
+
+    for (threads_held++; disks_held;) {
+        usleep(1000);
+    }
+
+    threads_held--;
+}
+
+/* All loops of a process share one pool of threads. */
+void
+quorum_hold_disks(bool held)
+{
+    static uv_loop_t loop;
+    static uv_work_t works[POOL_THREADS];
+
+    if (atomic_exchange(&disks_held, held) == held) {
+        return;
+    }
+
+    if (!held) {
+        uv_run(&loop, UV_RUN_DEFAULT);
+        uv_loop_close(&loop);
+        return;
+    }
+
+    assert_int_equal(uv_loop_init(&loop), 0);
+
+    for (size_t i = 0; i < POOL_THREADS; i++) {
+        assert_int_equal(uv_queue_work(&loop, &works[i], occupy_thread, NULL), 0);
+    }
+
+    AWAIT(threads_held == POOL_THREADS);
 }
 
 void

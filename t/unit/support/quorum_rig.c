@@ -456,6 +456,7 @@ quorum_tear_down(void **unused)
     (void) unused;
 
     wires_close();
+    quorum_hold_disks(false);
 
     for (member_t *member = members; member < members + MEMBERS; member++) {
         member->holding = false;

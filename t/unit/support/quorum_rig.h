@@ -177,6 +177,9 @@ void        member_assert_refused_untouched(member_t *member, const char *words)
 void        member_remove_directory(member_t *member);
 size_t      quorum_descriptors(void);
 
+/* While held, libuv's threads do no file work: no snapshot, truncation or new segment. */
+void quorum_hold_disks(bool held);
+
 /* For main(): mounts then go into a namespace of our own, and vanish with it. */
 void quorum_allow_mounts(void);
 
