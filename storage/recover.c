@@ -525,6 +525,7 @@ apply_bounds(kf_head_t *head, kf_view_t *view)
 
     } else if (view->active.end_offset < reached) {
         view->active = kf_segment_empty(reached);
+        head->synced_offset = reached; /* there is no file to sync */
     }
 }
 
