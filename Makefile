@@ -25,6 +25,7 @@ HEADERS := $(shell find ngx_kafka_module storage plugins -name '*.h' -o -name '*
 CLI     := $(wildcard cli/*.c)
 SUPPORT := $(wildcard t/unit/support/*.c)
 UNITS   := $(wildcard t/unit/test_*.c)
+SIM     := $(wildcard t/unit/simulation/*.c)
 PROBES  := $(wildcard t/e2e/*.c)
 SCRIPTS := config .ci/run $(wildcard scripts/*.sh)
 
@@ -88,7 +89,10 @@ $(BUILD)/ngx-kafka: $(call objects,$(CLI)) $(BUILD)/libengine.a
 
 $(BUILD)/t/%: $(BUILD)/obj/t/%.o $(call objects,$(SUPPORT)) $(BUILD)/libengine.a
 	@mkdir -p $(@D)
-	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lraft -luv -lcmocka
+	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(LIBS) -lraft -luv -lcmocka
+
+# These stand in for parts of the engine, so no other test may link them.
+$(BUILD)/t/unit/test_simulation: $(call objects,$(SIM))
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
@@ -138,7 +142,7 @@ bench: test-deps
 	@$(MAKE) all
 	KAFKA_BUILD=$(abspath $(BUILD)) $(VENV)/python t/bench/bench.py
 
-C_FILES    := $(GLUE) $(ENGINE) $(CLI) $(SUPPORT) $(UNITS) $(PROBES) $(LOADED) \
+C_FILES    := $(GLUE) $(ENGINE) $(CLI) $(SUPPORT) $(SIM) $(UNITS) $(PROBES) $(LOADED) \
               $(wildcard t/e2e/plugins/*.c)
 NGINX_INCS := $(addprefix -isystem $(NGINX)/,objs src/core src/event src/event/modules \
               src/os/unix src/stream)
