@@ -152,9 +152,9 @@ def measure(plan: Plan) -> list[Figure]:
     with_tls = Figure("the same with TLS between our nodes", NO_TARGET)
     pauses = {
         (False, False): Figure("pause after a leader's kill -9, s", 4),
-        (True, False): Figure("the same if it was the controller too, s", 6),
+        (True, False): Figure("pause after the kill -9 of a leader and controller, s", 6),
         (False, True): Figure("pause after a leader's graceful stop, s", 0.3),
-        (True, True): Figure("the same if it was the controller too, s", 0.3),
+        (True, True): Figure("pause after the graceful stop of both, s", 0.3),
     }
 
     with contextlib.ExitStack() as stack:

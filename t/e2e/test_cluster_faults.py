@@ -1,7 +1,7 @@
 """Faults of three nodes, under an idempotent producer and groups of both protocols.
 
 rig/workload.py holds the checks: no acknowledged record or commit is lost, none is repeated or
-reordered, no consumer is reset, and the replicas end with the same bytes.
+reordered, no consumer is reset, and the replicas end with the same records.
 """
 
 import contextlib

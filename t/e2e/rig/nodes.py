@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
-from . import api
+from . import api, records
 from .authority import Authority
 from .broker import Settings
 from .host import temp_folder, wait_for
@@ -107,7 +107,7 @@ class Node(Nginx):
 class Nodes:
     """`with Nodes(...)` starts all and waits until they vote. `options` are `Nginx`'s."""
 
-    node_class = Node
+    node_class: Callable[..., Node] = Node
     peer_subnet = "127.0.6"
 
     def __init__(
@@ -258,14 +258,18 @@ class Nodes:
         segments = sorted(node.partition_folder(topic.name, index).glob("*.log"))
         return b"".join(each.read_bytes() for each in segments)
 
-    def wait_until_alike(self, topic: api.Topic, index: int = 0) -> None:
-        """Until the running replicas hold the same bytes."""
+    def latest(self, node: Node, topic: api.Topic, index: int = 0) -> frozenset[records.Record]:
+        """Each key's last record in a replica."""
+        log = records.records_of(records.parse(self.stored(node, topic, index)))
+        return frozenset({each.key: each for each in log}.values())
+
+    def wait_until_alike(self, topic: api.Topic, index: int = 0, compacted: bool = False) -> None:
+        """Until the running replicas hold the same bytes, or the same after compaction."""
+        content = self.latest if compacted else self.stored
 
         def alike() -> bool:
             replicas = self.partition(topic, index).replica_nodes
-            held = {
-                self.stored(it, topic, index) for it in self.running() if it.node_id in replicas
-            }
+            held = {content(it, topic, index) for it in self.running() if it.node_id in replicas}
             return len(held) == 1
 
         self.wait_for(alike, f"the replicas of {topic.name}-{index} to be alike")

@@ -191,7 +191,7 @@ class Workload:
 
         self.ledger.check()
         for topic, index in self._partitions():
-            self.nodes.wait_until_alike(topic, index)
+            self.nodes.wait_until_alike(topic, index, compacted=topic is groups.OFFSETS)
 
     def advance(self) -> None:
         """Waits until each partition and each group has moved on."""
