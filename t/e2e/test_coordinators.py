@@ -58,6 +58,7 @@ def test_coordinator_is_looked_up(broker, conn, version, key_type):
     expect_coordinator(reply, keys, Error.NONE, broker.node_id, *address)
 
 
+@pytest.mark.one_node("the rig of a cluster has made it already")
 def test_first_lookup_creates_the_offsets_topic(own_broker):
     broker = own_broker({"auto.create.topics.enable": "false"})
     with broker.connect() as conn:
