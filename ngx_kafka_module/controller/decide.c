@@ -88,6 +88,8 @@ dispatch(kf_ruling_t *ruling, const kf_command_t *command)
         kf_decide_doomed_nodes(ruling, command->doomed_nodes);
     } else if (command->isr_changes.count > 0) {
         kf_decide_isr_changes(ruling, command->isr_changes);
+    } else if (command->withdrawals.count > 0) {
+        kf_decide_withdrawals(ruling, command->withdrawals);
     } else if (command->elections.count > 0) {
         kf_decide_elections(ruling, command->elections);
     } else if (command->reassignments.count > 0) {

@@ -74,6 +74,10 @@ bool kf_decide(const kf_situation_t *situation, const kf_command_t *command,
 /* The verdict on one item, or else the error of the whole command. */
 kf_verdict_t kf_outcome_verdict(const kf_outcome_t *outcome, int32_t index);
 
+/* Whether it is in the ISR, and another replica that runs has all that is committed. */
+bool kf_may_withdraw(const kf_image_t *image, const kf_partition_record_t *partition,
+                     int32_t node_id);
+
 static inline bool
 kf_election_is_needed(const kf_partition_record_t *partition, bool unclean)
 {

@@ -1,4 +1,4 @@
-/* The ISRs that leaders propose, and the elections that clients ask for. */
+/* The ISRs that leaders propose, replicas that fail, and elections that are asked for. */
 
 #include "controller/decide_private.h"
 
@@ -113,6 +113,37 @@ kf_decide_isr_changes(kf_ruling_t *ruling, kf_isr_change_array_t changes)
     if (kf_ruling_verdicts(ruling, changes.count)) {
         KF_EACH (change, changes) {
             *KF_PUSH(ruling->decision->outcome.verdicts) = change_isr(ruling, change);
+        }
+    }
+}
+
+bool
+kf_may_withdraw(const kf_image_t *image, const kf_partition_record_t *partition,
+                int32_t node_id)
+{
+    KF_EACH (id, partition->replicas) {
+        if (*id != node_id && kf_image_is_unfenced(image, *id)
+            && (kf_ids_have(partition->isr, *id) || kf_ids_have(partition->elr, *id))) {
+            return kf_ids_have(partition->isr, node_id);
+        }
+    }
+
+    return false;
+}
+
+void
+kf_decide_withdrawals(kf_ruling_t *ruling, kf_withdrawal_array_t withdrawals)
+{
+    kf_sketch_t sketch;
+
+    KF_EACH (it, withdrawals) {
+        if (kf_sketch_find(ruling, &sketch, it->topic_id, it->partition).error_code
+                == KF_NONE
+            && sketch.old->partition_epoch == it->partition_epoch
+            && kf_may_withdraw(ruling->image, sketch.old, it->node_id)) {
+            kf_sketch_note_crash(&sketch, it->node_id);
+            kf_sketch_settle(ruling, &sketch, false);
+            kf_sketch_close(ruling, &sketch);
         }
     }
 }

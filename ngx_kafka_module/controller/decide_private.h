@@ -157,6 +157,7 @@ void kf_decide_departures(kf_ruling_t *ruling, kf_node_run_array_t runs);
 void kf_decide_doomed_nodes(kf_ruling_t *ruling, kf_node_run_array_t runs);
 void kf_decide_housekeeping(kf_ruling_t *ruling);
 void kf_decide_isr_changes(kf_ruling_t *ruling, kf_isr_change_array_t changes);
+void kf_decide_withdrawals(kf_ruling_t *ruling, kf_withdrawal_array_t withdrawals);
 void kf_decide_elections(kf_ruling_t *ruling, kf_election_array_t elections);
 void kf_decide_reassignments(kf_ruling_t *ruling, kf_move_array_t moves);
 void kf_decide_new_topics(kf_ruling_t *ruling, kf_new_topic_array_t new_topics);

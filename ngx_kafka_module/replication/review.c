@@ -67,7 +67,7 @@ review_topic(kf_review_t *review, const kf_node_record_t *self, const kf_topic_t
                                      ? kf_log_review_isr(&log, &rules, lag, &proposal)
                                      : KF_LOG_BUSY;
 
-        whole &= !kf_log_try_again(status);
+        whole &= status != KF_LOG_LOCKED && status != KF_LOG_BUSY;
 
         if (status == KF_LOG_OK && proposal.wanted
             && describe(review, self, &proposal, &change)) {
@@ -76,6 +76,54 @@ review_topic(kf_review_t *review, const kf_node_record_t *self, const kf_topic_t
     }
 
     return whole;
+}
+
+/* It has no head, is offline, or has failed to load.  It fetches nothing while that
+ * lasts. */
+static bool
+is_unusable(kf_node_t *node, const kf_partition_record_t *partition)
+{
+    kf_log_t  log;
+    kf_view_t view;
+
+    if (!kf_node_log(node, partition, &log)) {
+        return true;
+    }
+
+    kf_log_status_t status = kf_log_view(&log, &view);
+
+    return status == KF_LOG_FAILED
+           || (status == KF_LOG_UNPREPARED && log.head->reported_error != 0);
+}
+
+static void
+list_withdrawals(kf_review_t *review, const kf_image_t *image,
+                 kf_withdrawal_array_t *list)
+{
+    int32_t self = review->node->options.node_id;
+
+    KF_EACH (topic, image->topics) {
+        for (int32_t i = 0; i < topic->record->partitions.count; i++) {
+            const kf_partition_record_t *partition = kf_topic_partition(topic, i);
+
+            if (!kf_may_withdraw(image, partition, self)
+                || !is_unusable(review->node, partition)) {
+                continue;
+            }
+
+            if (list->items == NULL) {
+                list->items = kf_arena_reserve(
+                    &review->arena, KF_MAX_PARTITIONS_PER_COMMAND * sizeof(*list->items));
+            }
+
+            if (list->items == NULL || list->count == KF_MAX_PARTITIONS_PER_COMMAND) {
+                return;
+            }
+
+            *KF_PUSH(*list) =
+                (kf_withdrawal_t){topic->record->id, i, self, partition->partition_epoch};
+        }
+    }
 }
 
 static void
@@ -95,12 +143,15 @@ review_all(kf_review_t *review, const kf_image_t *image)
         &review->arena, MIN(image->partition_count, KF_MAX_PARTITIONS_PER_COMMAND)
                             * sizeof(kf_isr_change_t));
 
+    list_withdrawals(review, image, &command.withdrawals);
+
+    /* A command is of one kind; the image that it makes brings the next review. */
     KF_EACH (topic, image->topics) {
-        whole &= command.isr_changes.items != NULL
+        whole &= command.withdrawals.count == 0 && command.isr_changes.items != NULL
                  && review_topic(review, self, topic, &command.isr_changes);
     }
 
-    if (command.isr_changes.count > 0) {
+    if (command.withdrawals.count > 0 || command.isr_changes.count > 0) {
         kf_mailbox_ask(review->controller, &review->question, &kf_command_schema,
                        &command);
     }

@@ -2,6 +2,7 @@
  * Goes through the partitions that this node leads, and asks the controller for the ISRs
  * that they want.  On the event loop.  A proposal stands until the image shows a later
  * partition epoch, so no verdict is needed, and a lost one is simply made again.
+ * It also takes this node out of the ISR wherever its own replica cannot be used.
  */
 
 #ifndef KF_REVIEW_H

@@ -298,6 +298,46 @@ test_late_copy_of_a_refused_or_withdrawn_proposal_cannot_pass(void **state UNUSE
 }
 
 static void
+withdraw(int32_t node_id, int32_t partition_epoch)
+{
+    kf_withdrawal_t it = {decider_id("t"), 0, node_id, partition_epoch};
+
+    decider_put((kf_command_t){.withdrawals = {.items = &it, .count = 1}});
+}
+
+static int32_t
+partition_epoch(void)
+{
+    return decider_partition("t", 0)->partition_epoch;
+}
+
+static void
+test_failed_replica_withdraws_while_another_can_lead(void **state UNUSED)
+{
+    three_replicas();
+
+    int32_t first_epoch = partition_epoch();
+
+    withdraw(4, first_epoch);
+    withdraw(1, first_epoch);
+    EXPECT("leader=2 replicas=1,2,3 isr=2,3 min=2");
+
+    decider_set_isr("t", 0, IDS(1, 2, 3));
+    withdraw(1, first_epoch);
+    assert_true(kf_ids_have(decider_partition("t", 0)->isr, 1));
+
+    withdraw(1, partition_epoch());
+    decider_stop(3);
+    withdraw(2, partition_epoch());
+    EXPECT("leader=2 replicas=1,2,3 isr=2 elr=3 min=2");
+
+    decider_start(3, AFTER_CLEAN_STOP);
+    withdraw(2, partition_epoch());
+    assert_int_equal(decider_partition("t", 0)->leader, 3);
+    assert_int_equal(decider_partition("t", 0)->elr.count, 0);
+}
+
+static void
 test_preferred_leader_returns_when_asked_or_due(void **state UNUSED)
 {
     three_replicas();
@@ -373,6 +413,7 @@ main(void)
         DECIDER_TEST(test_min_isr_changes_with_its_setting),
         DECIDER_TEST(test_stale_and_faulty_proposals_are_refused),
         DECIDER_TEST(test_late_copy_of_a_refused_or_withdrawn_proposal_cannot_pass),
+        DECIDER_TEST(test_failed_replica_withdraws_while_another_can_lead),
         DECIDER_TEST(test_preferred_leader_returns_when_asked_or_due),
         DECIDER_TEST(test_nobody_waits_for_an_unregistered_node),
         DECIDER_TEST(test_unregistered_node_returns_only_as_a_new_run),

@@ -206,6 +206,11 @@ happen(void)
                     (const char *[]){NULL, "1", "2", "3"}[pick(4)]);
     } else if (event < 22) {
         decider_elect("t", index, false);
+    } else if (event < 23) {
+        kf_withdrawal_t it = {decider_id("t"), index, node,
+                              decider_partition("t", index)->partition_epoch};
+
+        decider_put((kf_command_t){.withdrawals = {.items = &it, .count = 1}});
     } else {
         propose(index);
     }
