@@ -77,6 +77,7 @@ kf_log_error(kf_log_status_t status)
         return KF_NOT_LEADER_OR_FOLLOWER; /* which every client retries, in every API */
     case KF_LOG_NOT_LEADER:
     case KF_LOG_NOT_FOLLOWER:
+    case KF_LOG_GONE: /* deleted, or moved away: Metadata tells which */
         return KF_NOT_LEADER_OR_FOLLOWER;
     case KF_LOG_TOO_FEW_REPLICAS:
         return KF_NOT_ENOUGH_REPLICAS;
@@ -85,8 +86,6 @@ kf_log_error(kf_log_status_t status)
     case KF_LOG_UNSYNCED:
     case KF_LOG_UNREPLICATED:
         return KF_REQUEST_TIMED_OUT;
-    case KF_LOG_GONE:
-        return KF_UNKNOWN_TOPIC_OR_PARTITION;
     case KF_LOG_FAILED:
         return KF_KAFKA_STORAGE_ERROR;
     case KF_LOG_DAMAGED:

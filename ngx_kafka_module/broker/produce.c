@@ -463,7 +463,7 @@ await_acknowledgement(kf_call_t *call)
         } else if (status == KF_LOG_UNREPLICATED) {
             status = await_followers(call, waiter);
 
-        } else if (status == KF_LOG_NOT_LEADER) {
+        } else if (status == KF_LOG_NOT_LEADER || status == KF_LOG_GONE) {
             state->hint_by_ms = kf_now_ms() + IMAGE_WAIT_MS;
         }
 
