@@ -62,6 +62,7 @@ distrust(const kf_log_t *log)
     if (view.state == KF_HEAD_READY) {
         view.state = KF_HEAD_UNLOADED;
         kf_log_publish(log, &view);
+        kf_log_schedule(log, 1); /* at once: followers wait for a load, and start none */
     }
 }
 

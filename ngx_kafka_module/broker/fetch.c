@@ -4,6 +4,7 @@
  * page.  The reply holds ranges of files; the outbox reads or sends them.
  *
  * A peer's is a follower's: it first says where its logs end, and reads up to our end.
+ * It finds its own id as the preferred replica while writes wait for it to join the ISR.
  */
 
 #include "broker/cluster.h"
@@ -24,6 +25,7 @@ typedef struct {
     kf_error_t        refusal;   /* final; set on the event loop */
     bool              in_sync;   /* this node is */
     int32_t           preferred; /* the replica to read from instead, or -1 */
+    bool              unnoted;   /* where the follower is, since the log was not loaded */
 
     /* What the last survey found. */
     kf_error_t           error;
@@ -33,6 +35,7 @@ typedef struct {
     kf_diverging_epoch_t diverging;
     kf_slice_t           slice;
     size_t               len;
+    bool                 awaited; /* the follower is about to join the ISR */
 
     kf_handle_t *handle;
 } part_t;
@@ -44,6 +47,7 @@ typedef struct {
     size_t         min_bytes;
     size_t         max_bytes;
     int64_t        answer_by_ms;
+    int32_t        peer;
     bool           by_follower;
     bool           reads_followers; /* the client knows that it may */
     bool           throttling;
@@ -104,8 +108,10 @@ survey_part(const state_t *state, const kf_log_t *log, part_t *part, size_t room
         part->diverging = (kf_diverging_epoch_t){divergence.epoch, divergence.end_offset};
     }
 
+    part->awaited = state->by_follower && kf_is_joining(log, &view, state->peer);
+
     if (status != KF_LOG_OK || part->diverging.end_offset >= 0 || part->preferred >= 0
-        || (state->throttling && part->entry->throttled)) {
+        || (state->throttling && part->entry->throttled && !part->awaited)) {
         return status;
     }
 
@@ -162,6 +168,13 @@ survey(state_t *state, bool may_block)
                             state->max_bytes - MIN(taken, state->max_bytes), taken == 0);
         }
 
+        /* A load may be long.  The janitor sees to it, and the other partitions go on. */
+        if (status == KF_LOG_UNPREPARED && state->by_follower) {
+            part->high_watermark = part->entry->told_high_watermark;
+            part->log_start_offset = part->entry->told_log_start_offset;
+            continue;
+        }
+
         if (kf_log_try_again(status)) {
             state->stalled = part;
             state->stall = status;
@@ -177,7 +190,8 @@ survey(state_t *state, bool may_block)
             MAX(part->len, MIN(part->slice.available,
                                (size_t) MAX(part->entry->wanted.partition_max_bytes, 0)));
         state->urgent |= part->error != KF_NONE || part->diverging.end_offset >= 0
-                         || part->preferred >= 0 || part->slice.more_segments;
+                         || part->preferred >= 0 || part->slice.more_segments
+                         || part->unnoted;
         state->moved |= has_moved(part);
     }
 }
@@ -281,7 +295,8 @@ describe(kf_call_t *call, const part_t *part, kf_fetched_partition_t *result)
         result->high_watermark = result->last_stable_offset = part->high_watermark;
         result->log_start_offset = part->log_start_offset;
         result->diverging_epoch = part->diverging;
-        result->preferred_read_replica = part->preferred;
+        result->preferred_read_replica =
+            part->awaited ? kf_peer_of(call->req->session) : part->preferred;
 
     } else if (kf_peer_of(call->req->session) >= 0) {
         result->log_start_offset =
@@ -449,6 +464,10 @@ note_parts(kf_call_t *call)
 
         kf_log_status_t status = kf_note_follower(call, part->entry, &partition);
 
+        if ((part->unnoted = status == KF_LOG_UNPREPARED)) {
+            continue;
+        }
+
         if (kf_call_awaits(call, &partition.log, &partition.rules, &status)) {
             return;
         }
@@ -555,7 +574,8 @@ kf_fetch(kf_call_t *call, const kf_fetch_request_t *in, kf_fetch_response_t *out
         MAX(MIN(in->max_bytes, call->broker->node.options.config->fetch_max_bytes), 0);
 
     state->session = session;
-    state->by_follower = kf_peer_of(call->req->session) >= 0;
+    state->peer = kf_peer_of(call->req->session);
+    state->by_follower = state->peer >= 0;
     state->reads_followers = !state->by_follower && call->req->version >= 11;
     state->min_bytes = MIN((size_t) MAX(in->min_bytes, 0), quota_bytes);
     state->max_bytes = MIN(max_bytes, quota_bytes);

@@ -44,6 +44,26 @@ kf_note_follower(kf_call_t *call, kf_fetch_entry_t *entry,
 }
 
 bool
+kf_is_joining(const kf_log_t *log, const kf_view_t *view, int32_t node_id)
+{
+    kf_leadership_t leadership;
+
+    if ((view->isr.joining | view->isr.proposed) == 0) {
+        return false;
+    }
+
+    /* A wrong yes costs one fetch beyond a throttle, and a wrong no holds up writes. */
+    if (kf_log_leadership(log, &leadership) != KF_LOG_OK) {
+        return true;
+    }
+
+    int index = kf_isr_find(&leadership, node_id);
+
+    return index >= 0
+           && kf_followers_have(leadership.isr.joining | leadership.isr.proposed, index);
+}
+
+bool
 kf_fetch_has_rack(const kf_call_t *call)
 {
     const kf_broker_config_t *config = call->broker->node.options.config;

@@ -10,6 +10,9 @@
 kf_log_status_t kf_note_follower(kf_call_t *call, kf_fetch_entry_t *entry,
                                  const kf_partition_t *partition);
 
+/* Whether the high watermark waits for a follower that is not yet in the ISR. */
+bool kf_is_joining(const kf_log_t *log, const kf_view_t *view, int32_t node_id);
+
 /* Whether a consumer may be sent to a follower. */
 bool kf_fetch_has_rack(const kf_call_t *call);
 

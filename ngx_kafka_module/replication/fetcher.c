@@ -143,6 +143,8 @@ take_response(kf_fetcher_t *fetcher, const kf_fetch_response_t *out)
                 *KF_PUSH(fetcher->arrivals) =
                     (kf_arrival_t){followed, kf_answer_of(&followed->asked, result)};
                 throttled_bytes += followed->throttled ? result->records.len : 0;
+                followed->awaited =
+                    result->preferred_read_replica == fetcher->node->options.node_id;
                 report_error(fetcher, followed, result->error_code);
             }
         }
@@ -202,6 +204,11 @@ store_arrivals(kf_fetcher_t *fetcher)
 
         } else {
             pause_partition(fetcher, followed);
+
+            /* Within a session the leader tells each high watermark only once. */
+            if (arrival->answer.error == KF_NONE) {
+                fetcher->session_id = 0;
+            }
         }
     }
 
@@ -217,7 +224,7 @@ store_arrivals(kf_fetcher_t *fetcher)
     return left == 0;
 }
 
-/* Whether the partition is to be fetched now, and from where.  If not, it has a pause. */
+/* Whether the partition is to be fetched now, and from where. */
 static bool
 is_due(kf_fetcher_t *fetcher, kf_followed_t *followed, kf_position_t *position)
 {
@@ -227,7 +234,7 @@ is_due(kf_fetcher_t *fetcher, kf_followed_t *followed, kf_position_t *position)
         return false;
     }
 
-    if (followed->throttled
+    if (followed->throttled && !followed->awaited
         && !kf_throttle_is_open(&shared->follower_paid_us, kf_now_ms())) {
         followed->resume_ms = kf_now_ms() + THROTTLED_MS;
         return false;
@@ -235,11 +242,27 @@ is_due(kf_fetcher_t *fetcher, kf_followed_t *followed, kf_position_t *position)
 
     kf_log_status_t status = kf_log_position(&followed->log, position);
 
-    if (status != KF_LOG_OK && !help(fetcher, followed, status)) {
+    bool waits = status != KF_LOG_OK && help(fetcher, followed, status);
+
+    if (status != KF_LOG_OK && !waits) {
         pause_partition(fetcher, followed);
     }
 
+    followed->waiting_since_ms = waits ? followed->waiting_since_ms ?: kf_now_ms() : 0;
+
     return status == KF_LOG_OK;
+}
+
+/* Only the end of our own jobs is announced.  The longer one takes, the rarer the looks.
+ */
+static int64_t
+next_look_ms(const kf_followed_t *followed)
+{
+    int64_t now_ms = kf_now_ms();
+    int64_t waited_ms =
+        followed->waiting_since_ms ? now_ms - followed->waiting_since_ms : 0;
+
+    return MAX(followed->resume_ms, now_ms + MIN_PAUSE_MS + MIN(waited_ms / 4, HOLD_MS));
 }
 
 static void
@@ -296,8 +319,7 @@ compose(kf_fetcher_t *fetcher, kf_fetch_request_t *in, int64_t *resume_ms)
             continue;
         }
 
-        *resume_ms =
-            MIN(*resume_ms, MAX(followed->resume_ms, kf_now_ms() + MIN_PAUSE_MS));
+        *resume_ms = MIN(*resume_ms, next_look_ms(followed));
 
         if (was_in) {
             *KF_PUSH(in->forgotten_topics_data) = (kf_forgotten_topic_t){

@@ -25,6 +25,8 @@ typedef struct {
     kf_position_t asked;
     int64_t       resume_ms;
     int64_t       pause_ms;
+    int64_t       waiting_since_ms; /* for a job on its log, or 0 */
+    bool          awaited;          /* by the leader's writes, so no throttle holds it */
     kf_error_t    reported;
 } kf_followed_t;
 
@@ -62,7 +64,7 @@ struct kf_fetcher {
     kf_errand_t errand;
     kf_arena_t  arena;
     KF_ARRAY_OF(kf_arrival_t) arrivals; /* of the last response, not yet in their logs */
-    int64_t hold_ms; /* the next Fetch waits for those and for jobs, until then */
+    int64_t hold_ms;                    /* the next Fetch waits for those, until then */
 
     size_t           job_count;
     kf_fetcher_job_t jobs[KF_FETCHER_JOBS];

@@ -82,6 +82,7 @@ kf_fetcher_adopt(kf_fetcher_t *fetcher, kf_image_t *image)
             if (old != NULL) {
                 followed->in_session = old->in_session;
                 followed->asked = old->asked;
+                followed->awaited = old->awaited;
                 followed->reported = old->reported;
                 dropped -= old->in_session;
             }
