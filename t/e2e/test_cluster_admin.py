@@ -81,6 +81,7 @@ def plan_file(folder, moves):
 
 
 def test_every_node_lists_all_with_their_racks_and_takes_admin_writes_itself(nodes):
+    """M4"""
     listed = [(each.node_id, each.port, each.rack) for each in nodes]
 
     for node in nodes:
@@ -123,6 +124,7 @@ def test_min_insync_replicas_is_described_as_it_is_in_force(nodes, factor, confi
 
 
 def test_each_admin_write_sees_the_last_one_from_another_node(nodes):
+    """M4"""
     with nodes[1].connect() as a, nodes[2].connect() as b, nodes[3].connect() as c:
         for first, second, third in [(a, b, c), (b, c, a), (c, a, b)] * 5:
             name = api.unique_name()
@@ -229,6 +231,15 @@ def test_leaders_return_to_a_restarted_node_by_themselves():
         nodes.wait_for_partition(topic, lambda it: it.leader_id == 2, "the preferred leader")
 
 
+def test_without_a_controlled_shutdown_a_stopped_node_keeps_its_partitions():
+    settings = {"controlled.shutdown.enable": "false", "broker.session.timeout.ms": 60000}
+    with Nodes(settings=settings) as nodes:
+        topic = nodes.create_topic(2, 3, 1)
+        nodes[2].stop()
+        assert nodes.partition(topic).leader_id == 2
+
+
+@pytest.mark.slow
 def test_the_leader_election_tool_holds_both_kinds(three, tools):
     topic, lost = three.create_topic(2, 3, 1), three.create_topic(2, 1)
     write(three, lost, b"on both")

@@ -51,14 +51,22 @@ class Trace:
 
 @contextlib.contextmanager
 def tracing(
-    nginx: Nginx, names: str, inject: str | None = None, follow: bool = True
+    nginx: Nginx,
+    names: str,
+    inject: str | None = None,
+    follow: bool = True,
+    path: Path | str | None = None,
 ) -> Iterator[Trace]:
-    """The trace outlives the block. `follow` adds the other threads, and later workers."""
+    """The trace outlives the block. `follow` adds the other threads, and later workers.
+
+    With `path`, only calls that name that file, or a descriptor of it, are touched.
+    """
     folder = Path(tempfile.mkdtemp(dir=nginx.prefix))
     pids = [nginx.master_pid, *nginx.worker_pids()]
     command = ["strace", "--output-separately", f"-o{folder}/thread", "-ttt", "-T", "-yy", "-s0"]
     command += [f"-etrace={names}"] + (["--follow-forks"] if follow else [])
     command += [f"-einject={inject}"] if inject else []
+    command += [f"--trace-path={path}"] if path else []
     messages = folder / "messages"
 
     def attached() -> bool:
