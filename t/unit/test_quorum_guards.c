@@ -11,13 +11,6 @@
 
 static member_t *const a = members, *const b = members + 1, *const c = members + 2;
 
-/* The fields: term, previous index, its term, commit index, entries. */
-#define APPEND(...) ((script_append_t){__VA_ARGS__})
-
-/* Term, last index, its term, and then the roles, or whether it is a pre-vote. */
-#define SNAPSHOT(...) ((script_snapshot_t){__VA_ARGS__})
-#define BALLOT(...)   ((script_ballot_t){__VA_ARGS__})
-
 /* c follows a in term 1, with five entries, all committed. */
 static void
 follow(void)
@@ -174,6 +167,20 @@ QUORUM_TEST(test_entries_do_not_pile_up_behind_a_slow_disk)
     script_await_stored(b, 5 + 32);
 }
 
+QUORUM_TEST(test_entries_wait_for_a_snapshot_that_is_long_overdue)
+{
+    follow();
+    script_store(a, c, APPEND(1, 5, 1, 5, "1:x*135"));
+    quorum_hold_disks(true);
+    script_append(b, c, APPEND(2, 139, 1, 139, "2:x"));
+    script_append(b, c, APPEND(2, 140, 2, 139, "2:x"));
+    script_await_stored(b, 139);
+    quorum_hold_disks(false);
+
+    AWAIT(member_find(c, "metadata/snapshot-1-139-*[0-9]") == 1);
+    assert_int_equal(member_view(c).last_index, 140);
+}
+
 QUORUM_TEST(test_nothing_is_settled_before_the_leader_knows_what_is_committed)
 {
     c->election_ms = NEVER_MS;
@@ -308,7 +315,8 @@ reject_until_snapshot(struct raft_install_snapshot *snapshot)
 
 QUORUM_TEST(test_late_rejection_of_stored_entries_is_ignored)
 {
-    uint64_t stored = lead(NEVER_MS);
+    struct raft_message message;
+    uint64_t            stored = lead(NEVER_MS);
 
     member_commit(a, 2, 5);
     script_answer(b, a, stored + 1, stored);
@@ -316,6 +324,11 @@ QUORUM_TEST(test_late_rejection_of_stored_entries_is_ignored)
     script_answer(b, a, 0, stored + 2);
     script_flush();
     AWAIT(member_view(a).members[1].match_index == stored + 2);
+
+    while (script_poll(b, &message)) {
+        assert_true(message.append_entries.prev_log_index >= stored
+                    || message.append_entries.leader_commit <= stored);
+    }
 }
 
 /* Until the leader has dropped entries that b lacks, and has given up waiting for it. */
@@ -335,12 +348,7 @@ QUORUM_TEST(test_late_rejection_does_not_take_back_what_was_stored)
     struct raft_install_snapshot snapshot;
     uint64_t                     stored = lead(100);
 
-    b->scripted = false;
-    close(b->inbox);
-    b->inbox = -1;
     leave_behind();
-    b->scripted = true;
-
     assert_true(reject_until_snapshot(&snapshot));
     assert_int_equal(member_view(a).members[1].match_index, stored);
 }
@@ -391,6 +399,26 @@ QUORUM_TEST(test_snapshot_is_sent_with_its_own_term)
     assert_int_equal(snapshot.last_term, 2);
 }
 
+QUORUM_TEST(test_nothing_is_sent_in_the_place_of_a_snapshot_that_is_being_read)
+{
+    struct raft_install_snapshot snapshot = {0};
+
+    lead_with_snapshot();
+    quorum_hold_disks(true);
+
+    for (int rejections = 0; rejections < 10; rejections++) {
+        struct raft_message message;
+
+        AWAIT(script_poll(b, &message));
+        assert_int_equal(message.type, RAFT_APPEND_ENTRIES);
+        script_answer(b, a, message.append_entries.prev_log_index, 0);
+    }
+
+    quorum_hold_disks(false);
+    assert_true(reject_until_snapshot(&snapshot));
+    assert_int_equal(snapshot.last_index, 64);
+}
+
 QUORUM_TEST(test_damaged_snapshot_is_not_sent)
 {
     struct raft_install_snapshot snapshot;
@@ -417,6 +445,7 @@ main(void)
         QUORUM_CASE(test_leaders_snapshot_is_put_off_while_our_own_is_written),
         QUORUM_CASE(test_log_is_not_truncated_while_it_is_written),
         QUORUM_CASE(test_entries_do_not_pile_up_behind_a_slow_disk),
+        QUORUM_CASE(test_entries_wait_for_a_snapshot_that_is_long_overdue),
         QUORUM_CASE(test_nothing_is_settled_before_the_leader_knows_what_is_committed),
         QUORUM_CASE(test_standby_votes_for_one_candidate_that_has_its_log_and_remembers),
         QUORUM_CASE(test_member_that_hears_a_leader_does_not_vote),
@@ -427,6 +456,7 @@ main(void)
         QUORUM_CASE(test_late_rejection_does_not_take_back_what_was_stored),
         QUORUM_CASE(test_sole_voter_with_a_standby_leads_in_a_new_term_after_a_restart),
         QUORUM_CASE(test_snapshot_is_sent_with_its_own_term),
+        QUORUM_CASE(test_nothing_is_sent_in_the_place_of_a_snapshot_that_is_being_read),
         QUORUM_CASE(test_damaged_snapshot_is_not_sent),
     };
 

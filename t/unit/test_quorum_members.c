@@ -1,23 +1,41 @@
 /* Changes of membership: growing, standbys, removal and wiped members. */
 
+#include <stdio.h>
+#include <unistd.h>
+
 #include "support/quorum_rig.h"
 
 static member_t *const a = members, *const b = members + 1, *const c = members + 2;
 
-QUORUM_TEST(test_lone_voter_with_history_grows_to_three)
+/*
+ * As the last release without clusters left it: raft id 1 committed 70 entries of 5
+ * bytes, restarted, committed 5 more and was killed.  Trailing zeros are not kept.
+ */
+static void
+furnish_earlier_log(void)
 {
-    member_lead(a);
-    member_commit(a, 100, 20);
-    member_stop(a);
+    char folder[128];
 
-    /* As earlier releases left it. */
-    assert_int_equal(member_find(a, "metadata/member-*"), 0);
+    snprintf(folder, sizeof(folder), "%s/" KF_QUORUM_FOLDER, a->path);
+    quorum_copy("t/unit/data/lone_voter/*", folder);
+
+    for (char name[] = "metadata/open-1"; member_find(a, name) > 0; name[14]++) {
+        assert_int_equal(truncate(member_file(a, name), MIB), 0);
+    }
+}
+
+QUORUM_TEST(test_log_of_an_earlier_release_opens_whole_and_grows_to_three)
+{
+    furnish_earlier_log();
     a->may_found = false;
+    member_lead(a);
+    member_assert_state(a, 75, 5);
+    assert_int_equal(a->restores, 1);
 
     cluster_form("vvv");
     cluster_assert_agreement();
     assert_string_equal(member_roles(c), "vvv");
-    assert_int_equal(c->state.count, 101);
+    assert_int_equal(c->state.count, 76);
     assert_int_equal(c->restores, 1);
     AWAIT(c->leader == cluster_await_leader()->id || c->leading);
 
@@ -25,7 +43,7 @@ QUORUM_TEST(test_lone_voter_with_history_grows_to_three)
     cluster_assert_agreement();
     member_start(a);
     cluster_assert_agreement();
-    assert_int_equal(a->state.count, 103);
+    assert_int_equal(a->state.count, 78);
 }
 
 QUORUM_TEST(test_wiped_member_returns_under_a_new_id)
@@ -42,6 +60,64 @@ QUORUM_TEST(test_wiped_member_returns_under_a_new_id)
     member_stop(a);
     cluster_assert_agreement();
     assert_int_equal(c->state.count, 151);
+}
+
+/* Two entries are committed that b lacks.  Then all stop, with no handover. */
+static void
+commit_without_b(void)
+{
+    wire_set_all(b, WIRE_CUT);
+    member_commit(a, 2, 5);
+    wire_set_all(a, WIRE_CUT);
+    member_stop(a);
+    member_stop(b);
+    member_stop(c);
+    wire_set_all(a, WIRE_OPEN);
+    wire_set_all(b, WIRE_OPEN);
+    cluster_set_election_ms(100);
+}
+
+QUORUM_TEST(test_wiped_member_elects_nobody_who_lacks_what_it_had_stored)
+{
+    cluster_set_election_ms(2000);
+    cluster_form("vvv");
+    commit_without_b();
+
+    member_wipe(c);
+    member_start(b);
+    member_start(c);
+    quorum_run_for(600);
+    assert_null(cluster_leader());
+
+    member_start(a);
+    cluster_form("vvv");
+    cluster_assert_agreement();
+    assert_int_equal(b->state.count, 3);
+    assert_int_equal(c->state.count, 3);
+}
+
+QUORUM_TEST(test_member_whose_segments_were_rolled_back_does_not_start)
+{
+    cluster_set_election_ms(2000);
+    cluster_form("vvv");
+    member_stop(c);
+    member_copy(c, "metadata/0*", "backup");
+    member_start(c);
+    cluster_assert_agreement();
+    member_stop(c);
+
+    member_remove(c, "metadata/0*");
+    member_copy(c, "backup/*", "metadata");
+    member_assert_refused_untouched(c, "start this node with an empty data directory");
+}
+
+QUORUM_TEST(test_folder_of_another_member_is_refused)
+{
+    cluster_form("vs");
+    cluster_assert_agreement();
+    member_stop(b);
+    b->id = c->id;
+    member_assert_refused_untouched(b, "of raft id 2 and not 3");
 }
 
 QUORUM_TEST(test_absent_member_stays_a_standby)
@@ -133,8 +209,11 @@ int
 main(void)
 {
     const struct CMUnitTest tests[] = {
-        QUORUM_CASE(test_lone_voter_with_history_grows_to_three),
+        QUORUM_CASE(test_log_of_an_earlier_release_opens_whole_and_grows_to_three),
         QUORUM_CASE(test_wiped_member_returns_under_a_new_id),
+        QUORUM_CASE(test_wiped_member_elects_nobody_who_lacks_what_it_had_stored),
+        QUORUM_CASE(test_member_whose_segments_were_rolled_back_does_not_start),
+        QUORUM_CASE(test_folder_of_another_member_is_refused),
         QUORUM_CASE(test_absent_member_stays_a_standby),
         QUORUM_CASE(test_removal_that_would_lose_the_majority_is_refused),
         QUORUM_CASE(test_leader_asked_to_leave_hands_over_and_is_removed_by_the_next),

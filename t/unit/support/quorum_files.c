@@ -10,6 +10,8 @@
 #include <stdlib.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <uv.h>
@@ -68,6 +70,51 @@ member_scribble(const member_t *member, const char *pattern, off_t offset)
 
     assert_int_equal(pwrite(fd, "\xa5\x5a\xa5\x5a", 4, offset), 4);
     close(fd);
+}
+
+void
+quorum_copy(const char *pattern, const char *folder)
+{
+    glob_t matches;
+    char   path[256];
+
+    assert_true(mkdir(folder, 0700) == 0 || errno == EEXIST);
+    assert_int_equal(glob(pattern, 0, NULL, &matches), 0);
+
+    for (size_t i = 0; i < matches.gl_pathc; i++) {
+        snprintf(path, sizeof(path), "%s%s", folder, strrchr(matches.gl_pathv[i], '/'));
+
+        int     from = open(matches.gl_pathv[i], O_RDONLY);
+        int     to = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+        ssize_t len;
+
+        while ((len = sendfile(to, from, NULL, MIB)) > 0) {
+        }
+
+        assert_int_equal(len, 0);
+        close(from);
+        close(to);
+    }
+
+    globfree(&matches);
+}
+
+void
+member_copy(const member_t *member, const char *pattern, const char *folder)
+{
+    char from[256], to[192];
+
+    snprintf(from, sizeof(from), "%s/%s", member->path, pattern);
+    snprintf(to, sizeof(to), "%s/%s", member->path, folder);
+    quorum_copy(from, to);
+}
+
+void
+member_remove(const member_t *member, const char *pattern)
+{
+    while (member_find(member, pattern) > 0) {
+        assert_int_equal(unlink(found_path), 0);
+    }
 }
 
 static int

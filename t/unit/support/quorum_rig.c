@@ -41,15 +41,32 @@ holds(bool condition, const char *problem, char *message)
     return condition;
 }
 
+/* Even places are for indexes, odd ones for counts. */
+static bool
+note_digest(uint64_t place, uint64_t digest)
+{
+    uint64_t known = 0;
+
+    digest |= (uint64_t) 1 << 63;
+
+    return place < LEDGER_SIZE
+           && (atomic_compare_exchange_strong(&ledger[place], &known, digest)
+               || known == digest);
+}
+
+bool
+quorum_was_reached(quorum_state_t state)
+{
+    return ledger[2 * state.count + 1] != 0
+           && note_digest(2 * state.count + 1, state.digest);
+}
+
 static bool
 agrees(const member_t *member, uint64_t index, char *message)
 {
-    uint64_t known = 0, digest = member->state.digest | (uint64_t) 1 << 63;
-
-    return holds(index < LEDGER_SIZE
-                     && (atomic_compare_exchange_strong(&ledger[index], &known, digest)
-                         || known == digest),
-                 "the state differs from an earlier one at its index", message);
+    return holds(note_digest(2 * index, member->state.digest)
+                     && note_digest(2 * member->state.count + 1, member->state.digest),
+                 "the state differs from an earlier one of its index or count", message);
 }
 
 void
@@ -84,12 +101,15 @@ on_apply(void *data, uint64_t index, const uint8_t *bytes, size_t len, char *mes
 {
     member_t *member = data;
     bool      rising = index > member->applied_index;
+    bool      in_place = len != sizeof(quorum_decision_t)
+                    || memcmp(bytes, &member->state, sizeof(member->state)) == 0;
 
     member->applied_index = index;
     quorum_absorb(&member->state, bytes, len);
     member->applies++;
 
     return passes(member, "apply", message) && holds(rising, "an index fell", message)
+           && holds(in_place, "a decision met another state", message)
            && agrees(member, index, message);
 }
 
@@ -99,11 +119,6 @@ on_snapshot(void *data, uint8_t **bytes, size_t *len, char *message)
     member_t *member = data;
 
     member->snapshots++;
-
-    while (member->holding) {
-        usleep(1000);
-    }
-
     *len = sizeof(member->state) + member->snapshot_padding;
 
     if (!passes(member, "snapshot", message) || (*bytes = calloc(1, *len)) == NULL) {
@@ -459,8 +474,6 @@ quorum_tear_down(void **unused)
     quorum_hold_disks(false);
 
     for (member_t *member = members; member < members + MEMBERS; member++) {
-        member->holding = false;
-
         if (member->quorum != NULL) {
             free_quorum(member);
         }

@@ -3,7 +3,8 @@
  * workers whenever it waits: it takes their events and carries their streams.
  *
  * The state machine is a count and a digest of the entries.  A ledger, which children
- * share, holds the digest at each index, and a member that disagrees with it fails.
+ * share, holds the digest at each index and at each count.  A member that disagrees with
+ * it fails, so no entry that was applied anywhere can be lost or replaced unnoticed.
  */
 
 #ifndef QUORUM_RIG_H
@@ -35,6 +36,12 @@ typedef struct {
     uint64_t digest;
 } quorum_state_t;
 
+/* An entry of this size may be applied only to the state that it names. */
+typedef struct {
+    quorum_state_t state;
+    uint64_t       serial;
+} quorum_decision_t;
+
 typedef struct {
     /* For the next start. */
     uint64_t id; /* from 1, by position */
@@ -50,7 +57,6 @@ typedef struct {
     kf_quorum_t *quorum;
 
     const char *_Atomic failing; /* the callback that is to fail */
-    atomic_bool         holding; /* the snapshot callback waits while this is set */
 
     /* Written by callbacks, since the start. */
     quorum_state_t   state;
@@ -88,6 +94,9 @@ int quorum_tear_down(void **unused);
 
 /* After entries were lost on purpose. */
 void quorum_clear_ledger(void);
+
+/* Whether any member has had this state. */
+bool quorum_was_reached(quorum_state_t state);
 
 int64_t quorum_now_ms(void);
 
@@ -176,6 +185,13 @@ void        member_scribble(const member_t *member, const char *pattern, off_t o
 void        member_assert_refused_untouched(member_t *member, const char *words);
 void        member_remove_directory(member_t *member);
 size_t      quorum_descriptors(void);
+
+/* Copies the files that match a glob into a folder, which is made if it is missing. */
+void quorum_copy(const char *pattern, const char *folder);
+
+/* The same, from one of a member's folders to another. */
+void member_copy(const member_t *member, const char *pattern, const char *folder);
+void member_remove(const member_t *member, const char *pattern);
 
 /* While held, libuv's threads do no file work: no snapshot, truncation or new segment. */
 void quorum_hold_disks(bool held);

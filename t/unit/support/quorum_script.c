@@ -2,6 +2,7 @@
 
 #include <endian.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -256,10 +257,24 @@ decode(const uint8_t *at, struct raft_message *message)
     return size;
 }
 
+/* Whether all `*left` bytes have come. */
+static bool
+skip_bytes(int fd, size_t *left)
+{
+    static uint8_t bytes[65536];
+
+    for (ssize_t len;
+         *left > 0 && (len = read(fd, bytes, MIN(*left, sizeof(bytes)))) > 0;) {
+        *left -= (size_t) len;
+    }
+
+    return *left == 0;
+}
+
 bool
 script_poll(member_t *member, struct raft_message *message)
 {
-    static uint8_t bytes[32768];
+    uint8_t bytes[4096];
 
     script_flush();
 
@@ -271,10 +286,12 @@ script_poll(member_t *member, struct raft_message *message)
 
     *message = (struct raft_message){.type = bytes[0]};
 
-    size_t size =
+    size_t left =
         PREAMBLE_SIZE + word_at(bytes, 1) + decode(bytes + PREAMBLE_SIZE, message);
 
-    return (size_t) len >= size && read(member->inbox, bytes, size) == (ssize_t) size;
+    AWAIT(skip_bytes(member->inbox, &left));
+
+    return true;
 }
 
 struct raft_message

@@ -33,6 +33,11 @@ typedef struct {
     bool     pre_vote;
 } script_ballot_t;
 
+/* The fields in their order. */
+#define APPEND(...)   ((script_append_t){__VA_ARGS__})
+#define SNAPSHOT(...) ((script_snapshot_t){__VA_ARGS__})
+#define BALLOT(...)   ((script_ballot_t){__VA_ARGS__})
+
 void script_append(member_t *from, member_t *to, script_append_t append);
 void script_install(member_t *from, member_t *to, script_snapshot_t snapshot);
 void script_canvass(member_t *from, member_t *to, script_ballot_t ballot);
