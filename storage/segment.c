@@ -284,7 +284,7 @@ kf_segment_read_mark(int folder, int64_t base_offset, kf_segment_t *mark)
     kf_file_close(&fd);
 
     if (error != 0) {
-        return error == ENODATA ? EBADMSG : error;
+        return error;
     }
 
 #define GET(bits, field) mark->field = kf_take##bits(&at);

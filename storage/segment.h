@@ -81,7 +81,7 @@ kf_segment_wants_entry(const kf_segment_t *segment, int64_t interval_bytes)
 /* 0 if the file begins with exactly the entries summed up, EBADMSG if not. */
 int kf_segment_check_index(int fd, const kf_index_sum_t *sum, size_t entry_size);
 
-/* EBADMSG if the mark is damaged, ENOENT if it is missing. */
+/* ENOENT if the mark is missing, ENODATA if it is cut short, EBADMSG if it is damaged. */
 int kf_segment_read_mark(int folder, int64_t base_offset, kf_segment_t *mark);
 int kf_segment_write_mark(int fd, const kf_segment_t *mark);
 

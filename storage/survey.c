@@ -21,7 +21,9 @@ kf_survey_take(int folder, kf_survey_t *survey)
     for (size_t i = 0; error == 0 && i < count; i++) {
         kf_surveyed_t *found = &survey->segments[survey->count++];
 
-        error = found->mark_error = kf_segment_read_mark(folder, bases[i], &found->mark);
+        error = kf_segment_read_mark(folder, bases[i], &found->mark);
+        found->never_synced = error == ENODATA;
+        error = found->mark_error = found->never_synced ? EBADMSG : error;
 
         if (error == ENOENT || error == EBADMSG) {
             found->mark = kf_segment_empty(bases[i]);
@@ -103,7 +105,8 @@ kf_survey_is_torn(const kf_survey_t *survey, size_t index, const kf_scan_t *scan
         return false;
     }
 
-    if (survey->segments[index].mark_error == 0 || survey->first_unsynced < index) {
+    if (survey->segments[index].mark_error == 0 || survey->segments[index].never_synced
+        || survey->first_unsynced < index) {
         return true;
     }
 

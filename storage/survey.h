@@ -11,7 +11,8 @@
 #include "scan.h"
 
 typedef struct {
-    int          mark_error; /* 0, or ENOENT or EBADMSG with an empty `mark` */
+    int          mark_error;   /* 0, or ENOENT or EBADMSG with an empty `mark` */
+    bool         never_synced; /* its mark is cut short, and any sync begins with that */
     kf_segment_t mark;
     kf_point_t   whole; /* no torn tail begins before it */
 } kf_surveyed_t;

@@ -89,6 +89,18 @@ TEST(test_torn_segment_takes_later_unsynced_ones_with_it)
     assert_string_equal(rig.reports, "");
 }
 
+TEST(test_torn_segment_whose_mark_never_reached_the_disk_is_cut)
+{
+    rig.rules.segment_bytes = 1000;
+    rig_fill(30);
+    disk_cut(rig.directory, rig_file(0, KF_MARK_FILE), 0);
+    disk_cut(rig.directory, log_of(0), end_of(0) + 10);
+    rig_forget_from(1);
+    rig_restart();
+    rig_expect_all();
+    assert_int_equal(rig.errors, 0);
+}
+
 /* All but the leader epoch, which no checksum and no neighbour can vouch for. */
 static int64_t
 random_byte_of(size_t batch)
@@ -427,6 +439,7 @@ main(void)
         RIG_TEST(test_torn_tail_is_cut_wherever_it_ends),
         RIG_TEST(test_zeros_after_a_power_cut_are_cut),
         RIG_TEST(test_torn_segment_takes_later_unsynced_ones_with_it),
+        RIG_TEST(test_torn_segment_whose_mark_never_reached_the_disk_is_cut),
         RIG_TEST(test_flipped_bit_is_reported_and_kept_and_costs_one_batch),
         RIG_TEST(test_any_flipped_bit_of_a_header_costs_readers_no_other_batch),
         RIG_TEST(test_batch_inside_a_damaged_record_is_not_taken_for_the_log),
