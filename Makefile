@@ -92,7 +92,8 @@ $(BUILD)/t/%: $(BUILD)/obj/t/%.o $(call objects,$(SUPPORT)) $(BUILD)/libengine.a
 	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(LIBS) -lraft -luv -lcmocka
 
 # These stand in for parts of the engine, so no other test may link them.
-$(BUILD)/t/unit/test_simulation: $(call objects,$(SIM))
+$(BUILD)/t/unit/test_simulation: $(call objects,$(SIM) cli/verify_partition.c \
+    cli/verify_segment.c cli/verify_index.c)
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 

@@ -28,6 +28,7 @@ typedef enum {
 
 static struct {
     bool     under_way;
+    bool     failed;
     unsigned seed;
     world_t  world;
     bool     hurt[SIM_NODES + 1][SIM_PARTITIONS]; /* crashed, and not yet in sync again */
@@ -210,8 +211,11 @@ stop(sim_event_t *event)
     sim_node_t *node = event->subject;
 
     sim_stop(node);
-    sim_cut_power(node);
     restart_later(node);
+
+    if (sim_chance(50)) {
+        sim_cut_power(node);
+    }
 }
 
 static void
@@ -406,6 +410,11 @@ dissolve_cluster(void)
 static void
 simulate(unsigned seed, bool tracing)
 {
+    /* A failed run leaves its events and nodes behind. */
+    if (run.failed) {
+        skip();
+    }
+
     memset(&run, 0, sizeof(run));
     run.under_way = true;
     run.seed = seed;
@@ -425,17 +434,16 @@ simulate(unsigned seed, bool tracing)
     run.under_way = false;
 }
 
-/* What a failed run leaves cannot be trusted enough to go on. */
 static int
 name_failed_seed(void **state)
 {
     (void) state;
 
-    if (run.under_way) {
+    if (run.under_way && !run.failed) {
         fprintf(stderr,
                 "KAFKA_SIMULATION_SEED=%u replays this failure; its files are in %s\n",
                 run.seed, sim.path);
-        exit(1);
+        run.failed = true;
     }
 
     return 0;

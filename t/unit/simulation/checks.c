@@ -25,14 +25,15 @@ typedef struct {
 
 /* A replica, as it was when it was last loaded. */
 typedef struct {
-    bool     current;
-    uint32_t incarnation;
-    uint32_t generation;
-    int64_t  start;
-    int64_t  end;
-    int64_t  watermark;
-    int64_t  matched; /* it agrees with the ledger before this */
-    record_t records[SIM_MAX_OFFSETS];
+    bool             current;
+    const kf_head_t *head; /* NULL after a restart */
+    uint32_t         incarnation;
+    uint32_t         generation;
+    int64_t          start;
+    int64_t          end;
+    int64_t          watermark;
+    int64_t          matched; /* it agrees with the ledger before this */
+    record_t         records[SIM_MAX_OFFSETS];
 } mirror_t;
 
 typedef struct {
@@ -78,7 +79,7 @@ sim_note_restart(const sim_node_t *node)
         mirror_t *mirror = mirror_of(node, index);
 
         mirror->current = false;
-        mirror->incarnation = 0;
+        mirror->head = NULL;
         mirror->watermark = 0;
     }
 }
@@ -253,15 +254,16 @@ refresh(sim_node_t *node, int32_t index)
     }
 
     int64_t end = mirror->end, watermark = mirror->watermark;
-    bool    same_head = mirror->incarnation == log.incarnation;
+    bool same_head = mirror->head == log.head && mirror->incarnation == log.incarnation;
 
     if (!mirror->current || !same_head || mirror->generation != view.generation) {
         mirror->end = view.log_start_offset;
         mirror->matched = 0;
     }
 
-    sim.tally.losses += mirror->incarnation == 0 && view.active.end_offset < end;
+    sim.tally.losses += mirror->head == NULL && view.active.end_offset < end;
     mirror->current = true;
+    mirror->head = log.head;
     mirror->incarnation = log.incarnation;
     mirror->generation = view.generation;
     mirror->start = view.log_start_offset;
@@ -446,6 +448,8 @@ sim_unrest(void)
                 : !kf_image_is_unfenced(sim.image, node->id)
                         || !sim_is_registered(node, sim.image)
                     ? "is not in service"
+                : node->zone.shared->image_index < sim.image->index
+                    ? "lacks metadata"
                     : replica_unrest(node, index, partition);
 
             if (problem != NULL) {

@@ -64,7 +64,8 @@ sim_fail(const char *format, ...)
     abort();
 }
 
-/* No disk here refuses or spoils anything, so there is no error to report. */
+/* No disk here refuses or spoils anything.  But a log without replicas keeps a hole that
+ * a power cut made. */
 void
 kf_report(kf_level_t level, const char *format, ...)
 {
@@ -75,7 +76,7 @@ kf_report(kf_level_t level, const char *format, ...)
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
 
-    if (level == KF_ERROR) {
+    if (level == KF_ERROR && (sim.promises || !strstr(text, "are in no segment"))) {
         sim_fail("%s", text);
     }
 

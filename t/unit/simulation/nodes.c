@@ -296,6 +296,7 @@ shut_down(sim_node_t *node)
 {
     kf_zone_destroy(&node->zone);
     node->running = false;
+    sim_verify(node);
 }
 
 void
@@ -353,6 +354,8 @@ sim_cut_power(sim_node_t *node)
     sim_trace("node %d loses power", node->id);
     outage_cut_power(directory, sim_random);
     close(directory);
+    node->lost_power = true;
+    sim_verify(node);
 }
 
 void

@@ -35,7 +35,8 @@ typedef struct {
 
     /* The machine. */
     bool      running;
-    bool      forgetful; /* it may have lost records, and no later run has registered */
+    bool      forgetful;  /* it may have lost records, and no later run has registered */
+    bool      lost_power; /* ever */
     int64_t   paused_until_ms;
     int64_t   stale_until_ms;              /* it gets no entries of the metadata log */
     int64_t   slow_until_ms;               /* its commands are late */
@@ -197,5 +198,9 @@ sim_key(int64_t serial)
 
 /* NULL once all is in sync and every replica is the same, or else what is missing. */
 const char *sim_unrest(void);
+
+/* verify.c */
+
+void sim_verify(const sim_node_t *node);
 
 #endif
