@@ -62,6 +62,7 @@ static kf_quorum_member_t
 next_change(member_t *leader)
 {
     kf_quorum_members_t view = member_view(leader);
+    kf_quorum_member_t  change = {0};
     bool                listed[NODES] = {false};
 
     for (size_t i = 0; i < view.count; i++) {
@@ -70,11 +71,13 @@ next_change(member_t *leader)
 
         listed[(member.raft_id - 1) % MEMBERS] |= role != KF_ROLE_NONE;
 
-        if (role == KF_ROLE_NONE
-            || (role != member.role
-                && (role != KF_ROLE_VOTER || member.role == KF_ROLE_NONE
-                    || member.match_index == view.last_index))) {
+        /* A dead voter would count against the majority that a promotion needs. */
+        if (role == KF_ROLE_NONE) {
             return (kf_quorum_member_t){.raft_id = member.raft_id, .role = role};
+        }
+
+        if (role != member.role) {
+            change = (kf_quorum_member_t){.raft_id = member.raft_id, .role = role};
         }
     }
 
@@ -85,7 +88,7 @@ next_change(member_t *leader)
         }
     }
 
-    return (kf_quorum_member_t){0};
+    return change;
 }
 
 static void
