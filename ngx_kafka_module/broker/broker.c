@@ -8,6 +8,7 @@
 #define TIDY_MS      500
 #define HANDOVER_MS  1500 /* of the five seconds that systemd gives a stop */
 #define TRANSFER_MS  400
+#define REDIRECT_MS  100
 
 static kf_broker_t *
 broker_of(kf_service_t *service)
@@ -69,18 +70,27 @@ is_stopping_in_cluster(const kf_broker_t *broker)
            && !kf_node_has_successor(&broker->node);
 }
 
-/* Until its partitions have other leaders, clients lose nothing by staying. */
+/*
+ * Until its partitions have other leaders, clients lose nothing by staying.  They stay a
+ * moment longer, to be told those leaders, and for the other nodes to learn of them.
+ */
 static bool
 is_handing_over(kf_broker_t *broker)
 {
     const kf_outcome_t *outcome = broker->farewell.answer;
     kf_node_t          *node = &broker->node;
 
-    return is_stopping_in_cluster(broker) && broker->serving
-           && node->options.config->controlled_shutdown_enable
-           && kf_now_ms() < broker->stop_by_ms
-           && (outcome == NULL || outcome->error_code == KF_NONE)
-           && kf_image_is_unfenced(kf_node_image(node), node->options.node_id);
+    if (!is_stopping_in_cluster(broker) || !broker->serving
+        || !node->options.config->controlled_shutdown_enable
+        || (outcome != NULL && outcome->error_code != KF_NONE)) {
+        return false;
+    }
+
+    if (kf_image_is_unfenced(kf_node_image(node), node->options.node_id)) {
+        broker->redirect_by_ms = kf_now_ms() + REDIRECT_MS;
+    }
+
+    return kf_now_ms() < broker->stop_by_ms && kf_now_ms() < broker->redirect_by_ms;
 }
 
 static bool

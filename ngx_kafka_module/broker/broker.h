@@ -35,6 +35,7 @@ typedef struct {
 
     /* A stop, in a cluster. */
     int64_t       stop_by_ms;
+    int64_t       redirect_by_ms;
     kf_arena_t    farewell_arena;
     kf_question_t farewell;
 

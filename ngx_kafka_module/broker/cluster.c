@@ -1,4 +1,12 @@
+#include <stdlib.h>
+
 #include "broker/cluster.h"
+
+/*
+ * If one reply both moves a partition and drops its old leader, librdkafka forgets the
+ * new leader until its next scan, which comes once a second.
+ */
+#define STILL_LISTED_MS 1500
 
 kf_str_t
 kf_cluster_id(kf_call_t *call)
@@ -28,7 +36,8 @@ kf_list_nodes(kf_call_t *call, kf_node_endpoint_array_t *nodes)
     }
 
     KF_EACH (node, call->image->nodes) {
-        if (!node->fenced) {
+        if (!node->fenced
+            || llabs(kf_wall_ms() - node->fenced_wall_ms) < STILL_LISTED_MS) {
             *KF_PUSH(*nodes) = kf_node_endpoint(call, node);
         }
     }

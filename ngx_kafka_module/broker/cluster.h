@@ -14,7 +14,7 @@ kf_str_t kf_cluster_id(kf_call_t *call);
 /* The node, at the address that this client should use. */
 kf_node_endpoint_t kf_node_endpoint(kf_call_t *call, const kf_node_record_t *node);
 
-/* The same for every node that is not fenced.  False ends the call. */
+/* The same for every node that is not fenced, or only just.  False ends the call. */
 bool kf_list_nodes(kf_call_t *call, kf_node_endpoint_array_t *nodes);
 
 /* Adds a leader that a response names, unless it is -1 or there.  False ends the call. */

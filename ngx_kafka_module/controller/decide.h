@@ -48,6 +48,7 @@ typedef struct {
     size_t                    max_image_bytes;
     int64_t                   term;       /* of the metadata log */
     const kf_broker_config_t *configured; /* without them */
+    int64_t                   wall_ms;
 
     /* For every command.  The times are of one monotonic clock. */
     int64_t          now_ms;

@@ -45,6 +45,12 @@ take_out(kf_ruling_t *ruling, int32_t node_id)
 static void
 put_node(kf_ruling_t *ruling, kf_node_record_t node)
 {
+    const kf_node_record_t *last = kf_image_node(ruling->image, node.node_id);
+
+    node.fenced_wall_ms = last == NULL || !node.fenced ? 0
+                          : last->fenced               ? last->fenced_wall_ms
+                                                       : ruling->situation->wall_ms;
+
     if (take_out(ruling, node.node_id)) {
         *KF_PUSH(ruling->nodes) = node;
         *KF_PUSH(ruling->decision->change.nodes) = node;

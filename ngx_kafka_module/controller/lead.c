@@ -65,6 +65,7 @@ consider(kf_controller_t *controller, const kf_command_t *command, kf_arena_t *a
                   .max_image_bytes = options->zone->max_image_bytes,
                   .term = controller->term,
                   .configured = options->config,
+                  .wall_ms = kf_wall_ms(),
                   .now_ms = kf_now_ms(),
                   .leading_since_ms = agenda->leading_since_ms,
                   .peer_count = options->peers.count,

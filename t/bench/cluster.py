@@ -69,7 +69,7 @@ def create_topic(nodes: list[Broker], leader: Broker) -> api.Topic:
     """With three replicas, all in sync."""
 
     def whole() -> bool:
-        return all(len(call(it, "Metadata", 12, topics=[]).brokers) == 3 for it in nodes)
+        return all(len(call(it, "DescribeCluster", 2).brokers) == 3 for it in nodes)
 
     wait_for(whole, "three brokers", 60)
     with leader.connect() as conn:

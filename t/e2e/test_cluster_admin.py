@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import time
 from collections import Counter
 
@@ -203,6 +204,21 @@ def test_a_stopped_node_is_hidden_and_its_replicas_are_offline(three):
     three.start()
     assert three.leader(alone) is three[3]
     assert three.partition(alone).leader_epoch > offline.leader_epoch
+
+
+def test_metadata_moves_a_partition_before_it_drops_the_stopped_leader(three):
+    topic = three.create_topic(3, 1)
+    wanted = {"topics": [{"name": topic.name}]}
+
+    def look():
+        reply = three.call("Metadata", 12, three[1], **wanted)
+        return reply.topics[0].partitions[0].leader_id, {it.node_id for it in reply.brokers}
+
+    three[3].send_signal(signal.SIGQUIT)
+    assert three.wait_for(lambda: (it := look())[0] == 1 and it, "the move") == (1, {1, 2, 3})
+    three.wait_for(lambda: look() == (1, {1, 2}), "the node to be dropped")
+    three[3].stop()
+    three.start()
 
 
 def test_a_move_to_a_stopped_node_is_listed_replaced_and_cancelled(three):

@@ -201,9 +201,9 @@ class Nodes:
         ids = {each.node_id for each in self.running()}
 
         def whole() -> bool:
-            views = [self.call("Metadata", 12, each, topics=[]) for each in self.running()]
+            views = [self.call("DescribeCluster", 2, each) for each in self.running()]
             voters = self.quorum().current_voters
-            listed = all({each.node_id for each in view.brokers} == ids for view in views)
+            listed = all({each.broker_id for each in view.brokers} == ids for view in views)
             return listed and len(voters) >= min(len(ids), 5)
 
         self.wait_for(whole, "the cluster to be whole")
