@@ -61,8 +61,8 @@ greet(kf_peer_visit_t *visit, kf_request_t *req)
     kf_session_t             *session = visit->session;
     kf_node_t                *node = &visit->broker->node;
     kf_card_t                 card = kf_own_card(node);
-    const char               *problem =
-        in->node_id == visit->proven_id ? NULL : check_claim(visit, in->node_id);
+    bool        proven = !session->login.awaited && in->node_id == session->peer_id;
+    const char *problem = proven ? NULL : check_claim(visit, in->node_id);
 
     if (problem != NULL) {
         kf_socket_report(&session->socket,
@@ -75,7 +75,6 @@ greet(kf_peer_visit_t *visit, kf_request_t *req)
         return;
     }
 
-    visit->proven_id = in->node_id;
     session->login.awaited = false;
     session->known(session);
     session->from_peer = kf_is_own_cluster(node, in->cluster_id);
@@ -290,6 +289,7 @@ refresh(kf_service_t *service)
                                          : broker->node.joined;
 }
 
+/* So no stored quota holds for peers.  The port has no plugin that would ask for it. */
 static const kf_catalog_t *
 catalog(kf_service_t *service)
 {
@@ -330,7 +330,6 @@ kf_peer_visit_init(kf_peer_visit_t *visit, kf_broker_t *broker, kf_session_t *se
                                     .leave = leave};
     visit->broker = broker;
     visit->session = session;
-    visit->proven_id = -1;
 
     /* Its names count, and not its subject, so the login is not to see it. */
     visit->certificate =

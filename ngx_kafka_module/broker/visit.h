@@ -14,7 +14,6 @@ typedef struct {
     kf_broker_t  *broker;
     kf_session_t *session;
     kf_str_t      certificate; /* verified, or null */
-    int32_t       proven_id;
 
     /* libraft's stream, on its way to the quorum. */
     kf_socket_t   stream;

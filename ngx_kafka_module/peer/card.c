@@ -56,9 +56,12 @@ kf_peer_owns(const kf_peer_t *peer, kf_str_t certificate)
     const char          *host = peer->address.host;
     int                  verdict = x509 ? X509_check_ip_asc(x509, host, 0) : 0;
 
-    /* That says that the host is no address. */
+    /* That says that the host is no address.  No certificate has a name's last dot. */
     if (verdict == -2) {
-        verdict = X509_check_host(x509, host, 0, 0, NULL);
+        size_t len = strlen(host);
+
+        len -= len > 1 && host[len - 1] == '.';
+        verdict = X509_check_host(x509, host, len, 0, NULL);
     }
 
     X509_free(x509);
