@@ -37,8 +37,9 @@
 #include "metadata/config_file.h"
 #include "proxy/relay.h"
 
-#define NGX_KAFKA_DEFAULT_IDLE_TIMEOUT 600000
-#define NGX_KAFKA_DEFAULT_AUTH_TIMEOUT 10000
+#define NGX_KAFKA_DEFAULT_IDLE_TIMEOUT       600000
+#define NGX_KAFKA_DEFAULT_MAX_PENDING_LOGINS 8192
+#define NGX_KAFKA_DEFAULT_AUTH_TIMEOUT       10000
 
 #define NGX_KAFKA_MAX_ADDRESSES 8 /* that are tried, of one name */
 
@@ -60,6 +61,14 @@ struct kf_dial_rules {
     const char                 *if_slow;
 };
 
+/* The connections that count against one limit, in this worker. */
+typedef struct ngx_kafka_room {
+    ngx_int_t count;
+    ngx_int_t stranger_count;
+    TAILQ_HEAD(, ngx_kafka_ctx) strangers; /* the oldest first */
+    LIST_ENTRY(ngx_kafka_room) link;
+} ngx_kafka_room_t;
+
 /* A zone in the master.  Each cycle whose configuration uses it holds a reference. */
 typedef struct {
     kf_zone_t  zone;
@@ -76,9 +85,10 @@ typedef struct {
     u_char            *file; /* where the block begins */
     ngx_uint_t         line;
 
-    ngx_array_t     peers; /* of kf_peer_t */
-    ngx_flag_t      peers_insecure;
-    kf_dial_rules_t dial;
+    ngx_array_t      peers; /* of kf_peer_t */
+    ngx_flag_t       peers_insecure;
+    kf_dial_rules_t  dial;
+    ngx_kafka_room_t peer_room;
 
     ngx_str_t        config_file;
     ngx_str_t        config_text;
@@ -154,6 +164,7 @@ typedef struct {
 typedef struct ngx_kafka_ctx {
     kf_session_t          session; /* started once it has a listener */
     ngx_stream_session_t *s;
+    ngx_kafka_room_t     *room;
     kf_timer_t            deadline; /* of its login */
     bool                  stranger;
     bool                  expelled;

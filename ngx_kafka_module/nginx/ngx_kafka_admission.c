@@ -2,25 +2,39 @@
  * Which connections a worker keeps.  One counts from before its TLS handshake, and is a
  * stranger until it has logged in.  Strangers have a deadline, and when room runs out the
  * oldest goes: refusing the newest would let silent ones lock everybody out.
+ *
+ * All clients share one room.  Each broker's peers have their own, so that neither can
+ * keep the other out.
  */
 
 #include "ngx_kafka.h"
 
-#define NGX_KAFKA_CONNECTIONS_PER_PEER 8
-#define NGX_KAFKA_COMPLAINT_INTERVAL   1000 /* ms */
+#define NGX_KAFKA_COMPLAINT_INTERVAL 1000 /* ms */
 
-/* In this worker, on all Kafka listeners. */
-static ngx_int_t ngx_kafka_connection_count, ngx_kafka_stranger_count;
-static TAILQ_HEAD(, ngx_kafka_ctx)
-    ngx_kafka_strangers = TAILQ_HEAD_INITIALIZER(ngx_kafka_strangers);
+static ngx_kafka_room_t ngx_kafka_client_room;
+static LIST_HEAD(, ngx_kafka_room) ngx_kafka_rooms; /* that have been used */
+
+static ngx_kafka_room_t *
+ngx_kafka_room_of(const ngx_kafka_srv_conf_t *kscf)
+{
+    ngx_kafka_room_t *room =
+        kscf->for_peers ? &kscf->broker->peer_room : &ngx_kafka_client_room;
+
+    if (room->link.le_prev == NULL) {
+        TAILQ_INIT(&room->strangers);
+        LIST_INSERT_HEAD(&ngx_kafka_rooms, room, link);
+    }
+
+    return room;
+}
 
 void
 ngx_kafka_know(ngx_kafka_ctx_t *ctx)
 {
     if (ctx->stranger) {
         ctx->stranger = false;
-        ngx_kafka_stranger_count--;
-        TAILQ_REMOVE(&ngx_kafka_strangers, ctx, link);
+        ctx->room->stranger_count--;
+        TAILQ_REMOVE(&ctx->room->strangers, ctx, link);
         kf_timer_stop(&ctx->deadline);
     }
 }
@@ -31,7 +45,7 @@ ngx_kafka_forget(void *data)
     ngx_kafka_ctx_t *ctx = data;
 
     ngx_kafka_know(ctx);
-    ngx_kafka_connection_count -= !ctx->expelled;
+    ctx->room->count -= !ctx->expelled;
     ctx->expelled = true;
 }
 
@@ -66,39 +80,38 @@ ngx_kafka_deadline_handler(kf_timer_t *deadline)
 void
 ngx_kafka_expel_handshakes(void)
 {
-    for (ngx_kafka_ctx_t *ctx = TAILQ_FIRST(&ngx_kafka_strangers), *next; ctx != NULL;
-         ctx = next) {
-        next = TAILQ_NEXT(ctx, link);
+    ngx_kafka_room_t *room;
 
-        if (ctx->session.listener == NULL) {
-            ngx_kafka_expel(ctx, KF_CLOSED_SHUTDOWN);
+    LIST_FOREACH (room, &ngx_kafka_rooms, link) {
+        for (ngx_kafka_ctx_t *ctx = TAILQ_FIRST(&room->strangers), *next; ctx != NULL;
+             ctx = next) {
+            next = TAILQ_NEXT(ctx, link);
+
+            if (ctx->session.listener == NULL) {
+                ngx_kafka_expel(ctx, KF_CLOSED_SHUTDOWN);
+            }
         }
     }
 }
 
 /* Half of the worker's connections by default, and a proxied client takes two. */
 static bool
-ngx_kafka_make_room(ngx_connection_t *c, const ngx_kafka_srv_conf_t *kscf,
-                    bool is_stranger)
+ngx_kafka_make_room(ngx_connection_t *c, ngx_kafka_room_t *room,
+                    const ngx_kafka_srv_conf_t *kscf, bool is_stranger)
 {
     static int64_t   quiet_until_ms;
-    ngx_kafka_ctx_t *oldest = TAILQ_FIRST(&ngx_kafka_strangers);
+    ngx_kafka_ctx_t *oldest = TAILQ_FIRST(&room->strangers);
     ngx_int_t        limit = kscf->max_connections == NGX_CONF_UNSET
                                  ? (ngx_int_t) ngx_cycle->connection_n / (kscf->proxy ? 4 : 2)
                                  : kscf->max_connections;
 
-    /* Clients must not be able to keep the peers out. */
-    limit += kscf->for_peers
-                 ? NGX_KAFKA_CONNECTIONS_PER_PEER * (ngx_int_t) kscf->broker->peers.nelts
-                 : 0;
+    bool full = room->count >= limit;
 
-    bool full = ngx_kafka_connection_count >= limit;
-
-    if (!full && (!is_stranger || ngx_kafka_stranger_count < kscf->max_pending_logins)) {
+    if (!full && (!is_stranger || room->stranger_count < kscf->max_pending_logins)) {
         return true;
     }
 
-    if (ngx_kafka_connection_count - ngx_kafka_stranger_count >= limit) {
+    if (room->count - room->stranger_count >= limit) {
         ngx_log_error(NGX_LOG_ERR, c->log, 0,
                       "kafka: this worker has %i Kafka connections, which is the limit; "
                       "raise kafka_max_connections or worker_connections",
@@ -111,7 +124,7 @@ ngx_kafka_make_room(ngx_connection_t *c, const ngx_kafka_srv_conf_t *kscf,
         ngx_log_error(NGX_LOG_WARN, oldest->s->connection->log, 0,
                       "kafka: %i clients have not logged in and %s is reached, so the "
                       "oldest are being closed",
-                      ngx_kafka_stranger_count,
+                      room->stranger_count,
                       full ? "kafka_max_connections" : "kafka_max_pending_logins");
     }
 
@@ -140,20 +153,21 @@ ngx_kafka_admit(ngx_stream_session_t *s)
 
     ngx_stream_set_ctx(s, ctx, ngx_stream_kafka_module);
     ctx->s = s;
+    ctx->room = ngx_kafka_room_of(kscf);
 
     bool is_stranger = s->ssl || kscf->for_peers || kscf->listener.mechanisms.count > 0
                        || kf_proxy_awaits_logins(kscf->proxy, &kscf->listener);
 
-    if (!ngx_kafka_make_room(c, kscf, is_stranger)) {
+    if (!ngx_kafka_make_room(c, ctx->room, kscf, is_stranger)) {
         ctx->session.close_reason = KF_CLOSED_CROWDED;
         return NGX_STREAM_SERVICE_UNAVAILABLE;
     }
 
     cleanup->handler = ngx_kafka_forget;
     cleanup->data = ctx;
-    ngx_kafka_connection_count++;
-    ngx_kafka_stranger_count++;
-    TAILQ_INSERT_TAIL(&ngx_kafka_strangers, ctx, link);
+    ctx->room->count++;
+    ctx->room->stranger_count++;
+    TAILQ_INSERT_TAIL(&ctx->room->strangers, ctx, link);
     ctx->stranger = true;
     ctx->deadline.fire = ngx_kafka_deadline_handler;
     kf_timer_start(&ctx->deadline, kscf->listener.auth_timeout_ms);

@@ -121,6 +121,15 @@ ngx_kafka_check_peer_port(const ngx_kafka_listen_t *l)
         return NGX_ERROR;
     }
 
+    if (kbcf->peers.nelts > 1 && l->addr->ssl != (bool) kbcf->dial.tls) {
+        ngx_kafka_conf_warn(
+            l->log, l->kscf,
+            "the peer port %V %s \"ssl\", but the broker dials its peers "
+            "%s TLS; \"ssl\" and the \"peer_ssl_\" directives go together",
+            &l->ls->addr_text, l->addr->ssl ? "has" : "lacks",
+            l->addr->ssl ? "without" : "with");
+    }
+
     if (kbcf->peers_insecure && !l->loopback) {
         ngx_kafka_conf_warn(
             l->log, l->kscf,

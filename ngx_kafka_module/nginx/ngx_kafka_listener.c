@@ -2,8 +2,7 @@
 
 #include "ngx_kafka.h"
 
-#define NGX_KAFKA_DEFAULT_MAX_REQUEST_SIZE   ((size_t) 100 << 20)
-#define NGX_KAFKA_DEFAULT_MAX_PENDING_LOGINS 8192
+#define NGX_KAFKA_DEFAULT_MAX_REQUEST_SIZE ((size_t) 100 << 20)
 
 char *
 ngx_kafka_take_server(ngx_conf_t *cf, ngx_kafka_srv_conf_t *kscf)
@@ -352,7 +351,7 @@ ngx_kafka_bind_broker(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
         return NGX_CONF_ERROR;
     }
 
-    if (conf->patterns != NULL && !conf->for_peers
+    if (!conf->for_peers && conf->patterns != NULL
         && !kf_patterns_address(conf->listener.advertise, (int32_t) conf->broker->node_id,
                                 &address)) {
         ngx_kafka_conf_error(
@@ -369,8 +368,27 @@ ngx_kafka_bind_broker(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
 static char *
 ngx_kafka_merge_srv_conf(ngx_conf_t *cf, void *parent, void *child)
 {
-    ngx_kafka_srv_conf_t *prev = parent;
-    ngx_kafka_srv_conf_t *conf = child;
+    ngx_kafka_srv_conf_t       *prev = parent;
+    ngx_kafka_srv_conf_t       *conf = child;
+    ngx_stream_core_srv_conf_t *cscf =
+        ngx_stream_conf_get_module_srv_conf(cf, ngx_stream_core_module);
+    bool passes = conf->pass.upstream != NULL;
+
+    if (conf->file != NULL && cscf->handler != ngx_kafka_connection_handler) {
+        ngx_kafka_conf_error(
+            cf->log, conf,
+            "\"%s\" needs a server of its own, without \"proxy_pass\" or \"return\"",
+            passes            ? "kafka_pass"
+            : conf->for_peers ? "kafka_peer"
+                              : "kafka");
+        return NGX_CONF_ERROR;
+    }
+
+    if (conf->for_peers) {
+        return ngx_kafka_bind_broker(cf, conf) == NGX_CONF_OK
+                   ? ngx_kafka_merge_peer_port(cf, conf)
+                   : NGX_CONF_ERROR;
+    }
 
     ngx_conf_merge_ptr_value(conf->patterns, prev->patterns, NULL);
     ngx_conf_merge_size_value(conf->max_request_size, prev->max_request_size,
@@ -394,28 +412,8 @@ ngx_kafka_merge_srv_conf(ngx_conf_t *cf, void *parent, void *child)
         return NGX_CONF_OK;
     }
 
-    ngx_stream_core_srv_conf_t *cscf =
-        ngx_stream_conf_get_module_srv_conf(cf, ngx_stream_core_module);
     ngx_kafka_main_conf_t *kmcf =
         ngx_stream_conf_get_module_main_conf(cf, ngx_stream_kafka_module);
-    bool passes = conf->pass.upstream != NULL;
-
-    if (cscf->handler != ngx_kafka_connection_handler) {
-        ngx_kafka_conf_error(
-            cf->log, conf,
-            "\"%s\" needs a server of its own, without \"proxy_pass\" or \"return\"",
-            passes            ? "kafka_pass"
-            : conf->for_peers ? "kafka_peer"
-                              : "kafka");
-        return NGX_CONF_ERROR;
-    }
-
-    if (conf->for_peers) {
-        return ngx_kafka_bind_broker(cf, conf) == NGX_CONF_OK
-                   ? ngx_kafka_merge_peer_port(cf, conf)
-                   : NGX_CONF_ERROR;
-    }
-
     ngx_kafka_srv_conf_t **slot = ngx_array_push(&kmcf->servers);
 
     if (slot == NULL

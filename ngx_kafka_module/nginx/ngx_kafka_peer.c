@@ -1,9 +1,13 @@
-/* The directives that make a broker one node of a cluster, and what they must agree on.
- */
+/* The directives that make a broker a node of a cluster, and what they must agree on. */
 
 #include "ngx_kafka.h"
 
 #define NGX_KAFKA_PEER_CONNECT_TIMEOUT 2000
+#define NGX_KAFKA_PEER_IDLE_TIMEOUT    30000 /* a live peer greets more often */
+
+/* A peer needs three, and twice that during its reload. */
+#define NGX_KAFKA_CONNECTIONS_PER_PEER 8
+#define NGX_KAFKA_SPARE_CONNECTIONS    64
 
 static const char *
 ngx_kafka_parse_peer(ngx_conf_t *cf, kf_peer_t *peer)
@@ -113,13 +117,37 @@ ngx_kafka_peers_problem(ngx_conf_t *cf, ngx_kafka_broker_conf_t *kbcf)
     if (files < 3 && (files > 0 || (kbcf->peers.nelts > 1 && !kbcf->peers_insecure))) {
         return "needs mutual TLS between its peers: give it peer_ssl_certificate, "
                "peer_ssl_certificate_key and peer_ssl_trusted_certificate, or none of "
-               "them "
-               "and \"peer_insecure on\"";
+               "them and \"peer_insecure on\"";
     }
 
     return dial->tls && !ngx_kafka_prepare_tls(cf, dial)
                ? "cannot use the files of its \"peer_ssl_\" directives"
                : NULL;
+}
+
+/* The peers would refuse it, though not before it runs. */
+static void
+ngx_kafka_warn_of_certificate(ngx_conf_t *cf, const ngx_kafka_broker_conf_t *kbcf)
+{
+#if (NGX_STREAM_SSL)
+    const kf_peer_t *own = ngx_kafka_own_peer(kbcf);
+    u_char          *der = NULL;
+    int              len = own != NULL && kbcf->dial.tls
+                               ? i2d_X509(SSL_CTX_get0_certificate(kbcf->dial.ssl.ctx), &der)
+                               : 0;
+
+    if (len > 0 && !kf_peer_owns(own, (kf_str_t){(char *) der, len})) {
+        ngx_kafka_conf_warn(cf->log, kbcf,
+                            "\"peer_ssl_certificate\" is not valid for %s, the host in "
+                            "this node's \"peer\" line; mend it or \"node_id\"",
+                            own->address.host);
+    }
+
+    OPENSSL_free(der);
+#else
+    (void) cf;
+    (void) kbcf;
+#endif
 }
 
 char *
@@ -133,6 +161,8 @@ ngx_kafka_finish_peers(ngx_conf_t *cf, ngx_kafka_broker_conf_t *kbcf)
         ngx_kafka_conf_error(cf->log, kbcf, "broker \"%V\" %s", &kbcf->name, problem);
         return NGX_CONF_ERROR;
     }
+
+    ngx_kafka_warn_of_certificate(cf, kbcf);
 
     kbcf->dial.timeout = NGX_KAFKA_PEER_CONNECT_TIMEOUT;
     kbcf->dial.threads = kbcf->threads;
@@ -154,18 +184,47 @@ ngx_kafka_peer_port(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     return rv == NGX_CONF_OK ? ngx_conf_set_str_slot(cf, cmd, conf) : rv;
 }
 
+/* NULL, or a directive of the server itself that means nothing for peers. */
+static const char *
+ngx_kafka_client_directive(const ngx_kafka_srv_conf_t *conf)
+{
+    const struct {
+        bool        given;
+        const char *name;
+    } directives[] = {
+        {conf->sasl != NGX_CONF_UNSET_PTR, "kafka_sasl"},
+        {conf->authorizer.name.data != NULL, "kafka_authorize"},
+        {conf->identifier.name.data != NULL, "kafka_ssl_principal"},
+        {conf->rules.name.data != NULL, "kafka_ssl_principal_rules"},
+        {conf->auth_lifetime != NGX_CONF_UNSET_MSEC, "kafka_auth_lifetime"},
+        {conf->auth_delay != NGX_CONF_UNSET_MSEC, "kafka_auth_delay"},
+        {conf->audit_log != NGX_CONF_UNSET_PTR, "kafka_audit_log"},
+        {conf->quotas != NGX_CONF_UNSET_PTR, "kafka_quota"},
+        {conf->patterns != NGX_CONF_UNSET_PTR, "kafka_advertise"},
+        {conf->max_request_size != NGX_CONF_UNSET_SIZE, "kafka_max_request_size"},
+    };
+
+    for (size_t i = 0; i < KF_COUNT(directives); i++) {
+        if (directives[i].given) {
+            return directives[i].name;
+        }
+    }
+
+    return NULL;
+}
+
 /* Nothing that is set for clients at the "stream" level holds for peers. */
 char *
 ngx_kafka_merge_peer_port(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
 {
     ngx_kafka_broker_conf_t *kbcf = conf->broker;
+    const char              *stray = ngx_kafka_client_directive(conf);
 
-    if (conf->sasl != NGX_CONF_UNSET_PTR || conf->authorizer.name.data != NULL
-        || conf->identifier.name.data != NULL || conf->rules.name.data != NULL) {
-        ngx_kafka_conf_error(
-            cf->log, conf, "%s",
-            "a \"kafka_peer\" server takes no login or authorizer: peers "
-            "prove themselves by their certificates");
+    if (stray != NULL) {
+        ngx_kafka_conf_error(cf->log, conf,
+                             "\"%s\" is for clients; remove it from the \"kafka_peer\" "
+                             "server, where only a certificate counts",
+                             stray);
         return NGX_CONF_ERROR;
     }
 
@@ -177,9 +236,17 @@ ngx_kafka_merge_peer_port(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
     }
 
     kbcf->dial.core = ngx_stream_conf_get_module_srv_conf(cf, ngx_stream_core_module);
+
+    ngx_conf_init_value(conf->max_connections, NGX_KAFKA_SPARE_CONNECTIONS
+                                                   + NGX_KAFKA_CONNECTIONS_PER_PEER
+                                                         * (ngx_int_t) kbcf->peers.nelts);
+    ngx_conf_init_value(conf->max_pending_logins, NGX_KAFKA_DEFAULT_MAX_PENDING_LOGINS);
+    ngx_conf_init_msec_value(conf->idle_timeout, NGX_KAFKA_PEER_IDLE_TIMEOUT);
+    ngx_conf_init_msec_value(conf->auth_timeout, NGX_KAFKA_DEFAULT_AUTH_TIMEOUT);
+
     conf->listener.max_request_bytes = 2 * KF_MAX_LETTER_BYTES;
-    conf->listener.idle_timeout_ms = NGX_KAFKA_DEFAULT_IDLE_TIMEOUT;
-    conf->listener.auth_timeout_ms = NGX_KAFKA_DEFAULT_AUTH_TIMEOUT;
+    conf->listener.idle_timeout_ms = (int64_t) conf->idle_timeout;
+    conf->listener.auth_timeout_ms = (int64_t) conf->auth_timeout;
 
     return NGX_CONF_OK;
 }

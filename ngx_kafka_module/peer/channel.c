@@ -9,6 +9,7 @@
 #define MIN_PAUSE_MS 5
 #define MAX_PAUSE_MS 100
 #define REFUSED_MS   1000 /* the peer logs each try */
+#define KEEPALIVE_MS 5000 /* the peer closes a silent connection */
 #define MAX_GREETING ((size_t) 64 << 10)
 
 static void __attribute__((format(printf, 2, 3)))
@@ -83,6 +84,7 @@ judge(kf_channel_t *channel, const kf_hello_request_t *in, const kf_hello_respon
     } else {
         channel->ready = true;
         channel->pause_ms = 0;
+        kf_timer_start(&channel->retry, KEEPALIVE_MS);
         kf_timer_post(channel->news);
     }
 }
@@ -100,8 +102,8 @@ greeting_done(kf_errand_t *errand, bool ok)
     kf_arena_free(&channel->arena);
 }
 
-void
-kf_channel_greet(kf_channel_t *channel)
+static void
+greet(kf_channel_t *channel, int64_t patience_ms)
 {
     if (channel->link.state != KF_LINK_OPEN || channel->greeted_ms != 0) {
         return;
@@ -112,8 +114,9 @@ kf_channel_greet(kf_channel_t *channel)
                                           channel->retired_run_id};
     channel->arena = (kf_arena_t){.limit = MAX_GREETING};
     channel->greeting = (kf_errand_t){
-        &kf_hello_api, 0, &channel->arena,
-        kf_schema_new(&channel->arena, kf_hello_api.response, 1), .done = greeting_done};
+        &kf_hello_api,   0,
+        &channel->arena, kf_schema_new(&channel->arena, kf_hello_api.response, 1),
+        patience_ms,     .done = greeting_done};
     channel->greeted = true;
 
     if (channel->greeting.out != NULL
@@ -124,6 +127,12 @@ kf_channel_greet(kf_channel_t *channel)
         kf_arena_free(&channel->arena);
         kf_link_fail(&channel->link, "is dropped for want of memory");
     }
+}
+
+void
+kf_channel_greet(kf_channel_t *channel)
+{
+    greet(channel, 0);
 }
 
 bool
@@ -185,8 +194,9 @@ retry(kf_timer_t *timer)
     kf_channel_t *channel = KF_OWNER(timer, kf_channel_t, retry);
     kf_dial_t    *dial = &channel->link.dial;
 
+    /* On a channel in use, the greeting may be behind much that is still on its way. */
     if (channel->link.state != KF_LINK_CLOSED) {
-        kf_channel_greet(channel);
+        greet(channel, channel->ready ? KEEPALIVE_MS : 0);
 
     } else if (dial->host != NULL
                || kf_dial_init(dial, channel->node->options.dialling)) {

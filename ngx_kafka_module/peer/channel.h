@@ -1,7 +1,7 @@
 /*
  * A link to one peer that keeps itself open, on the event loop.  It is ready once the
  * peer has shown that it is the right node of our cluster, and then it takes errands.
- * When it is lost they fail, and it dials again.
+ * When it is lost they fail, and it dials again.  It greets every few seconds at least.
  */
 
 #ifndef KF_CHANNEL_H
