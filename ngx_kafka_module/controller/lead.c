@@ -1,4 +1,8 @@
-/* A leader's own business comes before the queue: registrations, members, housekeeping.
+/*
+ * A leader's own business comes before the queue: registrations, members, housekeeping.
+ *
+ * A turn takes the image once.  The quorum's thread may publish another at any time, and
+ * taking that would free the first.
  */
 
 #include "base/report.h"
@@ -49,10 +53,10 @@ report_nodes(const kf_node_t *node, const kf_image_t *image, const kf_change_t *
 
 /* Decides, and proposes the change if there is one.  False if it could do neither. */
 static bool
-consider(kf_controller_t *controller, const kf_command_t *command, kf_arena_t *arena)
+consider(kf_controller_t *controller, const kf_image_t *image,
+         const kf_command_t *command, kf_arena_t *arena)
 {
     const kf_node_options_t *options = &controller->node->options;
-    const kf_image_t        *image = kf_node_image(controller->node);
     const kf_agenda_t       *agenda = &controller->agenda;
     kf_decision_t           *decision = &controller->decision;
     bool                     clustered = kf_node_is_clustered(controller->node);
@@ -94,7 +98,7 @@ consider(kf_controller_t *controller, const kf_command_t *command, kf_arena_t *a
 
 /* NULL, or why it is refused; such messages are static. */
 static const char *
-enrol(kf_controller_t *controller, const kf_card_t *card)
+enrol(kf_controller_t *controller, const kf_image_t *image, const kf_card_t *card)
 {
     bool              own = card->node_id == controller->node->options.node_id;
     kf_arena_t        arena = {.limit = SIZE_MAX};
@@ -111,7 +115,7 @@ enrol(kf_controller_t *controller, const kf_card_t *card)
                                       .max_replicas = card->max_replicas,
                                       .max_image_bytes = card->max_image_bytes};
     kf_command_t      command = {.registrations = {.items = &registration, .count = 1}};
-    bool refused = consider(controller, &command, &arena) && !controller->proposing
+    bool refused = consider(controller, image, &command, &arena) && !controller->proposing
                    && controller->decision.outcome.error_code != KF_NONE;
 
     kf_arena_free(&arena);
@@ -141,7 +145,7 @@ enrol_fellows(kf_controller_t *controller, const kf_image_t *image)
             && fellow->channel.asked_ms >= controller->agenda.leading_since_ms
             && !is_enrolled(image, card)
             && !kf_uuid_equal(card->run_id, fellow->refused_run_id)
-            && (problem = enrol(controller, card)) != NULL) {
+            && (problem = enrol(controller, image, card)) != NULL) {
             fellow->refused_run_id = card->run_id;
             kf_report(KF_ERROR, "broker \"%s\" cannot register node %d: %s",
                       controller->node->options.name, card->node_id, problem);
@@ -172,7 +176,7 @@ keep_house(kf_controller_t *controller, const kf_image_t *image)
     int64_t      now_ms = kf_now_ms();
 
     /* After a change it runs again, until it has nothing to do. */
-    if (consider(controller, &(kf_command_t){.housekeeping = true}, &arena)
+    if (consider(controller, image, &(kf_command_t){.housekeeping = true}, &arena)
         && !controller->proposing) {
         agenda->kept_index = image->index;
         agenda->housekeeping_ms = now_ms + HOUSEKEEPING_MS;
@@ -192,9 +196,9 @@ keep_house(kf_controller_t *controller, const kf_image_t *image)
 }
 
 static bool
-describe_members(kf_controller_t *controller, kf_arena_t *arena, kf_outcome_t *outcome)
+describe_members(kf_controller_t *controller, const kf_image_t *image, kf_arena_t *arena,
+                 kf_outcome_t *outcome)
 {
-    const kf_image_t   *image = kf_node_image(controller->node);
     kf_quorum_members_t all;
 
     kf_quorum_members(controller->quorum, &all);
@@ -224,14 +228,14 @@ describe_members(kf_controller_t *controller, kf_arena_t *arena, kf_outcome_t *o
 }
 
 static void
-take_letter(kf_controller_t *controller, kf_letter_t *letter)
+take_letter(kf_controller_t *controller, const kf_image_t *image, kf_letter_t *letter)
 {
     const kf_command_t *command = letter->question;
     kf_outcome_t       *outcome = &controller->decision.outcome;
 
-    if (!consider(controller, command, &letter->arena)
+    if (!consider(controller, image, command, &letter->arena)
         || (command->wants_members
-            && !describe_members(controller, &letter->arena, outcome))) {
+            && !describe_members(controller, image, &letter->arena, outcome))) {
         kf_controller_turn_away(letter, "the controller could not take the change");
 
     } else if (controller->proposing) {
@@ -268,8 +272,13 @@ kf_controller_lead(kf_controller_t *controller)
     kf_letter_t      *letter;
     const char       *problem;
 
+    /* Another node leads, as the next event will say.  The queue is for that one. */
+    if (image->index > controller->committed_index) {
+        return;
+    }
+
     if (!is_enrolled(image, &own)) {
-        if ((problem = enrol(controller, &own)) != NULL) {
+        if ((problem = enrol(controller, image, &own)) != NULL) {
             controller->replica.hopeless = true;
             kf_controller_break_down(controller, problem);
         }
@@ -292,6 +301,6 @@ kf_controller_lead(kf_controller_t *controller)
     }
 
     while (!controller->proposing && (letter = kf_controller_next_letter(controller))) {
-        take_letter(controller, letter);
+        take_letter(controller, image, letter);
     }
 }
