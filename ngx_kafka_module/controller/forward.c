@@ -2,6 +2,7 @@
 #include "controller/controller.h"
 
 #define MAX_FORWARDED 32
+#define MAX_LOSSES    5 /* of one command, which may be what breaks the link */
 #define PATIENCE_MS   5000
 #define RETRY_MS      20
 #define ELECTION_MS   2500 /* after that, commands wait for a leader no longer */
@@ -13,8 +14,9 @@
 const kf_api_t kf_command_api = {"Command", &kf_command_schema, &kf_outcome_schema,
                                  .key = KF_API_Command};
 
-/* In the letter's memory. */
+/* One try, with memory of its own: a letter may have many. */
 typedef struct {
+    kf_arena_t       arena;
     kf_errand_t      errand;
     kf_controller_t *controller;
     kf_fellow_t     *fellow;
@@ -33,21 +35,30 @@ returned(kf_errand_t *errand, bool ok)
 
     if (ok && outcome->error_code != KF_NOT_CONTROLLER) {
         kf_letter_answer(f->letter, &kf_outcome_schema, outcome);
+
+    } else if (!ok && ++f->letter->losses == MAX_LOSSES) {
+        kf_controller_turn_away(f->letter, "the controller's node does not take the "
+                                           "change; see nginx's error log there");
+
     } else {
         controller->forward_ms = kf_now_ms() + RETRY_MS;
         kf_controller_put_back(controller, f->letter);
     }
+
+    kf_arena_free(&f->arena);
 }
 
 static void
 forward(kf_controller_t *controller, kf_fellow_t *leader, kf_letter_t *letter)
 {
-    forwarded_t *f = kf_arena_alloc(&letter->arena, 1, sizeof(*f));
-    void        *out = kf_schema_new(&letter->arena, &kf_outcome_schema, 1);
+    kf_arena_t   arena = {.limit = SIZE_MAX};
+    forwarded_t *f = kf_arena_alloc(&arena, 1, sizeof(*f));
+    void        *out = kf_schema_new(&arena, &kf_outcome_schema, 1);
 
     if (f != NULL && out != NULL) {
         *f = (forwarded_t){
-            {&kf_command_api, 0, &letter->arena, out, PATIENCE_MS, .done = returned},
+            arena,
+            {&kf_command_api, 0, &f->arena, out, PATIENCE_MS, .done = returned},
             controller,
             leader,
             letter};
@@ -56,8 +67,11 @@ forward(kf_controller_t *controller, kf_fellow_t *leader, kf_letter_t *letter)
             leader->commands++;
             return;
         }
+
+        arena = f->arena;
     }
 
+    kf_arena_free(&arena);
     kf_controller_turn_away(letter, "out of memory");
 }
 

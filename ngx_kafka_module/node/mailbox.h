@@ -70,8 +70,9 @@ typedef struct kf_letter {
     void         *question;
     kf_visitor_t *visitor;
     int64_t       ticket;
-    bool          repeated;       /* an earlier holder may have acted on it */
-    STAILQ_ENTRY(kf_letter) link; /* the holder's own */
+    bool          repeated; /* an earlier holder may have acted on it */
+    unsigned      losses;   /* these two are the holder's own */
+    STAILQ_ENTRY(kf_letter) link;
 } kf_letter_t;
 
 /* The holder's side.  It sets the first two fields. */

@@ -81,7 +81,12 @@ read_body(kf_request_t *req, kf_decoder_t *decoder)
     }
 
     decoder->format = kf_request_format(req);
-    req->arena.limit = MIN(req->arena.used + KF_MAX_DECODED_BYTES, KF_MAX_REQUEST_BYTES);
+
+    /* A peer's command is larger than the client's request that it stems from. */
+    if (!req->session->from_peer) {
+        req->arena.limit =
+            MIN(req->arena.used + KF_MAX_DECODED_BYTES, KF_MAX_REQUEST_BYTES);
+    }
 
     bool decoded = (!decoder->format.flexible || kf_decode_skip_tags(decoder))
                    && kf_decode(decoder, req->api->request, req->in);
