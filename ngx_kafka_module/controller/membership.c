@@ -22,16 +22,17 @@ kf_member_node(const kf_image_t *image, uint64_t raft_id)
     return NULL;
 }
 
+/* A full quorum must first be rid of the member that a wiped node has left behind. */
 static bool
-has_role(const kf_quorum_members_t *now, uint64_t raft_id)
+is_to_be_added(const kf_quorum_members_t *now, uint64_t raft_id)
 {
     for (size_t i = 0; i < now->count; i++) {
         if (now->members[i].raft_id == raft_id) {
-            return now->members[i].role != KF_ROLE_NONE;
+            return now->members[i].role == KF_ROLE_NONE;
         }
     }
 
-    return false;
+    return now->count < KF_QUORUM_MAX_MEMBERS;
 }
 
 kf_role_change_t
@@ -42,7 +43,7 @@ kf_membership_step(const kf_image_t *image, const kf_quorum_members_t *now)
 
     /* First, since it needs no more than the quorum that there is. */
     KF_EACH (node, image->nodes) {
-        if (!has_role(now, kf_raft_id(node->directory_id))) {
+        if (is_to_be_added(now, kf_raft_id(node->directory_id))) {
             return (kf_role_change_t){kf_raft_id(node->directory_id), KF_ROLE_STANDBY};
         }
     }
