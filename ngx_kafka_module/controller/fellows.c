@@ -92,6 +92,19 @@ count_members(const kf_fellows_t *fellows, kf_uuid_t cluster_id)
     return count;
 }
 
+/* Whether each peer has had its chance to answer. */
+static bool
+has_heard_all(const kf_fellows_t *fellows)
+{
+    KF_EACH (fellow, fellows->all) {
+        if (!fellow->channel.has_card && fellow->channel.losses == 0) {
+            return kf_now_ms() - fellows->opened_ms >= GRACE_MS;
+        }
+    }
+
+    return true;
+}
+
 /*
  * A lone voter with another cluster's data has a quorum of its own, so only its peers can
  * stop it.  One that serves already is not stopped by a tie.
@@ -101,10 +114,9 @@ vet(kf_fellows_t *fellows)
 {
     const kf_node_options_t *options = &fellows->node->options;
     kf_self_t               *self = &options->zone->shared->self;
-    bool                     patient = kf_now_ms() - fellows->opened_ms < GRACE_MS;
     const kf_card_t         *rival = NULL;
 
-    if (!self->has_cluster) {
+    if (!self->has_cluster || !has_heard_all(fellows)) {
         return;
     }
 
@@ -112,10 +124,6 @@ vet(kf_fellows_t *fellows)
 
     KF_EACH (fellow, fellows->all) {
         const kf_channel_t *channel = &fellow->channel;
-
-        if (patient && !channel->has_card && channel->losses == 0) {
-            return;
-        }
 
         if (channel->has_card
             && !kf_is_own_cluster(fellows->node, channel->card.cluster_id)
@@ -216,6 +224,10 @@ kf_fellows_tend(kf_fellows_t *fellows, kf_node_t *node)
 
     if (fellows->all.items != NULL) {
         vet(fellows);
+
+    } else if (!kf_node_is_clustered(node)) {
+        /* It serves, which counts once a reload has given it peers. */
+        node->options.zone->shared->self.vetted = true;
     }
 
     tend_couriers(fellows, false);
@@ -234,25 +246,47 @@ kf_fellows_close(kf_fellows_t *fellows)
     *fellows = (kf_fellows_t){0};
 }
 
+/* A wrong choice would outvote the node that has the data, so a tie is not broken. */
 bool
-kf_fellows_plan(const kf_fellows_t *fellows, kf_plan_t *plan)
+kf_fellows_plan(kf_fellows_t *fellows, kf_plan_t *plan)
 {
-    int32_t most = 0;
+    const kf_card_t *best = NULL, *tied = NULL;
+    int32_t          most = 0;
 
     *plan = (kf_plan_t){.founds = fellows->all.items != NULL};
 
+    if (!has_heard_all(fellows)) {
+        return false;
+    }
+
     KF_EACH (fellow, fellows->all) {
         const kf_channel_t *channel = &fellow->channel;
-        int32_t             count = count_members(fellows, channel->card.cluster_id);
+        const kf_card_t    *card = &channel->card;
+        int32_t count = channel->has_card ? count_members(fellows, card->cluster_id) : 0;
 
-        plan->founds &= channel->has_card && channel->card.is_empty
+        plan->founds &= channel->has_card && card->is_empty
                         && channel->peer->node_id > fellows->node->options.node_id;
 
         if (count > most) {
             most = count;
-            plan->cluster_id = channel->card.cluster_id;
+            best = card;
+            tied = NULL;
+            plan->cluster_id = card->cluster_id;
+
+        } else if (best != NULL && count == most
+                   && !kf_uuid_equal(card->cluster_id, best->cluster_id)) {
+            tied = card;
         }
     }
 
-    return plan->founds || most > 0;
+    if (tied != NULL && !fellows->reported_tie) {
+        fellows->reported_tie = true;
+        kf_report(
+            KF_ERROR,
+            "broker \"%s\" joins no cluster, since peers %d and %d are in different "
+            "ones; give the node that is to join an empty directory",
+            fellows->node->options.name, best->node_id, tied->node_id);
+    }
+
+    return plan->founds || (best != NULL && tied == NULL);
 }

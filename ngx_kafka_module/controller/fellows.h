@@ -24,6 +24,7 @@ typedef struct {
     KF_ARRAY_OF(kf_fellow_t) all;
     int64_t opened_ms;
     bool    reported_foreign;
+    bool    reported_tie;
     LIST_HEAD(, kf_courier) couriers;
 } kf_fellows_t;
 
@@ -38,6 +39,6 @@ kf_fellow_t *kf_fellows_find(kf_fellows_t *fellows, uint64_t raft_id);
 void kf_fellows_dial(kf_fellows_t *fellows, kf_node_t *node, uint64_t raft_id, int fd);
 
 /* For an empty node.  False while it can neither found a cluster nor join one. */
-bool kf_fellows_plan(const kf_fellows_t *fellows, kf_plan_t *plan);
+bool kf_fellows_plan(kf_fellows_t *fellows, kf_plan_t *plan);
 
 #endif

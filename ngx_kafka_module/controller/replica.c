@@ -64,19 +64,28 @@ prepare(void *data, kf_quorum_identity_t *quorum, char *message)
     }
 
     /* In a cluster, the founder picks the id once it has its log. */
-    bool clustered = kf_node_is_clustered(replica->node), unused;
+    bool      clustered = kf_node_is_clustered(replica->node), unused;
+    kf_uuid_t fresh_id = clustered ? (kf_uuid_t){{0}} : kf_uuid_random();
 
-    if (!kf_directory_claim(
-            directory, options->node_id, clustered ? (kf_uuid_t){{0}} : kf_uuid_random(),
-            &replica->identity, &unused, message, KF_QUORUM_MESSAGE_SIZE)) {
+    if (!kf_directory_claim(directory, options->node_id, fresh_id, &replica->identity,
+                            &unused, message, KF_QUORUM_MESSAGE_SIZE)) {
         return false;
     }
 
-    bool is_empty = kf_uuid_is_zero(replica->identity.cluster_id)
-                    && faccessat(directory, KF_QUORUM_FOLDER, F_OK, 0) != 0;
+    replica->noted_revision = kf_directory_revision(directory);
+
+    bool has_log = faccessat(directory, KF_QUORUM_FOLDER, F_OK, 0) == 0;
+    bool is_empty = kf_uuid_is_zero(replica->identity.cluster_id) && !has_log;
     bool joins = is_empty && !kf_uuid_is_zero(replica->plan.cluster_id);
 
     if (joins && !join(replica, replica->plan.cluster_id, message)) {
+        return false;
+    }
+
+    /* It joined a cluster but never got the log.  Two logs must not pass for one. */
+    if (!clustered && !has_log && unused && replica->noted_revision == 0
+        && !kf_uuid_equal(replica->identity.cluster_id, fresh_id)
+        && !join(replica, fresh_id, message)) {
         return false;
     }
 
@@ -84,7 +93,6 @@ prepare(void *data, kf_quorum_identity_t *quorum, char *message)
      * A new log beside old partitions would make strays of them all, and a member that
      * has lost its log could vote twice.
      */
-    replica->noted_revision = kf_directory_revision(directory);
     replica->undecided = clustered && is_empty && !joins && !replica->plan.founds;
     quorum->raft_id = kf_raft_id(replica->identity.directory_id);
     quorum->may_found = unused && (!clustered || (is_empty && !joins));

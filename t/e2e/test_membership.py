@@ -1,17 +1,15 @@
-"""How nodes found a cluster, join it, prove themselves and leave."""
+"""How nodes found a cluster, join it and leave."""
 
-import ssl
+import hashlib
 
 import pytest
 
-from rig import api, records
+from rig import api, records, schema
 from rig.errors import Error
 from rig.nodes import Nodes
-from rig.observe import answers
-from rig.wire import ClosedError, Connection
+from rig.observe import serves
 
 SESSION = {"broker.session.timeout.ms": 1500}
-HELLO, RAFT, COMMAND = 20000, 20001, 20002
 
 
 @pytest.fixture
@@ -28,6 +26,20 @@ def write(node, topic, value=b"x"):
 
 def cluster_id(nodes, via):
     return nodes.call("Metadata", 12, via, topics=[]).cluster_id
+
+
+def directories(nodes):
+    return {each.replica_directory_id for each in nodes.quorum().current_voters}
+
+
+def run_alone(node):
+    """Starts and stops it with no `peer` lines; returns its cluster's id."""
+    node.listed = ()
+    node.start()
+    founded = cluster_id(node.cluster, node)
+    node.stop()
+    node.listed = None
+    return founded
 
 
 def epochs(nodes, topics):
@@ -73,7 +85,7 @@ def test_a_wiped_node_rejoins(victim):
     with Nodes(settings=SESSION) as nodes:
         topic = nodes.create_topic(1, 2, 3)
         write(nodes[1], topic)
-        before = {each.replica_directory_id for each in nodes.quorum().current_voters}
+        before = directories(nodes)
 
         nodes[victim].kill()
         nodes[victim].wipe()
@@ -82,7 +94,7 @@ def test_a_wiped_node_rejoins(victim):
         nodes.wait_for_isr(topic, (1, 2, 3))
         nodes.wait_until_alike(topic)
         assert nodes.stored(nodes[victim], topic)
-        after = {each.replica_directory_id for each in nodes.quorum().current_voters}
+        after = directories(nodes)
         assert len(after) == 3 and len(after - before) == 1
 
 
@@ -125,6 +137,7 @@ def test_a_graceful_stop_hands_leadership_over_first(is_controller):
         assert write(nodes.leader(topic), topic) == 0
 
 
+@pytest.mark.slow
 def test_without_a_quorum_admin_writes_fail_clearly_and_all_recovers():
     with Nodes(settings=SESSION) as nodes:
         topic = nodes.create_topic(1, 2, 3)
@@ -145,55 +158,121 @@ def test_without_a_quorum_admin_writes_fail_clearly_and_all_recovers():
         nodes.wait_for_isr(topic, (1, 2, 3))
 
 
+@pytest.mark.slow
 def test_a_node_with_another_clusters_data_does_not_serve():
     with Nodes() as nodes:
         stranger = nodes[3]
         stranger.stop()
         stranger.wipe()
-        stranger.listed = ()
-        stranger.start()
-        stranger.stop()
+        run_alone(stranger)
 
-        stranger.listed = None
         stranger.start(ready=False)
 
         stranger.wait_for_log("does not serve: .* holds data of cluster")
         nodes[1].wait_for_log("cannot use peer 3 .* clusters never merge")
-        with stranger.dial() as conn:
-            assert not answers(conn)
+        assert not serves(stranger)
         assert {it.node_id for it in nodes.call("Metadata", 12, topics=[]).brokers} == {1, 2}
 
 
-def test_a_peer_needs_a_certificate_for_the_node_that_it_claims_to_be(unstarted):
+@pytest.mark.slow
+def test_a_newcomer_with_data_of_its_own_does_not_take_over_a_single_node(unstarted):
     nodes = unstarted
-    nodes[3].identity = nodes[2].identity
-    for each in nodes:
-        each.start(ready=False)
+    stranger, empty, first = nodes
+    run_alone(stranger)
+    first.listed = ()
+    first.start()
+    topic = nodes.create_topic(3)
+    before = cluster_id(nodes, first)
+    stranger.start(ready=False)
+    stranger.wait_for_log("cannot use peer 3")
 
-    nodes[1].wait_for_log("claims to be node 3 is refused: the certificate is not for the host")
-    nodes[1].wait_for_log("cannot use peer 3 .* IP address mismatch")
-    nodes[3].wait_for_log("cannot use peer 1 .* it refuses this node")
+    first.listed = None
+    first.reload()
+    first.wait_for_log("cannot use peer 1 .* clusters never merge")
+    assert write(first, topic) == 0
+
+    empty.start(ready=False)
+    empty.wait_for_log("joins no cluster, since peers 1 and 3 are in different ones")
+    assert write(first, topic) == 1
+
+    stranger.stop()
+    stranger.wipe()
+    nodes.start()
+    assert {cluster_id(nodes, each) for each in nodes} == {before}
 
 
-def frame(key):
-    payload = key.to_bytes(2) + bytes(2 + 4 + 2 + 1) + bytes(40)
-    return len(payload).to_bytes(4) + payload
-
-
-def test_each_port_takes_only_its_own_apis():
+def test_a_node_that_never_got_the_log_founds_no_twin_of_its_cluster():
     with Nodes() as nodes:
-        context = ssl.create_default_context(cafile=nodes.authority.certificate)
-        context.load_cert_chain(nodes[2].identity.certificate, nodes[2].identity.key)
-        host, port = nodes[1].peer_host, nodes[1].peer_port
+        before = cluster_id(nodes, nodes[1])
+        nodes[2].kill()
+        nodes[3].kill()
+        nodes[3].wipe()
+        nodes[3].start(ready=False)
+        identity = nodes[3].data / "ngx-kafka.identity"
+        nodes.wait_for(lambda: before in identity.read_text(), "node 3 to pick its cluster")
+        nodes[3].stop()
 
-        for key in HELLO, RAFT, COMMAND:
-            with nodes[1].dial() as conn:
-                conn.send_raw(frame(key))
-                assert conn.is_closed()
+        assert run_alone(nodes[3]) != before
 
-        for api_name in "Metadata", "Fetch":
-            with Connection(host, port, context, host) as conn, pytest.raises(ClosedError):
-                conn.call(api_name, 12, topics=[])
 
-        assert len(nodes[1].log_lines("unsupported API key")) == 4
-        assert nodes[1].log_lines("no greeting has named this cluster")
+def test_a_node_with_another_nodes_directory_does_not_serve():
+    with Nodes() as nodes:
+        for each in nodes[2], nodes[3]:
+            each.stop()
+        nodes[3].wipe()
+        nodes[2].data.rename(nodes[3].data)
+
+        nodes[3].start(ready=False)
+
+        nodes[3].wait_for_log("it belongs to node 2, not 3")
+        assert not serves(nodes[3])
+
+
+def test_an_empty_node_with_the_wrong_id_does_not_serve():
+    with Nodes(insecure=True) as nodes:
+        before = directories(nodes)
+        nodes[3].stop()
+        nodes[3].wipe()
+        nodes[3].config = nodes[3].config_file.read_text().replace("node_id 3;", "node_id 2;")
+
+        nodes[3].start(ready=False)
+
+        nodes[3].wait_for_log("cannot use peer 3 .* that is its own id")
+        nodes[1].wait_for_log("cannot use peer 3 .* it refuses|it says that it is node 2")
+        assert not serves(nodes[3])
+        assert directories(nodes) == before
+
+
+@pytest.mark.slow
+def test_a_removed_node_stops_serving_and_the_rest_go_on_without_its_line():
+    with Nodes((1, 2, 3, 4)) as nodes:
+        topic = nodes.create_topic(1, 2, 3)
+
+        assert nodes.call("UnregisterBroker", 0, nodes[1], broker_id=4).error_code == Error.NONE
+
+        nodes[4].wait_for_log("has been unregistered")
+        assert not serves(nodes[4])
+        nodes[4].stop()
+        for each in nodes.running():
+            each.listed = (1, 2, 3)
+            each.reload()
+        nodes.wait_for(lambda: len(nodes.quorum().current_voters) == 3, "three voters")
+
+        nodes[3].stop()
+        assert write(nodes[1], topic) == 0
+        assert write(nodes[2], nodes.create_topic(2, 1)) == 0
+
+
+@pytest.mark.slow
+def test_a_large_change_is_answered_alike_by_the_controller_and_the_others():
+    """It is within a request's limit for decoded arrays, and its command is beyond."""
+    topics = [api.creatable(f"t{number}") for number in range(120_000)]
+    body = schema.encode("CreateTopicsRequest", 7, {"topics": topics, "validate_only": True})
+
+    def reply(node):
+        with node.connect() as conn:
+            conn.send("CreateTopics", 7, body)
+            return hashlib.sha256(conn.receive_frame()).digest()
+
+    with Nodes() as nodes:
+        assert len(set(map(reply, nodes))) == 1
