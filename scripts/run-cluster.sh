@@ -50,6 +50,12 @@ CONF
     # In a session of its own, so that Ctrl-C reaches it only as a graceful stop.
     setsid nginx -p "$prefix/" -c "$prefix/nginx.conf" -e stderr &
     pids="$pids $!"
+
+    # The others would wait in vain for one that cannot start, which has said why.
+    until [ "$(cat "$prefix/nginx.pid" 2>/dev/null)" = $! ]; do
+        kill -0 $! 2>/dev/null || return 1
+        sleep 0.05
+    done
 }
 
 stop_nodes() {
@@ -74,7 +80,7 @@ TEXT
 trap stop_nodes INT TERM HUP
 
 for node in 1 2 3; do
-    start_node "$node"
+    start_node "$node" || { stop_nodes; exit 1; }
 done
 
 wait
