@@ -38,6 +38,11 @@ typedef enum {
     KF_LOG_OUT_OF_ORDER,
     KF_LOG_OLD_PRODUCER_EPOCH,
 
+    /* See transactions.h, and `guard` in log.h. */
+    KF_LOG_OLD_COORDINATOR_EPOCH,
+    KF_LOG_UNVERIFIED,
+    KF_LOG_WRONG_TRANSACTION, /* it has ended; or one is open, and the batch is in none */
+
     /* See replica.h. */
     KF_LOG_NOT_LEADER,
     KF_LOG_NOT_FOLLOWER,

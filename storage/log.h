@@ -27,6 +27,15 @@ typedef struct {
     bool        needs_min_isr; /* acks=all */
     bool        needs_epoch; /* the records rest on what was read under `leader_epoch` */
     int32_t     leader_epoch;
+
+    /*
+     * A batch that would open a transaction gets UNVERIFIED, with a guard.  The caller
+     * asks the coordinator, and repeats the append with that guard here.  A marker, a
+     * load or a new leader epoch in between spoils it, which gives WRONG_TRANSACTION.
+     */
+    uint64_t guard;
+    bool     unguarded; /* transaction.partition.verification.enable is off */
+    bool     bumping;   /* KIP-890: a producer that is new here starts at sequence 0 */
 } kf_log_rules_t;
 
 typedef struct {
@@ -36,6 +45,8 @@ typedef struct {
     int64_t original_timestamp; /* of a batch that was there already, or -1 */
     int32_t leader_epoch;
     bool    over_share; /* why it failed; this is the caller's to report */
+
+    uint64_t guard; /* with UNVERIFIED; never 0 */
 } kf_appended_t;
 
 /*
