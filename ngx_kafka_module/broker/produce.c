@@ -204,10 +204,38 @@ explain_refusal(kf_call_t *call, state_t *state, kf_produced_partition_t *result
     }
 }
 
+/*
+ * The end of a move raises the leader epoch even if the leader stays, and an error would
+ * have the records sent twice.  Their epoch at their offset shows that they are still
+ * there.
+ */
+static kf_log_status_t
+acknowledged_in_later_epoch(const kf_log_t *log, kf_appended_t appended)
+{
+    kf_view_t view;
+    int32_t   epoch;
+
+    if (kf_log_view(log, &view) != KF_LOG_OK
+        || view.active.end_offset < appended.end_offset
+        || kf_log_epoch_at(log, &view, appended.end_offset - 1, &epoch) != KF_LOG_OK
+        || epoch != appended.leader_epoch) {
+        return KF_LOG_NOT_LEADER;
+    }
+
+    appended.leader_epoch = view.leader_epoch;
+
+    return kf_log_acknowledged(log, &appended);
+}
+
 static kf_log_status_t
 acknowledgement(const kf_call_t *call, const kf_log_t *log, const kf_appended_t *appended)
 {
     kf_log_status_t status = kf_log_acknowledged(log, appended);
+
+    if (status == KF_LOG_NOT_LEADER) {
+        status = acknowledged_in_later_epoch(log, *appended);
+    }
+
     bool needs_others = status == KF_LOG_UNREPLICATED || status == KF_LOG_NOT_LEADER
                         || status == KF_LOG_LOST_REPLICAS;
 

@@ -1,6 +1,7 @@
 """Placement, admin writes on any node, and Kafka's tools for leaders, moves and nodes."""
 
 import json
+import random
 import re
 import signal
 import time
@@ -10,6 +11,7 @@ import pytest
 
 from rig import api, records
 from rig.errors import Error
+from rig.load import Ledger
 from rig.nodes import Nodes
 
 RACKS = {1: "a", 2: "a", 3: "b", 4: "c"}
@@ -53,8 +55,9 @@ def read(nodes, topic):
         return records.values_of(api.read_log(conn, topic))
 
 
-def reassign(nodes, topic, replicas, via=None, **fields):
-    wanted = [{"name": topic.name, "partitions": [{"partition_index": 0, "replicas": replicas}]}]
+def reassign(nodes, topic, replicas, via=None, index=0, **fields):
+    move = {"partition_index": index, "replicas": replicas}
+    wanted = [{"name": topic.name, "partitions": [move]}]
     reply = nodes.call("AlterPartitionReassignments", 1, via, topics=wanted, **fields)
     return reply.responses[0].partitions[0].error_code
 
@@ -315,6 +318,58 @@ def test_the_reassignment_tool_throttles_a_move_and_then_lifts_that(nodes, tools
     for resource in ["--topic", topic.name], ["--broker", 3]:
         assert "throttled" not in tools.run(nodes[4], "configs", "--describe", *resource)
     assert len(read(nodes, topic)) == 60
+
+
+class MovingLedger(Ledger):
+    def __init__(self, nodes, **configs):
+        self.nodes, self.configs = nodes, configs
+        super().__init__(nodes[1])
+
+    def _create_topic(self, configs):
+        made = create(self.nodes, self.PARTITIONS, 3, configs=configs | self.configs)
+        return api.Topic(made.name, made.topic_id)
+
+    def _note(self, error, message):
+        """librdkafka has no offset for a batch that only the next one's success vouches for."""
+        super()._note(error, message)
+        acknowledged = self._acknowledged[message.partition()]
+        if None in acknowledged:
+            acknowledged[int(message.value()) // self.PARTITIONS] = acknowledged.pop(None)
+
+    def _read(self, partition):
+        with self.nodes.leader(self.topic, partition).connect() as conn:
+            return api.read_log(conn, self.topic, partition)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("configs", [{}, {"flush.messages": 1}], ids=["plain", "synced"])
+def test_moves_and_elections_under_load_lose_and_repeat_nothing(configs):
+    chance = random.Random(len(configs))
+
+    with Nodes(RACKS) as nodes:
+        ledger = MovingLedger(nodes, **configs)
+        indexes = range(ledger.PARTITIONS)
+
+        with ledger.writing():
+            for turn in range(12):
+                for index in indexes:
+                    target = chance.sample(list(RACKS), chance.randint(1, 4))
+                    assert reassign(nodes, ledger.topic, target, index=index) == Error.NONE
+                    if chance.random() < 0.3:
+                        reassign(nodes, ledger.topic, None, index=index)
+                nodes.call("ElectLeaders", 2, topic_partitions=None)
+
+                node = chance.choice(list(nodes))
+                if turn % 3 == 0:
+                    node.kill_worker(chance.choice(node.worker_pids()))
+                elif turn % 3 == 1:
+                    node.reload()
+                ledger.advance()
+
+        nodes.wait_for(lambda: not moving(nodes), "the moves")
+        for index in indexes:
+            nodes.wait_until_alike(ledger.topic, index)
+        ledger.check()
 
 
 def test_the_quorum_tool_names_the_controller_and_the_voters(nodes, tools):

@@ -344,6 +344,27 @@ def test_a_write_that_waits_while_the_leader_changes_is_retried_to_its_offset(st
         assert read(new, topic) == [b"once"]
 
 
+def test_a_write_that_waits_outlives_moves_that_leave_its_leader_in_place():
+    with Nodes(range(1, 5), settings=PATIENT) as nodes:
+        leader = nodes.controller()
+        stuck, *others = (each for each in nodes if each is not leader)
+        ids = [each.node_id for each in (leader, stuck, *others)]
+        topic = nodes.create_topic(*ids)
+
+        with leader.connect() as conn:
+            with stuck.frozen():
+                send_write(conn, topic, records.batch([b"once"]))
+                nodes.wait_for(lambda: nodes.stored(leader, topic), "the append")
+                move(nodes, leader, topic, *ids[:3])
+                move(nodes, leader, topic, *ids[:2])
+                assert nodes.partition(topic, via=leader).leader_epoch == 2
+                assert conn.is_silent_for(0.2)
+
+            result = result_of(conn.receive())
+        assert (result.error_code, result.base_offset) == (Error.NONE, 0)
+        assert values_on(nodes, stuck, topic) == [b"once"]
+
+
 def test_a_new_leader_whose_high_watermark_lags_resets_no_consumer():
     """E2"""
     with Nodes(range(1, 6), settings=PATIENT) as nodes:
