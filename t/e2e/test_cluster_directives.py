@@ -1,12 +1,17 @@
-"""What `nginx -t` says about a cluster's directives."""
+"""The manual's cluster page as it is written, and what `nginx -t` says about changes to it."""
 
 import re
+import shlex
+import subprocess
 import textwrap
 
 import pytest
 
-from rig.authority import Authority
+from rig import api, records
 from rig.host import LOOPBACK, REPO
+from rig.nodes import Nodes
+
+PAGE = (REPO / "docs/cluster.md").read_text()
 
 PEER_2 = "peer 2 k2.internal:9094 rack=b;"
 PEER_SERVER = "kafka_peer main;"
@@ -22,7 +27,7 @@ PLAIN_PORT = {"9094 ssl;": "9094;"}
 
 def example():
     """The manual's, with single spaces."""
-    (text,) = re.findall(r"(?ms)^    stream \{.*?^    \}", (REPO / "docs/cluster.md").read_text())
+    (text,) = re.findall(r"(?ms)^    stream \{.*?^    \}", PAGE)
     return re.sub(r"(?<=\S) +", " ", textwrap.dedent(text))
 
 
@@ -115,7 +120,7 @@ DOUBTS = {
 SOUND = {
     "the example": {},
     "a last dot": {"k1.internal:9094": "k1.internal.:9094"},
-    "IPv6": {"k1.internal:9094": "[::1]:9094"},
+    "IPv6": {"k2.internal:9094": "[::1]:9094"},
     "insecure on loopback": INSECURE | PLAIN_PORT,
     "limits of its own": in_peer_server(
         "kafka_max_connections 500; kafka_max_pending_logins 20;"
@@ -127,12 +132,9 @@ SOUND = {
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ssl")
-    authority = Authority(folder)
-    own = authority.issue("/CN=node", "-addext", "subjectAltName=DNS:k1.internal,IP:::1")
-    authority.issue("/CN=other").key.rename(folder / "other.key")
-    own.certificate.rename(folder / "node.pem")
-    own.key.rename(folder / "node.key")
-    authority.certificate.rename(folder / "ca.pem")
+    for command in re.findall(r"(?m)^    (openssl .*)", PAGE.replace("\\\n", "")):
+        subprocess.run(shlex.split(command), cwd=folder, check=True, capture_output=True)
+    (folder / "ca.key").rename(folder / "other.key")
     return folder
 
 
@@ -180,3 +182,42 @@ def test_what_cannot_be_meant_is_a_warning(check, name):
 
     assert status == 0
     assert any(words in message and blamed in line for message, line in warnings), warnings
+
+
+@pytest.mark.parametrize("purpose", ["sslserver", "sslclient"])
+def test_the_pages_certificate_serves_both_ends(files, purpose):
+    command = ["openssl", "verify", "-purpose", purpose, "-CAfile", "ca.pem", "node.pem"]
+
+    assert subprocess.run(command, cwd=files, capture_output=True).stdout == b"node.pem: OK\n"
+
+
+@pytest.mark.slow
+def test_the_pages_commands_work(tools, tmp_path):
+    plan = tmp_path / "plan.json"
+    plan.write_text(re.findall(r"echo '(.*)' >plan.json", PAGE)[0])
+    found = re.findall(r"kafka-([\w-]+)\.sh ([^`\n]*\$NODE[^`\n]*)", PAGE)
+    quorum, lagging, elect, move, verify, unregister = found
+    address = "--bootstrap-server $NODE"
+
+    def run(tool, text):
+        """The rig puts the address where that tool wants it."""
+        assert text.endswith(address) if tool == "cluster" else text.startswith(address)
+        words = text.replace(address, "").replace(plan.name, str(plan)).split()
+        return tools.run(nodes[1], tool, *words)
+
+    with Nodes((1, 2, 3, 4)) as nodes:
+        with nodes[1].connect() as conn:
+            conn.replicas = (1, 2, 3)
+            topic = api.create_topic(conn, name="orders")
+            api.append(conn, topic, records.batch([b"x"]))
+
+        assert run(*quorum).count("Follower") == 3
+        assert run(*lagging) == ""
+        run(*elect)
+        assert "Successfully started" in run(*move)
+        nodes.wait_for_isr(topic, (2, 3, 4))
+        assert "Clearing broker-level throttles" in run(*verify)
+
+        nodes[4].stop()
+        assert "orders" in run(*lagging)
+        assert "Broker 4 is no longer registered" in run(*unregister)
