@@ -44,6 +44,20 @@ check(kf_call_t *call, const kf_api_versions_request_t *in)
     return KF_NONE;
 }
 
+/* Clients take up the protocol of KIP-890 only where this says so.  It never changes. */
+static void
+name_features(kf_api_versions_response_t *out)
+{
+    static const char name[] = "transaction.version";
+
+    static kf_supported_feature_t supported = {{name, sizeof(name) - 1}, KF_BUMPING_TRANSACTIONS, KF_BUMPING_TRANSACTIONS};
+    static kf_finalized_feature_t finalized = {{name, sizeof(name) - 1}, KF_BUMPING_TRANSACTIONS, KF_BUMPING_TRANSACTIONS};
+
+    out->supported_features = (kf_supported_feature_array_t){.items = &supported, .count = 1};
+    out->finalized_features = (kf_finalized_feature_array_t){.items = &finalized, .count = 1};
+    out->finalized_features_epoch = 0;
+}
+
 void
 kf_api_versions(kf_call_t *call, const kf_api_versions_request_t *in,
                 kf_api_versions_response_t *out)
@@ -52,7 +66,9 @@ kf_api_versions(kf_call_t *call, const kf_api_versions_request_t *in,
         return;
     }
 
-    out->error_code = check(call, in);
+    if ((out->error_code = check(call, in)) == KF_NONE) {
+        name_features(out);
+    }
 
     KF_EACH (api, kf_apis) {
         if (out->error_code == KF_NONE ? !api->relayed

@@ -2,6 +2,7 @@
 
 #include "base/report.h"
 #include "broker/call.h"
+#include "group/machine.h"
 
 #define TICK_MS      100
 #define FAST_TICK_MS 10 /* while it waits for other workers */
@@ -155,7 +156,8 @@ serve(kf_broker_t *broker)
 
     if (broker->serving) {
         kf_replicator_tend(&broker->replicator);
-        kf_group_duty_tend(&broker->coordinator);
+        kf_coordinator_duty_tend(&broker->groups);
+        kf_coordinator_duty_tend(&broker->transactions.host);
     }
 
     kf_janitor_tend(&broker->janitor);
@@ -185,15 +187,20 @@ wind_down(kf_broker_t *broker)
          */
         if (drained || kf_node_has_successor(&broker->node)) {
             retired = kf_controller_retire(&broker->controller);
-            retired &= kf_group_duty_retire(&broker->coordinator);
+            retired &= kf_txn_duty_retire(&broker->transactions);
+            retired &= kf_coordinator_duty_retire(&broker->groups);
 
         } else {
             if (broker->controller.on_duty && !broker->controller.retiring) {
                 kf_controller_tend(&broker->controller);
             }
 
-            if (broker->coordinator.on_duty) {
-                kf_group_duty_tend(&broker->coordinator);
+            if (broker->groups.on_duty) {
+                kf_coordinator_duty_tend(&broker->groups);
+            }
+
+            if (broker->transactions.host.on_duty) {
+                kf_coordinator_duty_tend(&broker->transactions.host);
             }
         }
 
@@ -206,6 +213,7 @@ wind_down(kf_broker_t *broker)
             kf_mailbox_close(&broker->mailboxes[duty]);
         }
 
+        kf_switchboard_close(&broker->peers);
         kf_arena_free(&broker->farewell_arena);
         broker->farewell.answer = NULL;
         broker->gone = kf_node_leave(&broker->node);
@@ -245,8 +253,10 @@ kf_broker_start(kf_broker_t *broker, const kf_node_options_t *options)
                                      .lingers = lingers};
     broker->node.options = *options;
     broker->node.news = &broker->tick;
-    broker->controller.node = broker->coordinator.node = broker->janitor.node =
-        &broker->node;
+    broker->controller.node = broker->janitor.node = &broker->node;
+    broker->groups = (kf_coordinator_duty_t){&broker->node, KF_DUTY_GROUPS, .kind = &kf_group_machine};
+    kf_txn_duty_init(&broker->transactions, &broker->node, &broker->mailboxes[KF_DUTY_GROUPS]);
+    broker->peers.news = &broker->tick;
     broker->replicator.review.node = &broker->node;
     broker->replicator.review.controller = &broker->mailboxes[KF_DUTY_CONTROLLER];
     broker->tick.fire = tick;

@@ -7,10 +7,10 @@
 #define KF_BROKER_H
 
 #include "controller/controller.h"
-#include "group/duty.h"
 #include "node/janitor.h"
 #include "replication/duty.h"
 #include "session/session.h"
+#include "txn/duty.h"
 
 typedef struct kf_call kf_call_t;
 
@@ -21,7 +21,9 @@ typedef struct {
     kf_node_t       node;
     kf_mailbox_t    mailboxes[KF_DOOR_COUNT];
     kf_controller_t controller;
-    kf_group_duty_t coordinator;
+    kf_coordinator_duty_t groups;
+    kf_txn_duty_t transactions;
+    kf_switchboard_t peers; /* for calls that ask another node's coordinator */
     kf_janitor_t    janitor;
     kf_replicator_t replicator;
 

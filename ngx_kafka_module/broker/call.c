@@ -50,7 +50,14 @@ begin(kf_call_t *call)
     kf_request_t *req = call->req;
 
     switch (req->api->key) {
+#define GROUP_API(key, kafka_name, ...) case KF_API_##kafka_name:
+#define API(...)
+#include "protocol/apis.def"
+#undef API
+        kf_group_request(call);
+        break;
 #define GROUP_API(...)
+#define TXN_API(...)
 #define SESSION_API(...)
 #define RELAYED_API(...)
 #define API(key, kafka_name, name, ...)                                                  \
@@ -60,7 +67,7 @@ begin(kf_call_t *call)
 #include "protocol/apis.def"
 #undef API
     default:
-        kf_group_request(call);
+        kf_transaction_request(call);
     }
 }
 

@@ -59,6 +59,7 @@ struct kf_call {
 };
 
 #define GROUP_API(...)
+#define TXN_API(...)
 #define SESSION_API(...)
 #define RELAYED_API(...)
 #define API(key, kafka_name, name, ...)                                                  \
@@ -68,6 +69,7 @@ struct kf_call {
 #undef API
 
 void kf_group_request(kf_call_t *call);
+void kf_transaction_request(kf_call_t *call);
 
 void kf_call_dispatch(kf_service_t *service, kf_request_t *req);
 

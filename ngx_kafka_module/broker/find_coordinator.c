@@ -13,19 +13,23 @@ not_found(kf_str_t key, kf_error_t error, kf_str_t message)
                                     .error_message = message};
 }
 
-/* A group's coordinator is the leader of its partition of __consumer_offsets. */
+/* Null for a type that has no coordinator here. */
+static kf_str_t
+topic_for(const kf_find_coordinator_request_t *in)
+{
+    return kf_str(in->key_type == GROUP_KEY         ? KF_OFFSETS_TOPIC
+                  : in->key_type == TRANSACTION_KEY ? KF_TRANSACTIONS_TOPIC
+                                                    : NULL);
+}
+
+/* A key's coordinator is the leader of its partition of that topic. */
 static kf_found_coordinator_t
 find(kf_call_t *call, kf_node_endpoint_array_t nodes, kf_str_t key, kf_str_t problem)
 {
     const kf_find_coordinator_request_t *in = call->req->in;
-    const kf_topic_t *topic = kf_image_topic(call->image, kf_str(KF_OFFSETS_TOPIC));
+    const kf_topic_t *topic = kf_image_topic(call->image, topic_for(in));
 
-    if (in->key_type == TRANSACTION_KEY) {
-        return not_found(key, KF_COORDINATOR_NOT_AVAILABLE,
-                         kf_str("this broker has no transactions"));
-    }
-
-    if (in->key_type != GROUP_KEY) {
+    if (topic_for(in).data == NULL) {
         return not_found(key, KF_INVALID_REQUEST,
                          kf_str("this broker has no coordinator of that type"));
     }
@@ -33,7 +37,7 @@ find(kf_call_t *call, kf_node_endpoint_array_t nodes, kf_str_t key, kf_str_t pro
     if (topic != NULL) {
         kf_partition_record_array_t partitions = topic->record->partitions;
         int32_t                     leader =
-            partitions.items[kf_group_partition(key, partitions.count)].leader;
+            partitions.items[kf_partition_for(key, partitions.count)].leader;
 
         KF_EACH (node, nodes) {
             if (node->node_id == leader) {
@@ -87,12 +91,12 @@ void
 kf_find_coordinator(kf_call_t *call, const kf_find_coordinator_request_t *in,
                     kf_find_coordinator_response_t *out)
 {
-    kf_str_t        name = kf_str(KF_OFFSETS_TOPIC);
+    kf_str_t        name = topic_for(in);
     kf_new_topic_t *topic;
 
     (void) out;
 
-    if (in->key_type != GROUP_KEY || kf_image_topic(call->image, name) != NULL) {
+    if (name.data == NULL || kf_image_topic(call->image, name) != NULL) {
         answer(call, KF_NULL_STR);
 
     } else if ((topic = call->state = kf_call_alloc(call, 1, sizeof(*topic))) != NULL

@@ -1,106 +1,34 @@
 /* The group APIs in the worker that receives them: each goes to the coordinator duty. */
 
-#include <stdio.h>
-
-#include "broker/call.h"
+#include "broker/forward.h"
 #include "session/verdicts.h"
 
 #define MAX_REBALANCE_WAIT_MS 3600000 /* a client may vanish without a word */
 
 static void authorize_draft(kf_call_t *call);
 
-/* The client finds the coordinator anew, and joins again. */
-static void
-give_up(kf_call_t *call)
-{
-    kf_request_t *req = call->req;
-
-    if (req->api->key == KF_API_JoinGroup) {
-        kf_join_group_response_t *out = req->out;
-
-        out->error_code = KF_NOT_COORDINATOR;
-        out->member_id = ((const kf_join_group_request_t *) req->in)->member_id;
-
-    } else if (req->api->key == KF_API_SyncGroup) {
-        ((kf_sync_group_response_t *) req->out)->error_code = KF_NOT_COORDINATOR;
-
-    } else {
-        kf_call_fail(call,
-                     req->hurry ? NULL : "the group coordinator did not answer in time");
-        return;
-    }
-
-    kf_call_reply(call);
-}
-
 static void
 await_answer(kf_call_t *call)
 {
-    kf_request_t               *req = call->req;
-    const kf_return_envelope_t *envelope = call->question.answer;
+    const kf_return_envelope_t *envelope = kf_forward_returned(call);
 
-    if (call->question.ticket == 0 && envelope != NULL && envelope->draft != NULL) {
-        kf_str_t *names =
-            kf_call_alloc(call, envelope->draft->topics.count + 1, sizeof(*names));
+    if (envelope == NULL) {
+        return;
+    }
 
-        if (names != NULL) {
-            call->state = names;
-            call->step = authorize_draft;
-            authorize_draft(call);
-        }
+    if (envelope->draft == NULL) {
+        kf_forward_reply(call);
 
-    } else if (call->question.ticket == 0) {
-        req->out = envelope ? kf_decode_new(&req->arena, kf_request_format(req),
-                                            req->api->response, envelope->body)
-                            : NULL;
-        call->spent += req->arena.used;
-
-        if (req->out != NULL) {
-            kf_call_reply(call);
-        } else {
-            kf_call_fail(call,
-                         "the group coordinator has no room for it, or for its answer");
-        }
-
-    } else if (kf_now_ms() >= call->deadline_ms
-               || (req->hurry && kf_ask_may_park(req->api))) {
-        give_up(call);
-
-    } else {
-        kf_call_wait_until(call, call->deadline_ms);
+    } else if ((call->state = kf_call_alloc(call, envelope->draft->topics.count + 1, sizeof(kf_str_t))) != NULL) {
+        call->step = authorize_draft;
+        authorize_draft(call);
     }
 }
 
 static void
 ask(kf_call_t *call, kf_permit_t *permit)
 {
-    kf_request_t *req = call->req;
-    bool          is_guarded = req->session->listener->authorizer != NULL;
-    char          host[sizeof("/") + sizeof(req->session->peer)];
-    kf_encoded_t  body;
-
-    snprintf(host, sizeof(host), "/%s", req->session->peer);
-    call->step = await_answer;
-
-    if (!kf_encode(&req->arena, kf_request_format(req), req->api->request, req->in, 0,
-                   &body)) {
-        kf_call_fail(call, KF_OVER_MEMORY);
-        return;
-    }
-
-    kf_envelope_t envelope = {.api_key = req->api->key,
-                              .api_version = req->version,
-                              .client_id = req->client_id,
-                              .client_host = kf_str(host),
-                              .body = {(char *) body.bytes, body.len},
-                              .principal =
-                                  is_guarded ? req->session->principal : KF_NULL_STR,
-                              .permit = permit};
-
-    if (kf_call_ask(call, KF_DUTY_COORDINATOR, &kf_envelope_schema, &envelope,
-                    &kf_return_envelope_schema)) {
-        await_answer(call);
-    }
+    kf_forward(call, KF_DUTY_GROUPS, (kf_envelope_t){.permit = permit}, await_answer);
 }
 
 /* Asks again, with those of a regex's matches that the member may describe. */

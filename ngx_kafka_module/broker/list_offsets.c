@@ -4,6 +4,7 @@
 #include "broker/partition.h"
 #include "broker/repeats.h"
 #include "storage/replica.h"
+#include "storage/transactions.h"
 
 #define DEBUGGING_REPLICA (-2) /* a tool that asks a follower */
 
@@ -192,6 +193,19 @@ check_role(const kf_call_t *call, const kf_view_t *view,
                 : kf_check_leader)(view, wanted->current_leader_epoch);
 }
 
+static void
+hide_unstable(state_t *state, int64_t timestamp)
+{
+    int64_t stable_offset = kf_view_stable_offset(&state->view);
+
+    if (timestamp == LATEST) {
+        state->found.offset = stable_offset;
+
+    } else if ((timestamp >= 0 || timestamp == LARGEST_TIMESTAMP) && state->found.offset >= stable_offset) {
+        state->found = (kf_found_t){-1, KF_NO_TIMESTAMP, -1};
+    }
+}
+
 /* What a new leader has not found below its high watermark may lie just above. */
 static bool
 may_be_stale(const kf_call_t *call, const state_t *state, int64_t timestamp)
@@ -242,6 +256,10 @@ look_up(kf_call_t *call, state_t *state, const query_t *query)
 
     if (kf_call_awaits(call, &partition->log, &partition->rules, &state->status)) {
         return false;
+    }
+
+    if (state->status == KF_LOG_OK && ((const kf_list_offsets_request_t *) call->req->in)->isolation_level != 0) {
+        hide_unstable(state, wanted->timestamp);
     }
 
     if ((*error = kf_log_error(state->status)) == KF_NONE

@@ -160,7 +160,7 @@ create_missing(kf_call_t *call)
     KF_EACH (wanted, state->wanted) {
         if (command.new_topics.count == most
             || (kf_topic_is_internal(wanted->name)
-                && !kf_str_is(wanted->name, KF_OFFSETS_TOPIC))
+                && !kf_topic_has_coordinator(wanted->name))
             || error_of_missing(wanted) != KF_UNKNOWN_TOPIC_OR_PARTITION
             || kf_image_topic(call->image, wanted->name) != NULL
             || !kf_guard_may_create(call->req, wanted->name)) {

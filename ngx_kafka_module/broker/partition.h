@@ -1,10 +1,10 @@
-/* From a request's topic and partition to a log, and from a log's status to Kafka's
- * error. */
+/* From a request's topic and partition to a log. */
 
 #ifndef KF_PARTITION_H
 #define KF_PARTITION_H
 
 #include "broker/call.h"
+#include "node/log_error.h"
 
 #define KF_PARTITION_COST 4096 /* of a look at one, for kf_call_yield() */
 
@@ -30,9 +30,6 @@ kf_error_t kf_check_leader(const kf_view_t *view, int32_t epoch);
 /* For a client that got that error: the leader, if the image knows a better one. */
 kf_current_leader_t kf_leader_hint(const kf_call_t *call, kf_str_t name, kf_uuid_t id,
                                    int32_t index, kf_error_t error);
-
-/* For a final status. */
-kf_error_t kf_log_error(kf_log_status_t status);
 
 /* Clients from before KAFKA_STORAGE_ERROR get an error that they know to retry. */
 kf_error_t kf_error_before(kf_error_t error, bool old_client);

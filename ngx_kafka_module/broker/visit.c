@@ -270,14 +270,17 @@ find_api(int16_t key)
         return &kf_raft_api;
     case KF_API_Command:
         return &kf_command_api;
+    case KF_API_Enlist:
+        return &kf_enlist_api;
     case KF_API_Fetch:
+    case KF_API_WriteTxnMarkers:
         return kf_api_find(key);
     default:
         return NULL;
     }
 }
 
-/* Only a fetch needs a node that serves; the rest is how it comes to. */
+/* The rest needs a node that serves; these three are how it comes to. */
 static bool
 refresh(kf_service_t *service)
 {
@@ -285,8 +288,9 @@ refresh(kf_service_t *service)
     kf_broker_t        *broker = visit->broker;
     const kf_request_t *req = visit->session->current;
 
-    return req->api->key == KF_API_Fetch ? broker->service.refresh(&broker->service)
-                                         : broker->node.joined;
+    return req->api == &kf_hello_api || req->api == &kf_raft_api || req->api == &kf_command_api
+               ? broker->node.joined
+               : broker->service.refresh(&broker->service);
 }
 
 /* So no stored quota holds for peers.  The port has no plugin that would ask for it. */

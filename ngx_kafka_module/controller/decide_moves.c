@@ -13,9 +13,14 @@
 static int32_t
 internal_factor(const kf_ruling_t *ruling, const kf_topic_t *topic)
 {
-    return kf_str_is(topic->record->name, KF_OFFSETS_TOPIC)
-               ? MIN(ruling->situation->config->offsets_topic_replication_factor,
-                     KF_MAX_REPLICAS)
+    const kf_broker_config_t *config = ruling->situation->config;
+
+    if (kf_str_is(topic->record->name, KF_OFFSETS_TOPIC)) {
+        return MIN(config->offsets_topic_replication_factor, KF_MAX_REPLICAS);
+    }
+
+    return kf_str_is(topic->record->name, KF_TRANSACTIONS_TOPIC)
+               ? MIN(config->transaction_state_log_replication_factor, KF_MAX_REPLICAS)
                : 0;
 }
 
@@ -242,10 +247,10 @@ grow(kf_placer_t *placer, const kf_topic_t *topic, int32_t index, kf_int32_array
     }
 }
 
-void
-kf_grow_internal_topics(kf_ruling_t *ruling)
+static void
+grow_topic(kf_ruling_t *ruling, const char *name)
 {
-    const kf_topic_t *topic = kf_image_topic(ruling->image, kf_str(KF_OFFSETS_TOPIC));
+    const kf_topic_t *topic = kf_image_topic(ruling->image, kf_str(name));
     kf_int32_array_t  kept = {.items = (int32_t[KF_MAX_REPLICAS]){0}};
     kf_placer_t       placer = {0};
 
@@ -268,10 +273,21 @@ kf_grow_internal_topics(kf_ruling_t *ruling)
     }
 }
 
+/* One topic in a ruling, so that the next is placed with the first in view. */
 void
-kf_let_internal_topics_grow(kf_ruling_t *ruling)
+kf_grow_internal_topics(kf_ruling_t *ruling)
 {
-    const kf_topic_t *topic = kf_image_topic(ruling->image, kf_str(KF_OFFSETS_TOPIC));
+    grow_topic(ruling, KF_OFFSETS_TOPIC);
+
+    if (!ruling->decision->changes) {
+        grow_topic(ruling, KF_TRANSACTIONS_TOPIC);
+    }
+}
+
+static void
+let_grow(kf_ruling_t *ruling, const char *name)
+{
+    const kf_topic_t *topic = kf_image_topic(ruling->image, kf_str(name));
     kf_sketch_t       sketch;
 
     for (int32_t i = 0; topic != NULL && i < topic->record->partitions.count; i++) {
@@ -279,4 +295,11 @@ kf_let_internal_topics_grow(kf_ruling_t *ruling)
         sketch.next.kept_small = false;
         kf_sketch_close(ruling, &sketch);
     }
+}
+
+void
+kf_let_internal_topics_grow(kf_ruling_t *ruling)
+{
+    let_grow(ruling, KF_OFFSETS_TOPIC);
+    let_grow(ruling, KF_TRANSACTIONS_TOPIC);
 }

@@ -35,19 +35,11 @@ void
 kf_ask_list_groups(kf_coordinator_t *c, kf_ask_t *ask)
 {
     const kf_list_groups_request_t *in = ask->in;
-    kf_list_groups_response_t       out = {0};
+    kf_list_groups_response_t       out = {.error_code = kf_status_of_all(c, ask)};
 
-    ask->partition = KF_SEVERAL_PARTITIONS;
+    KF_SCRATCH(c, out.groups, kf_listed_group, c->ids.count);
 
-    /* A list that lacks some of this node's would look complete. */
-    for (int32_t i = 0; i < c->partition_count && out.error_code == KF_NONE; i++) {
-        out.error_code = c->statuses[i] == KF_NOT_COORDINATOR ? KF_NONE : c->statuses[i];
-        c->consulted[i] = c->events;
-    }
-
-    KF_SCRATCH(c, out.groups, kf_listed_group, c->groups.count);
-
-    KF_MAP_EACH (kf_group_t, group, &c->groups) {
+    KF_MAP_EACH (kf_group_t, group, &c->ids) {
         const char *state = group->ops->state(group);
 
         if (out.error_code == KF_NONE && passes(in->states_filter, state)
@@ -86,7 +78,7 @@ describe(kf_coordinator_t *c, kf_ask_t *ask, kf_described_group_t *result)
 {
     const kf_describe_groups_request_t *in = ask->in;
 
-    if ((result->error_code = kf_group_status(c, ask, result->group_id)) != KF_NONE) {
+    if ((result->error_code = kf_status_for(c, ask, result->group_id)) != KF_NONE) {
         return;
     }
 
@@ -139,7 +131,7 @@ kf_ask_describe_groups(kf_coordinator_t *c, kf_ask_t *ask)
 static kf_error_t
 delete_group(kf_coordinator_t *c, kf_ask_t *ask, kf_str_t id)
 {
-    kf_error_t  error = kf_group_status(c, ask, id);
+    kf_error_t  error = kf_status_for(c, ask, id);
     kf_group_t *group = kf_group_find(c, id);
 
     if (error != KF_NONE) {

@@ -6,7 +6,7 @@
 static kf_error_t
 find_group(kf_coordinator_t *c, kf_ask_t *ask, kf_str_t id, kf_group_t **group)
 {
-    kf_error_t error = kf_group_status(c, ask, id);
+    kf_error_t error = kf_status_for(c, ask, id);
 
     *group = NULL;
 

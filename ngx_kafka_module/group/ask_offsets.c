@@ -2,6 +2,7 @@
 
 #include "group/asks.h"
 #include "group/offsets.h"
+#include "group/pending.h"
 
 /* A topic as a request names it: by id if `name` is null. */
 static const kf_topic_record_t *
@@ -25,21 +26,36 @@ check_partition(const kf_topic_record_t *topic, kf_str_t name, int32_t partition
                : KF_UNKNOWN_TOPIC_OR_PARTITION;
 }
 
+/* A producer that names no member is fenced by its own epoch alone. */
+static kf_error_t
+check_member(kf_coordinator_t *c, kf_group_t *group, const kf_ask_t *ask,
+             const kf_topic_record_t *topic, int32_t partition)
+{
+    const kf_offset_commit_request_t *in = ask->in;
+
+    if (ask->transaction != NULL && in->generation_id_or_member_epoch < 0
+        && in->member_id.len == 0 && in->group_instance_id.data == NULL) {
+        return KF_NONE;
+    }
+
+    return group->ops->check_commit(c, group, ask, topic, partition);
+}
+
 /* Only a client that assigns its own partitions may commit for a group that is not there.
  */
 static kf_error_t
 check_committer(kf_coordinator_t *c, kf_ask_t *ask, kf_group_t **group)
 {
     const kf_offset_commit_request_t *in = ask->in;
-    kf_error_t                        error = kf_group_status(c, ask, in->group_id);
+    kf_error_t                        error = kf_status_for(c, ask, in->group_id);
 
-    if (error != KF_NONE) {
+    if (error != KF_NONE || (ask->transaction && (error = kf_pending_admit(c, ask)) != KF_NONE)) {
         return error;
     }
 
     if ((*group = kf_group_find(c, in->group_id)) == NULL) {
         if (in->generation_id_or_member_epoch >= 0) {
-            return ask->version >= 9 ? KF_GROUP_ID_NOT_FOUND : KF_ILLEGAL_GENERATION;
+            return ask->version >= 9 || ask->transaction ? KF_GROUP_ID_NOT_FOUND : KF_ILLEGAL_GENERATION;
         }
 
         if (kf_state_is_full(c)) {
@@ -49,7 +65,7 @@ check_committer(kf_coordinator_t *c, kf_ask_t *ask, kf_group_t **group)
         *group = kf_group_get(c, in->group_id);
     }
 
-    return (*group)->ops->check_commit(c, *group, ask, NULL, 0);
+    return check_member(c, *group, ask, NULL, 0);
 }
 
 /* Despite its name, Kafka's limit counts UTF-16 units.  Stray bytes count here as well.
@@ -67,9 +83,10 @@ java_length(kf_str_t text)
 }
 
 static kf_error_t
-commit(kf_coordinator_t *c, const kf_offset_commit_request_t *in, kf_group_t *group,
+commit(kf_coordinator_t *c, const kf_ask_t *ask, kf_group_t *group,
        const kf_topic_record_t *topic, const kf_commit_partition_t *wanted)
 {
+    const kf_offset_commit_request_t *in = ask->in;
     const kf_offset_t *old = kf_offset_find(group, topic->name, wanted->partition_index);
     kf_offset_value_t  value = {.offset = wanted->committed_offset,
                                 .leader_epoch = wanted->committed_leader_epoch,
@@ -84,7 +101,7 @@ commit(kf_coordinator_t *c, const kf_offset_commit_request_t *in, kf_group_t *gr
         return KF_OFFSET_METADATA_TOO_LARGE;
     }
 
-    if ((old == NULL || old->value.metadata.len < value.metadata.len)
+    if ((old == NULL || ask->transaction != NULL || old->value.metadata.len < value.metadata.len)
         && kf_state_is_full(c)) {
         return KF_FULL_ERROR;
     }
@@ -94,7 +111,11 @@ commit(kf_coordinator_t *c, const kf_offset_commit_request_t *in, kf_group_t *gr
             c->wall_ms + MIN(MAX(in->retention_time_ms, 0), INT64_MAX / 2);
     }
 
-    kf_offset_store(c, group, topic->name, wanted->partition_index, &value);
+    if (ask->transaction != NULL) {
+        kf_pending_store(c, ask, &(kf_offset_key_t){in->group_id, topic->name, wanted->partition_index}, &value);
+    } else {
+        kf_offset_store(c, group, topic->name, wanted->partition_index, &value);
+    }
 
     return KF_NONE;
 }
@@ -132,7 +153,7 @@ check_commit(kf_coordinator_t *c, kf_ask_t *ask, kf_offset_commit_response_t *ou
                 continue;
             }
 
-            error = (*group)->ops->check_commit(c, *group, ask, topic, index);
+            error = check_member(c, *group, ask, topic, index);
 
             /* Each record repeats the names that the request gives once. */
             if ((key_bytes += in->group_id.len + topic->name.len) > KF_MAX_RECORD_BYTES) {
@@ -144,8 +165,8 @@ check_commit(kf_coordinator_t *c, kf_ask_t *ask, kf_offset_commit_response_t *ou
     return error;
 }
 
-void
-kf_ask_offset_commit(kf_coordinator_t *c, kf_ask_t *ask)
+kf_committed_topic_array_t
+kf_commit_offsets(kf_coordinator_t *c, kf_ask_t *ask)
 {
     const kf_offset_commit_request_t *in = ask->in;
     kf_offset_commit_response_t       out = {0};
@@ -161,17 +182,23 @@ kf_ask_offset_commit(kf_coordinator_t *c, kf_ask_t *ask)
             kf_error_t *result = &out.topics.items[t].partitions.items[p].error_code;
 
             if (*result == KF_NONE && (*result = error) == KF_NONE && group && topic) {
-                *result = commit(c, in, group, topic, &wanted->partitions.items[p]);
+                *result = commit(c, ask, group, topic, &wanted->partitions.items[p]);
             }
         }
     }
 
     /* It was made for offsets that were all refused. */
-    if (is_new && group != NULL && group->topics.count == 0) {
+    if (is_new && group != NULL && !kf_group_has_offsets(group)) {
         kf_group_destroy(c, group, KF_NONE);
     }
 
-    kf_answer(c, ask, &out);
+    return out.topics;
+}
+
+void
+kf_ask_offset_commit(kf_coordinator_t *c, kf_ask_t *ask)
+{
+    kf_answer(c, ask, &(kf_offset_commit_response_t){.topics = kf_commit_offsets(c, ask)});
 }
 
 static kf_fetched_offset_t
@@ -232,11 +259,26 @@ fetch_named(kf_coordinator_t *c, const kf_group_t *group, kf_offset_query_array_
     }
 }
 
+/* A consumer that started from the old offset would repeat what a transaction has done. */
+static void
+withhold_pending(const kf_coordinator_t *c, const kf_group_t *group, kf_fetched_offsets_array_t topics)
+{
+    KF_EACH (results, topics) {
+        const kf_topic_record_t *topic = find_topic(c, results->name, results->topic_id);
+
+        KF_EACH (result, results->partitions) {
+            if (topic != NULL && kf_offset_is_pending(group, topic->name, result->partition_index)) {
+                *result = fetched(result->partition_index, NULL, KF_UNSTABLE_OFFSET_COMMIT);
+            }
+        }
+    }
+}
+
 static kf_fetched_group_t
 fetch_group(kf_coordinator_t *c, kf_ask_t *ask, const kf_offset_query_group_t *query)
 {
     kf_fetched_group_t result = {query->group_id,
-                                 .error_code = kf_group_status(c, ask, query->group_id)};
+                                 .error_code = kf_status_for(c, ask, query->group_id)};
     const kf_group_t  *group =
         result.error_code ? NULL : kf_group_find(c, query->group_id);
 
@@ -254,6 +296,10 @@ fetch_group(kf_coordinator_t *c, kf_ask_t *ask, const kf_offset_query_group_t *q
 
     } else if (result.error_code == KF_NONE && group != NULL) {
         fetch_all(c, group, &result.topics);
+    }
+
+    if (((const kf_offset_fetch_request_t *) ask->in)->require_stable) {
+        withhold_pending(c, group, result.topics);
     }
 
     return result;
@@ -293,7 +339,7 @@ static kf_error_t
 check_deleter(kf_coordinator_t *c, kf_ask_t *ask, kf_group_t **group)
 {
     const kf_offset_delete_request_t *in = ask->in;
-    kf_error_t                        error = kf_group_status(c, ask, in->group_id);
+    kf_error_t                        error = kf_status_for(c, ask, in->group_id);
 
     if (in->group_id.len == 0) {
         return KF_INVALID_GROUP_ID;
@@ -362,7 +408,7 @@ kf_ask_offset_delete(kf_coordinator_t *c, kf_ask_t *ask)
                 error = KF_GROUP_SUBSCRIBED_TO_TOPIC;
 
             } else if (error == KF_NONE
-                       && kf_offset_find(group, wanted->name, index) != NULL) {
+                       && (kf_offset_find(group, wanted->name, index) != NULL || kf_offset_is_pending(group, wanted->name, index))) {
                 kf_offset_store(c, group, wanted->name, index, NULL);
             }
 

@@ -12,4 +12,10 @@
 #include "protocol/apis.def"
 #undef API
 
+/* For an ask whose `in` is an OffsetCommit's.  The results are in scratch. */
+kf_committed_topic_array_t kf_commit_offsets(kf_coordinator_t *c, kf_ask_t *ask);
+
+void kf_ask_txn_offset_commit(kf_coordinator_t *c, kf_ask_t *ask);
+void kf_ask_write_txn_markers(kf_coordinator_t *c, kf_ask_t *ask);
+
 #endif

@@ -55,7 +55,7 @@ assign(kf_coordinator_t *c, kf_group_t *group, kf_sync_assignment_array_t assign
 
     kf_classic_enter(c, classic, KF_CLASSIC_STABLE);
 
-    if (c->bytes < 2 * KF_MAX_GROUP_BYTES && kf_classic_save(c, group)) {
+    if (c->bytes < 2 * KF_MAX_STATE_BYTES && kf_classic_save(c, group)) {
         kf_classic_answer_syncs(c, group, KF_NONE);
         return;
     }
@@ -190,7 +190,7 @@ check_commit(kf_coordinator_t *c, kf_group_t *group, const kf_ask_t *ask,
     }
 
     /* It is in the new generation, and does not know its partitions yet. */
-    if (group->classic->state == KF_CLASSIC_COMPLETING) {
+    if (group->classic->state == KF_CLASSIC_COMPLETING && ask->transaction == NULL) {
         return KF_REBALANCE_IN_PROGRESS;
     }
 

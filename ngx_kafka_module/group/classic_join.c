@@ -361,7 +361,7 @@ join_again(kf_coordinator_t *c, kf_group_t *group, kf_ask_t *ask)
     bool unchanged = member != NULL && has_same_protocols(member, in->protocols);
 
     if (!unchanged && (member != NULL || invitation != NULL) && kf_state_is_full(c)
-        && (member == NULL || c->bytes >= 2 * KF_MAX_GROUP_BYTES)) {
+        && (member == NULL || c->bytes >= 2 * KF_MAX_STATE_BYTES)) {
         refuse(c, ask, KF_FULL_ERROR, in->member_id);
 
     } else if (invitation != NULL && in->group_instance_id.data == NULL) {

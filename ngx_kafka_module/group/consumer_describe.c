@@ -33,7 +33,7 @@ describe_member(kf_coordinator_t *c, const kf_consumer_t *member)
 static kf_error_t
 describe_group(kf_coordinator_t *c, kf_ask_t *ask, kf_described_consumer_group_t *out)
 {
-    kf_error_t status = kf_group_status(c, ask, out->group_id);
+    kf_error_t status = kf_status_for(c, ask, out->group_id);
 
     if (out->group_id.len == 0) {
         return KF_INVALID_GROUP_ID;

@@ -270,7 +270,7 @@ heartbeat(kf_coordinator_t *c, kf_ask_t *ask, response_t *out)
 {
     const request_t *in = ask->in;
     const char      *problem = request_problem(in, ask->version);
-    kf_error_t       status = kf_group_status(c, ask, in->group_id);
+    kf_error_t       status = kf_status_for(c, ask, in->group_id);
 
     if (problem != NULL) {
         return (kf_refusal_t){KF_INVALID_REQUEST, problem};

@@ -1,15 +1,10 @@
-/*
- * What the coordinator's own files share: groups, memory, records and answers.
- *
- * No allocation here returns NULL: without memory it leaves the event by longjmp, and the
- * host frees the coordinator, whose blocks are all on one list.  So hold nothing else
- * that needs freeing across such a call.
- */
+/* What the group coordinator's own files share: groups, and their records. */
 
 #ifndef KF_GROUP_H
 #define KF_GROUP_H
 
-#include "group/coordinator.h"
+#include "coordinator/state.h"
+#include "group/machine.h"
 
 #include "protocol/schema_structs.h"
 #include "group/records.def"
@@ -41,8 +36,7 @@ typedef struct {
     /* Sets each `error_code`; the members of an old request are in `members` too. */
     void (*leave)(kf_coordinator_t *c, kf_group_t *group, kf_left_member_array_t members);
 
-    /* Asked once with no topic for the OffsetCommit as a whole, then for each partition.
-     */
+    /* Asked once with no topic, then for each partition.  `in` is an OffsetCommit's. */
     kf_error_t (*check_commit)(kf_coordinator_t *c, kf_group_t *group,
                                const kf_ask_t *ask, const kf_topic_record_t *topic,
                                int32_t partition);
@@ -81,46 +75,19 @@ struct kf_group {
     kf_classic_t         *classic;
     kf_consumer_group_t  *consumer;
     kf_map_t              topics; /* offsets.c */
+    kf_map_t              pending; /* pending.c */
     int64_t               deadline_ms;
 };
 
 extern const kf_group_ops_t kf_classic_ops;
 
-/* memory.c.  State lives until it is freed, and scratch until the end of the event. */
-
-void    *kf_state_alloc(kf_coordinator_t *c, size_t count, size_t size); /* zeroed */
-void     kf_state_free(kf_coordinator_t *c, const void *memory);         /* may be NULL */
-kf_str_t kf_state_copy(kf_coordinator_t *c, kf_str_t text); /* null stays null */
-
-/* Also counts what its tombstones will repeat, so that no deletion outgrows the limit. */
-void kf_state_charge(kf_coordinator_t *c, void *memory, size_t bytes);
-
-void kf_state_free_all(kf_coordinator_t *c);
-
-/* Replaces an owned text by a copy of `text`, which may be the same one. */
-void kf_state_set(kf_coordinator_t *c, kf_str_t *owned, kf_str_t text);
-
-/* A deep copy of a decoded struct, as one block for kf_state_free(). */
-void *kf_state_clone(kf_coordinator_t *c, const kf_schema_t *schema, const void *value);
-
-/* Whether a request that would add a group, a member or an offset must be refused. */
-bool kf_state_is_full(kf_coordinator_t *c);
-#define KF_FULL_ERROR KF_COORDINATOR_NOT_AVAILABLE
-
-void *kf_scratch(kf_coordinator_t *c, size_t count, size_t size); /* zeroed */
-void *kf_scratch_items(kf_coordinator_t *c, const kf_schema_t *schema, size_t count);
-
-/* Gives an empty array room for `n` structs with their defaults, for KF_PUSH(). */
-#define KF_SCRATCH(c, array, type, n)                                                    \
-    ((array).items = kf_scratch_items(c, &type##_schema, n))
-
-/* An answer that lists groups stops here: it could not be sent anyway. */
-bool kf_scratch_is_full(const kf_coordinator_t *c);
+static inline bool
+kf_group_has_offsets(const kf_group_t *group)
+{
+    return group->topics.count + group->pending.count > 0;
+}
 
 /* groups.c */
-
-/* KF_NONE, or why this coordinator cannot answer for the group.  Notes it in the ask. */
-kf_error_t kf_group_status(kf_coordinator_t *c, kf_ask_t *ask, kf_str_t id);
 
 kf_group_t *kf_group_find(const kf_coordinator_t *c, kf_str_t id); /* or NULL */
 kf_group_t *kf_group_get(kf_coordinator_t *c, kf_str_t id);        /* or a new bare one */
@@ -131,34 +98,10 @@ void kf_group_delete(kf_coordinator_t *c, kf_group_t *group); /* from the log to
 /* Asks for `expire` by then, by the monotonic clock.  The earliest wish counts. */
 void kf_group_wake_at(kf_coordinator_t *c, kf_group_t *group, int64_t when_ms);
 
-/* Encodes the response at once, so it may borrow from state and scratch.  NULL is too
- * large. */
-void kf_answer(kf_coordinator_t *c, kf_ask_t *ask, const void *out);
-
-/* records.c.  Every key begins with the group's id. */
-
-typedef struct {
-    int16_t            type; /* the key's first two bytes */
-    const kf_schema_t *key;
-    const kf_schema_t *value;
-    int16_t            version; /* of the values that we write; older ones are read */
-    int16_t            flexible_since;
-
-    /* Copies what it keeps.  `value` is NULL for a tombstone. */
-    void (*apply)(kf_coordinator_t *c, const void *key, const void *value);
-} kf_record_kind_t;
+/* records.c */
 
 extern const kf_record_kind_t kf_offset_record;
 extern const kf_record_kind_t kf_classic_record;
-
-/* Writes a record and applies it, as a replay will.  It may borrow from what it replaces.
- */
-void kf_record_commit(kf_coordinator_t *c, const kf_record_kind_t *kind, const void *key,
-                      const void *value);
-
-/* Only writes it: the state is there already. */
-void kf_record_write(kf_coordinator_t *c, const kf_record_kind_t *kind, const void *key,
-                     const void *value);
 
 /* Passes over a record of an unknown kind, or a malformed one. */
 void kf_record_replay(kf_coordinator_t *c, kf_str_t key, kf_str_t value);
@@ -166,9 +109,6 @@ void kf_record_replay(kf_coordinator_t *c, kf_str_t key, kf_str_t value);
 /* The bytes that consumers put in the classic protocol, after a version of their own. */
 const kf_subscription_t      *kf_subscription_decode(kf_coordinator_t *c, kf_str_t bytes);
 const kf_member_assignment_t *kf_assignment_decode(kf_coordinator_t *c, kf_str_t bytes);
-kf_str_t                      kf_versioned_encode(kf_coordinator_t *c, kf_format_t format,
-                                                  const kf_schema_t *schema,
-                                                  const void        *value); /* into scratch */
 
 /* consumer*.c: the protocol of KIP-848. */
 

@@ -1,5 +1,6 @@
 #include "group/offsets.h"
 
+#include "group/pending.h"
 #include "storage/bytes.h"
 
 #define MS_PER_MINUTE 60000
@@ -34,11 +35,9 @@ remove_offset(kf_coordinator_t *c, kf_group_t *group, kf_offset_topic_t *topic,
     }
 }
 
-static void
-apply(kf_coordinator_t *c, const void *key_struct, const void *value_struct)
+void
+kf_offset_set(kf_coordinator_t *c, const kf_offset_key_t *key, const kf_offset_value_t *value)
 {
-    const kf_offset_key_t   *key = key_struct;
-    const kf_offset_value_t *value = value_struct;
     kf_group_t              *group =
         value ? kf_group_get(c, key->group) : kf_group_find(c, key->group);
     kf_offset_topic_t *topic = group ? kf_map_find(&group->topics, key->topic) : NULL;
@@ -71,6 +70,15 @@ apply(kf_coordinator_t *c, const void *key_struct, const void *value_struct)
     offset->value.metadata.data =
         memcpy(offset->metadata, value->metadata.data, value->metadata.len);
     kf_map_add(&topic->offsets, &offset->entry);
+}
+
+static void
+apply(kf_coordinator_t *c, const void *key_struct, const void *value)
+{
+    const kf_offset_key_t *key = key_struct;
+
+    kf_offset_set(c, key, value);
+    kf_pending_supersede(c, kf_group_find(c, key->group), key->topic, key->partition);
 }
 
 const kf_record_kind_t kf_offset_record = {.type = 1,
@@ -110,6 +118,8 @@ kf_offsets_erase(kf_coordinator_t *c, kf_group_t *group)
     KF_MAP_EACH (kf_offset_topic_t, topic, &group->topics) {
         erase_topic(c, group, topic);
     }
+
+    kf_pending_erase(c, group, true);
 }
 
 static bool
@@ -135,7 +145,8 @@ kf_offsets_expire(kf_coordinator_t *c, kf_group_t *group)
         }
 
         KF_MAP_EACH (kf_offset_t, offset, &topic->offsets) {
-            if (has_expired(c, group, &offset->value)) {
+            if (has_expired(c, group, &offset->value)
+ && !kf_offset_is_pending(group, topic->entry.key, offset->partition)) {
                 kf_offset_store(c, group, topic->entry.key, offset->partition, NULL);
             }
         }
@@ -167,6 +178,8 @@ kf_offsets_follow_topics(kf_coordinator_t *c, kf_group_t *group)
             erase_topic(c, group, topic);
         }
     }
+
+    kf_pending_erase(c, group, false);
 }
 
 void

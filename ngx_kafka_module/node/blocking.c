@@ -86,6 +86,23 @@ kf_blocking_append(const kf_blocking_log_t *target, uint8_t *bytes,
     return status == KF_LOG_OK ? await_sync(&waiter, appended) : status;
 }
 
+kf_log_status_t
+kf_blocking_mark(const kf_blocking_log_t *target, const kf_marker_t *marker,
+                 kf_appended_t *appended)
+{
+    waiter_t        waiter = waiter_for(target);
+    kf_log_rules_t  rules = target->rules;
+    kf_log_status_t status;
+
+    rules.needs_min_isr = rules.needs_epoch = true;
+
+    do {
+        status = kf_log_append_marker(&waiter.log, &rules, marker, appended);
+    } while (try_again(&waiter, &status));
+
+    return status == KF_LOG_OK ? await_sync(&waiter, appended) : status;
+}
+
 static kf_log_status_t
 read_slice(const waiter_t *waiter, const kf_view_t *view, int64_t offset,
            size_t max_bytes, uint8_t **bytes, size_t *len)

@@ -19,7 +19,8 @@
 /* Work that has one owner per node. */
 typedef enum {
     KF_DUTY_CONTROLLER,
-    KF_DUTY_COORDINATOR,
+    KF_DUTY_GROUPS,
+    KF_DUTY_TRANSACTIONS,
     KF_DUTY_JANITOR,
     KF_DUTY_REPLICATOR,
     KF_DUTY_COUNT

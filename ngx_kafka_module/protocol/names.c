@@ -38,8 +38,14 @@ kf_topic_name_problem(kf_str_t name)
 }
 
 bool
+kf_topic_has_coordinator(kf_str_t name)
+{
+    return kf_str_is(name, KF_OFFSETS_TOPIC) || kf_str_is(name, KF_TRANSACTIONS_TOPIC);
+}
+
+bool
 kf_topic_is_internal(kf_str_t name)
 {
-    return kf_str_is(name, KF_OFFSETS_TOPIC) || kf_str_is(name, "__transaction_state")
+    return kf_topic_has_coordinator(name)
            || kf_str_is(name, "__share_group_state");
 }

@@ -8,6 +8,10 @@
 #define KF_MAX_TOPIC_NAME_LEN 249
 
 #define KF_OFFSETS_TOPIC "__consumer_offsets"
+#define KF_TRANSACTIONS_TOPIC "__transaction_state"
+
+/* The level of the feature "transaction.version" at which each ends with a new epoch. */
+#define KF_BUMPING_TRANSACTIONS 2
 
 /* The kinds of resource that have settings. */
 enum {
@@ -24,5 +28,8 @@ int kf_topic_name_compare(kf_str_t a, kf_str_t b);
 /* NULL for a legal name, or else what is wrong with it. */
 const char *kf_topic_name_problem(kf_str_t name);
 bool        kf_topic_is_internal(kf_str_t name);
+
+/* The two internal topics that this broker uses. */
+bool kf_topic_has_coordinator(kf_str_t name);
 
 #endif

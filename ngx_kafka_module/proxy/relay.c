@@ -255,10 +255,17 @@ step_for(const kf_relay_t *relay, const kf_request_t *req)
     }
 }
 
-/* A token would let its holder be whoever the upstream takes the link for. */
+/*
+ * Markers are for brokers to write.  A token would let its holder be whoever the upstream
+ * takes the link for.
+ */
 bool
 kf_relay_takes(const kf_relay_t *relay, const kf_api_t *api)
 {
+    if (api->key == KF_API_WriteTxnMarkers) {
+        return false;
+    }
+
     return api->key < KF_API_CreateDelegationToken
            || api->key > KF_API_DescribeDelegationToken
            || (relay->session->listener->relays_sasl && !kf_relay_authorizes(relay)
@@ -271,7 +278,7 @@ dispatch(kf_service_t *service, kf_request_t *req)
     kf_relay_t *relay = relay_of(service);
 
     if (!kf_relay_takes(relay, req->api)) {
-        kf_request_fail(req, "refused, since a token would carry the proxy's own rights");
+        kf_request_fail(req, req->api->key == KF_API_WriteTxnMarkers ? "refused, since it is for brokers" : "refused, since a token would carry the proxy's own rights");
 
     } else if (kf_relay_trip(relay, req) == NULL) {
         return;

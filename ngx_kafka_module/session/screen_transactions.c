@@ -83,6 +83,34 @@ kf_screen_end_txn(kf_guard_t *guard, kf_end_txn_request_t *in,
 }
 
 kf_guard_status_t
+kf_screen_write_txn_markers(kf_guard_t *guard, kf_write_txn_markers_request_t *in,
+                            kf_write_txn_markers_response_t *refused)
+{
+    if (kf_cluster_grants(guard, KAFKA_ALTER)
+        || kf_check_cluster(guard, KAFKA_CLUSTER_ACTION) == KF_NONE) {
+        return KF_GUARD_PASS;
+    }
+
+    KF_EACH (marker, in->markers) {
+        kf_marked_topic_array_t topics = {0};
+
+        KF_EACH (topic, marker->topics) {
+            kf_partition_result_array_t results = {0};
+
+            KF_EACH (index, topic->partition_indexes) {
+                KF_APPEND(guard, results, *index, KF_CLUSTER_AUTHORIZATION_FAILED);
+            }
+
+            KF_APPEND(guard, topics, topic->name, results);
+        }
+
+        KF_APPEND(guard, refused->markers, marker->producer_id, topics);
+    }
+
+    return KF_GUARD_ANSWER;
+}
+
+kf_guard_status_t
 kf_screen_txn_offset_commit(kf_guard_t *guard, kf_txn_offset_commit_request_t *in,
                             kf_txn_offset_commit_response_t *refused)
 {

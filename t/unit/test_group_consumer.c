@@ -324,11 +324,11 @@ test_full_group_or_coordinator_keeps_serving_its_members(void **state)
     (void) state;
     expect(join(A), 2, ALL);
 
-    coord.c->bytes += KF_MAX_GROUP_BYTES;
+    coord.c->bytes += KF_MAX_STATE_BYTES;
     expect_error(join(B), KF_FULL_ERROR);
     expect_error(coord_full_beat(A, 2, T0 | T1, ALL), KF_FULL_ERROR);
     expect(join(A), 2, ALL);
-    coord.c->bytes -= KF_MAX_GROUP_BYTES;
+    coord.c->bytes -= KF_MAX_STATE_BYTES;
 
     coord_set("group.consumer.max.size", "1");
     expect_error(join(B), KF_GROUP_MAX_SIZE_REACHED);
@@ -389,7 +389,7 @@ test_member_record_ends_with_a_null_tag_for_classic_details(void **state)
     (void) state;
     expect(join(A), 2, ALL);
 
-    for (const coord_record_t *record = coord.log; record < coord.log + coord.log_len;
+    for (const kf_write_t *record = coord.log; record < coord.log + coord.log_len;
          record++) {
         if (record->key.data[1] == 5) {
             assert_memory_equal(record->value.data + record->value.len - sizeof(tags),

@@ -131,7 +131,7 @@ count_groups_at_epoch(int32_t epoch)
 {
     int count = 0;
 
-    KF_MAP_EACH (kf_group_t, group, &coord.c->groups) {
+    KF_MAP_EACH (kf_group_t, group, &coord.c->ids) {
         count += group->consumer->epoch == epoch;
     }
 

@@ -63,7 +63,11 @@ take_effects(bool event_succeeded)
         }
 
         coord.log[coord.log_len++] =
-            (coord_record_t){keep(write->key), keep(write->value)};
+            (kf_write_t){.key = keep(write->key), keep(write->value)};
+
+        if (write->transaction != NULL) {
+            coord.log[coord.log_len - 1].transaction = (const kf_marker_t *) keep((kf_str_t){(const char *) write->transaction, sizeof(kf_marker_t)}).data;
+        }
     }
 
     while (!STAILQ_EMPTY(&coord.c->answered)) {
@@ -91,7 +95,7 @@ coord_start(void **state)
 {
     (void) state;
 
-    coord = (coord_t){.c = kf_coordinator_new(1),
+    coord = (coord_t){.c = kf_coordinator_new(&kf_group_machine, 1),
                       .image = kf_image_new(),
                       .arena.limit = SIZE_MAX,
                       .now_ms = 1000};
@@ -292,12 +296,12 @@ compact(coord_log_t log)
 static kf_coordinator_t *
 replay(coord_log_t log)
 {
-    kf_coordinator_t *c = ready(kf_coordinator_new(1));
+    kf_coordinator_t *c = ready(kf_coordinator_new(&kf_group_machine, 1));
     bool             *is_gone = compact(log);
 
     for (size_t i = 0; i < coord.log_len; i++) {
         assert_true(is_gone[i]
-                    || kf_coordinator_replay(c, coord.log[i].key, coord.log[i].value));
+                    || kf_coordinator_replay(c, &coord.log[i]));
     }
 
     assert_true(STAILQ_EMPTY(&c->writes));

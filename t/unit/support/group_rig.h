@@ -24,11 +24,6 @@ typedef uint64_t parts_t;
 #define PARTS(topic, bits) ((parts_t) (bits) << (COORD_MAX_PARTITIONS * (topic)))
 
 typedef struct {
-    kf_str_t key;
-    kf_str_t value;
-} coord_record_t;
-
-typedef struct {
     kf_coordinator_t  *c;
     kf_broker_config_t config;
     kf_image_t        *image;
@@ -38,7 +33,7 @@ typedef struct {
     bool               repeating; /* asks are marked as put again */
     const char        *principal; /* of asks; NULL with no authorizer */
     kf_permit_t       *permit;    /* of asks */
-    coord_record_t    *log;
+    kf_write_t    *log;
     size_t             log_len;
     size_t             log_room;
 } coord_t;

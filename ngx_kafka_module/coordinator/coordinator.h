@@ -1,8 +1,9 @@
 /*
- * The group coordinator, as a state machine: it does no I/O and reads no clock.
+ * A coordinator, of groups or of transactions, as a state machine: it does no I/O and
+ * reads no clock.
  *
  * Its host sets the time and the image, hands it an event, and then takes the effects:
- * `writes` go to __consumer_offsets, and each of `answered` may be sent once the writes
+ * `writes` go to the machine's topic, and each of `answered` may be sent once the writes
  * before it are committed.  State runs ahead of the log, so if a write fails the host
  * unloads that partition and replays it.
  *
@@ -16,19 +17,21 @@
 
 #include "base/map.h"
 #include "metadata/image.h"
+#include "protocol/names.h"
+#include "storage/transactions.h"
 
 #include "protocol/schema_structs.h"
-#include "group/envelope.def"
+#include "coordinator/envelope.def"
 #include "protocol/schema_end.h"
 
-#define KF_MAX_GROUP_BYTES  ((size_t) 256 << 20) /* of all groups; past it, none grows */
+#define KF_MAX_STATE_BYTES  ((size_t) 256 << 20) /* past it, nothing is added */
 #define KF_MAX_ANSWER_BYTES ((size_t) 32 << 20)
 #define KF_MAX_RECORD_BYTES                                                              \
     ((size_t) 16 << 20) /* of a classic group, or of a commit's keys */
 #define KF_SEVERAL_PARTITIONS (-1)
 #define KF_NO_PARTITION       (-2)
 
-/* A request.  The host sets the first nine fields, and keeps it until it is answered. */
+/* A request.  The host sets the first two groups of fields, and keeps it until it is answered. */
 typedef struct kf_ask {
     const kf_api_t *api;
     int16_t         version;
@@ -39,24 +42,52 @@ typedef struct kf_ask {
     bool     repeated;  /* it may have taken effect already, unknown to its client */
     kf_str_t principal; /* null unless an authorizer guards the asker */
     const kf_permit_t *permit; /* NULL unless it is asked again, after a `draft` */
+    int64_t guard;             /* 0 unless it is asked again, after `unverified` */
+    int64_t spare_producer_id; /* a fresh one, if it may need one */
 
+    const kf_marker_t *transaction; /* the producer's, while a TxnOffsetCommit is handled */
     int32_t  partition; /* whose writes the answer waits for; several: see `consulted` */
     kf_str_t answer;    /* the encoded response; null if it was too large */
     kf_permit_t
         *draft; /* in place of an answer: nothing is done until it is authorized */
+    int64_t unverified; /* likewise, until its transaction is; the guard to come back with */
     STAILQ_ENTRY(kf_ask) link;
 } kf_ask_t;
 
 typedef struct kf_write {
     int32_t  partition;
-    kf_str_t key;
+    kf_str_t key;   /* null for a marker */
     kf_str_t value; /* null for a tombstone */
+
+    /* NULL outside a transaction.  Of a record's, only the producer counts. */
+    const kf_marker_t *transaction;
+
     STAILQ_ENTRY(kf_write) link;
 } kf_write_t;
 
-typedef struct kf_block kf_block_t;
+typedef struct kf_block       kf_block_t;
+typedef struct kf_coordinator kf_coordinator_t;
 
+/* A kind of coordinator.  The functions are the events below. */
 typedef struct {
+    const char *topic;
+    const char *subject;  /* for the error log: what it holds, */
+    const char *remedy;   /* and how to make it hold less */
+    size_t      own_size; /* of what `own` points at */
+
+    const kf_api_t *(*find_api)(int16_t key);
+
+    void (*replay)(kf_coordinator_t *c, const kf_write_t *found);
+    void (*resume)(kf_coordinator_t *c, int32_t partition);
+    void (*unload)(kf_coordinator_t *c, int32_t partition, kf_error_t status);
+    void (*ask)(kf_coordinator_t *c, kf_ask_t *ask);
+    void (*expire)(kf_coordinator_t *c);
+    void (*topics_changed)(kf_coordinator_t *c); /* may be NULL */
+} kf_machine_t;
+
+struct kf_coordinator {
+    const kf_machine_t *machine;
+
     /* The host's to set, before any event. */
     const kf_broker_config_t *config;
     const kf_image_t         *image;
@@ -68,12 +99,13 @@ typedef struct {
     STAILQ_HEAD(, kf_write) writes;
     STAILQ_HEAD(, kf_ask) answered;
     int64_t deadline_ms; /* for kf_coordinator_expire(); INT64_MAX if there is none */
-    bool    was_full;    /* a request was refused for KF_MAX_GROUP_BYTES */
+    bool    was_full;    /* a request was refused for KF_MAX_STATE_BYTES */
 
     int32_t     partition_count;
-    kf_error_t *statuses; /* of each partition: what its groups' requests get */
+    kf_error_t *statuses; /* of each partition: what its requests get */
     int64_t   *consulted; /* for each partition, the last of `events` that asked for it */
-    kf_map_t   groups;
+    kf_map_t   ids;       /* its groups, or its transactional ids */
+    void *own; /* zeroed at first */
     int64_t    next_cleanup_ms;
     int64_t    events; /* so far; what is cached in scratch is good for one */
     size_t     bytes;
@@ -81,7 +113,7 @@ typedef struct {
     kf_arena_t scratch;
     jmp_buf    out_of_memory;
     LIST_HEAD(, kf_block) blocks;
-} kf_coordinator_t;
+};
 
 /* Whether its answer may wait for other members. */
 static inline bool
@@ -90,18 +122,26 @@ kf_ask_may_park(const kf_api_t *api)
     return api->key == KF_API_JoinGroup || api->key == KF_API_SyncGroup;
 }
 
+static inline kf_marker_t
+kf_marker_of(const kf_txn_marker_t *wanted)
+{
+    return (kf_marker_t){wanted->producer_id, wanted->producer_epoch,
+                         wanted->coordinator_epoch, wanted->transaction_result,
+                         wanted->transaction_version >= KF_BUMPING_TRANSACTIONS};
+}
+
 /* Kafka's choice of partition: Java's hash of the id. */
-int32_t kf_group_partition(kf_str_t group_id, int32_t partition_count);
+int32_t kf_partition_for(kf_str_t id, int32_t partition_count);
 
 /* Every partition starts as loading.  With none, every request gets NOT_COORDINATOR. */
-kf_coordinator_t *kf_coordinator_new(int32_t partition_count);
+kf_coordinator_t *kf_coordinator_new(const kf_machine_t *machine, int32_t partition_count);
 void              kf_coordinator_free(kf_coordinator_t *c);
 
-/* Loading: each record in the log's order, and then the partition's groups resume. */
-bool kf_coordinator_replay(kf_coordinator_t *c, kf_str_t key, kf_str_t value);
+/* Loading: each record in the log's order, and then the partition resumes. */
+bool kf_coordinator_replay(kf_coordinator_t *c, const kf_write_t *found);
 bool kf_coordinator_resume(kf_coordinator_t *c, int32_t partition);
 
-/* Forgets the partition's groups.  Their requests get `status`, the parked ones too. */
+/* Forgets what the partition holds.  Its requests get `status`, the parked ones too. */
 bool kf_coordinator_unload(kf_coordinator_t *c, int32_t partition, kf_error_t status);
 
 bool kf_coordinator_ask(kf_coordinator_t *c, kf_ask_t *ask);

@@ -3,7 +3,7 @@
 #ifndef KF_ANSWERS_H
 #define KF_ANSWERS_H
 
-#include "group/duty.h"
+#include "coordinator/duty.h"
 
 /* An answer rests on a shard's records below an offset. */
 typedef struct {
@@ -17,20 +17,20 @@ typedef struct kf_visit {
     KF_ARRAY_OF(kf_need_t) needs;
     size_t bytes;
     TAILQ_ENTRY(kf_visit) link;
-} kf_group_visit_t;
+} kf_duty_visit_t;
 
 /* In the event that answered it, once the shards have its writes.  False without memory.
  */
-bool kf_answer_list_needs(kf_group_duty_t *duty, kf_group_visit_t *visit);
+bool kf_answer_list_needs(kf_coordinator_duty_t *duty, kf_duty_visit_t *visit);
 
-void kf_answer_send(kf_group_duty_t  *duty,
-                    kf_group_visit_t *visit); /* it is in no queue */
+void kf_answer_send(kf_coordinator_duty_t  *duty,
+                    kf_duty_visit_t *visit); /* it is in no queue */
 
 /* Sends the held ones whose needs are met. */
-void kf_answers_release(kf_group_duty_t *duty);
+void kf_answers_release(kf_coordinator_duty_t *duty);
 
 /* Before a shard is dropped: the requests that wait for it are put to the machine again.
  */
-void kf_answers_recall(kf_group_duty_t *duty, const kf_shard_t *shard);
+void kf_answers_recall(kf_coordinator_duty_t *duty, const kf_shard_t *shard);
 
 #endif

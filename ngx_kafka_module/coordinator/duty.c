@@ -1,9 +1,9 @@
-#include "group/duty.h"
+#include "coordinator/duty.h"
 
 #include <stdlib.h>
 
 #include "base/report.h"
-#include "group/answers.h"
+#include "coordinator/answers.h"
 
 #define HOLD_MS        3000 /* for a handover, before requests are told of the load */
 #define LINGER_MS      250 /* for followers, before held requests go to the next holder */
@@ -15,10 +15,10 @@
     ((size_t) 128 << 20) /* past it, only small ones that cannot park come in */
 #define SMALL_VISIT_BYTES ((size_t) 16 << 10)
 
-static kf_group_visit_t *
+static kf_duty_visit_t *
 take_first(kf_visit_queue_t *queue)
 {
-    kf_group_visit_t *visit = TAILQ_FIRST(queue);
+    kf_duty_visit_t *visit = TAILQ_FIRST(queue);
 
     if (visit != NULL) {
         TAILQ_REMOVE(queue, visit, link);
@@ -27,9 +27,8 @@ take_first(kf_visit_queue_t *queue)
     return visit;
 }
 
-/* Takes the effects of an event. */
-static void
-settle(kf_group_duty_t *duty, bool succeeded)
+void
+kf_coordinator_duty_settle(kf_coordinator_duty_t *duty, bool succeeded)
 {
     kf_coordinator_t *machine = duty->machine;
     kf_write_t       *write;
@@ -39,23 +38,23 @@ settle(kf_group_duty_t *duty, bool succeeded)
         succeeded = succeeded
                     && kf_shard_add(&duty->shards.items[write->partition], write,
                                     machine->wall_ms);
-        duty->unwritten += write->key.len + write->value.len;
+        duty->unwritten += 1 + write->key.len + write->value.len;
     }
 
     STAILQ_FOREACH (ask, &machine->answered, link) {
         succeeded =
-            succeeded && kf_answer_list_needs(duty, KF_OWNER(ask, kf_group_visit_t, ask));
+            succeeded && kf_answer_list_needs(duty, KF_OWNER(ask, kf_duty_visit_t, ask));
     }
 
     if (!succeeded) {
-        kf_report(KF_ERROR, "broker \"%s\": out of memory; its groups are loaded anew",
-                  duty->node->options.name);
+        kf_report(KF_ERROR, "broker \"%s\": out of memory; its %s are loaded anew",
+                  duty->node->options.name, duty->kind->subject);
         duty->stale = true;
         return;
     }
 
     while ((ask = STAILQ_FIRST(&machine->answered)) != NULL) {
-        kf_group_visit_t *visit = KF_OWNER(ask, kf_group_visit_t, ask);
+        kf_duty_visit_t *visit = KF_OWNER(ask, kf_duty_visit_t, ask);
 
         STAILQ_REMOVE_HEAD(&machine->answered, link);
         TAILQ_REMOVE(&duty->parked, visit, link);
@@ -70,10 +69,10 @@ settle(kf_group_duty_t *duty, bool succeeded)
     if (machine->was_full && machine->now_ms >= duty->full_reported_ms) {
         duty->full_reported_ms = machine->now_ms + FULL_REPORT_MS;
         kf_report(KF_ERROR,
-                  "broker \"%s\": groups and offsets take up the limit of %zu MiB, so no "
-                  "more are "
-                  "accepted; delete groups, or lower offsets.retention.minutes",
-                  duty->node->options.name, KF_MAX_GROUP_BYTES >> 20);
+                  "broker \"%s\": %s take up the limit of %zu MiB, so no more are "
+                  "accepted; %s",
+                  duty->node->options.name, duty->kind->subject, KF_MAX_STATE_BYTES >> 20,
+                  duty->kind->remedy);
     }
 
     machine->was_full = false;
@@ -81,33 +80,33 @@ settle(kf_group_duty_t *duty, bool succeeded)
 }
 
 static const kf_topic_t *
-offsets_topic(const kf_image_t *image)
+own_topic(const kf_coordinator_duty_t *duty, const kf_image_t *image)
 {
-    return kf_image_topic(image, kf_str(KF_OFFSETS_TOPIC));
+    return kf_image_topic(image, kf_str(duty->kind->topic));
 }
 
 static int32_t
-index_of(const kf_group_duty_t *duty, const kf_shard_t *shard)
+index_of(const kf_coordinator_duty_t *duty, const kf_shard_t *shard)
 {
     return (int32_t) (shard - duty->shards.items);
 }
 
-/* Forgets its groups.  Their requests get `status`, those that wait for the log too. */
+/* Forgets what it holds.  Its requests get `status`, those that wait for the log too. */
 static void
-drop(kf_group_duty_t *duty, kf_shard_t *shard, kf_error_t status)
+drop(kf_coordinator_duty_t *duty, kf_shard_t *shard, kf_error_t status)
 {
     kf_answers_recall(duty, shard);
     kf_shard_drop(shard);
 
     if (!duty->stale) {
-        settle(duty, kf_coordinator_unload(duty->machine, index_of(duty, shard), status));
+        kf_coordinator_duty_settle(duty, kf_coordinator_unload(duty->machine, index_of(duty, shard), status));
     }
 }
 
 /* Its state ran ahead of a log that cannot follow.  Both errors send clients to look
  * anew. */
 static void
-suspend(kf_group_duty_t *duty, kf_shard_t *shard, kf_log_status_t why)
+suspend(kf_coordinator_duty_t *duty, kf_shard_t *shard, kf_log_status_t why)
 {
     shard->load_after_ms = kf_now_ms() + RETRY_MS;
     drop(duty, shard,
@@ -117,7 +116,7 @@ suspend(kf_group_duty_t *duty, kf_shard_t *shard, kf_log_status_t why)
 
 /* Another node may have led between any two epochs. */
 static void
-follow_leaders(kf_group_duty_t *duty, const kf_image_t *image, const kf_topic_t *topic)
+follow_leaders(kf_coordinator_duty_t *duty, const kf_image_t *image, const kf_topic_t *topic)
 {
     bool registered = kf_node_registered(duty->node, image);
 
@@ -142,7 +141,7 @@ follow_leaders(kf_group_duty_t *duty, const kf_image_t *image, const kf_topic_t 
 }
 
 static void
-discard_machine(kf_group_duty_t *duty)
+discard_machine(kf_coordinator_duty_t *duty)
 {
     /* The log decides what became of these, so they are put again. */
     TAILQ_CONCAT(&duty->early, &duty->held, link);
@@ -160,12 +159,12 @@ discard_machine(kf_group_duty_t *duty)
 }
 
 static void
-make_machine(kf_group_duty_t *duty, const kf_topic_t *topic)
+make_machine(kf_coordinator_duty_t *duty, const kf_topic_t *topic)
 {
     int32_t count = topic ? topic->record->partitions.count : 0;
 
     discard_machine(duty);
-    duty->machine = kf_coordinator_new(count);
+    duty->machine = kf_coordinator_new(duty->kind, count);
     duty->shards.items = calloc(count + 1, sizeof(kf_shard_t));
     duty->stale = duty->machine == NULL || duty->shards.items == NULL;
     duty->topic_id = topic ? topic->record->id : (kf_uuid_t){{0}};
@@ -179,10 +178,10 @@ make_machine(kf_group_duty_t *duty, const kf_topic_t *topic)
 
 /* Shows the machine the time and the image.  False if it cannot take an event now. */
 static bool
-catch_up(kf_group_duty_t *duty)
+catch_up(kf_coordinator_duty_t *duty)
 {
     kf_image_t       *image = kf_node_image(duty->node);
-    const kf_topic_t *topic = offsets_topic(image);
+    const kf_topic_t *topic = own_topic(duty, image);
 
     duty->stale |=
         duty->machine == NULL
@@ -207,7 +206,7 @@ catch_up(kf_group_duty_t *duty)
         follow_leaders(duty, image, topic);
 
         if (!duty->stale) {
-            settle(duty, kf_coordinator_topics_changed(duty->machine));
+            kf_coordinator_duty_settle(duty, kf_coordinator_topics_changed(duty->machine));
         }
     }
 
@@ -215,21 +214,21 @@ catch_up(kf_group_duty_t *duty)
 }
 
 static bool
-aim(kf_group_duty_t *duty, const kf_shard_t *shard, kf_blocking_log_t *log)
+aim(kf_coordinator_duty_t *duty, const kf_shard_t *shard, kf_blocking_log_t *log)
 {
-    const kf_topic_t *topic = offsets_topic(duty->machine->image);
+    const kf_topic_t *topic = own_topic(duty, duty->machine->image);
 
     log->rules = kf_node_rules(duty->node, topic->config, kf_wall_ms());
     log->rules.leader_epoch = shard->leader_epoch;
     log->cancelled = &duty->cancelled;
 
-    return kf_node_duty_log(duty->node, KF_DUTY_COORDINATOR,
+    return kf_node_duty_log(duty->node, duty->office,
                             kf_topic_partition(topic, index_of(duty, shard)), &log->log);
 }
 
 /* Sends the answers whose records the followers have by now. */
 static void
-follow_replicas(kf_group_duty_t *duty)
+follow_replicas(kf_coordinator_duty_t *duty)
 {
     KF_EACH (shard, duty->shards) {
         if (shard->replicated_offset >= shard->appended_offset) {
@@ -251,7 +250,7 @@ follow_replicas(kf_group_duty_t *duty)
 static void
 write_round(kf_task_t *writer)
 {
-    KF_EACH (shard, KF_OWNER(writer, kf_group_duty_t, writer)->shards) {
+    KF_EACH (shard, KF_OWNER(writer, kf_coordinator_duty_t, writer)->shards) {
         if (shard->in_round) {
             kf_shard_write(shard);
         }
@@ -261,7 +260,7 @@ write_round(kf_task_t *writer)
 static void
 round_written(kf_task_t *writer)
 {
-    kf_group_duty_t *duty = KF_OWNER(writer, kf_group_duty_t, writer);
+    kf_coordinator_duty_t *duty = KF_OWNER(writer, kf_coordinator_duty_t, writer);
 
     duty->writing = false;
 
@@ -294,17 +293,16 @@ round_written(kf_task_t *writer)
 
 /* Whatever gathers while one round is written makes up the next. */
 static void
-start_round(kf_group_duty_t *duty)
+start_round(kf_coordinator_duty_t *duty)
 {
     if (duty->writing || duty->unwritten == 0 || duty->stale) {
         return;
     }
 
     KF_EACH (shard, duty->shards) {
-        if ((shard->in_round = kf_shard_has_open(shard))) {
+        if ((shard->in_round = !STAILQ_EMPTY(&shard->open))) {
             aim(duty, shard, &shard->log);
-            shard->closed = shard->open;
-            kf_builder_init(&shard->open, 0);
+            STAILQ_CONCAT(&shard->closed, &shard->open);
         }
     }
 
@@ -318,13 +316,13 @@ start_round(kf_group_duty_t *duty)
 static void
 read_chunk(kf_task_t *loader)
 {
-    kf_shard_read(KF_OWNER(loader, kf_group_duty_t, loader)->loading);
+    kf_shard_read(KF_OWNER(loader, kf_coordinator_duty_t, loader)->loading);
 }
 
 static void
-replay_chunk(kf_group_duty_t *duty, kf_shard_t *shard)
+replay_chunk(kf_coordinator_duty_t *duty, kf_shard_t *shard)
 {
-    const kf_write_t *found;
+    kf_write_t *found;
     bool              succeeded = true;
 
     /* The load goes on once the followers have all that there is. */
@@ -340,8 +338,8 @@ replay_chunk(kf_group_duty_t *duty, kf_shard_t *shard)
     }
 
     STAILQ_FOREACH (found, &shard->found, link) {
-        succeeded =
-            succeeded && kf_coordinator_replay(duty->machine, found->key, found->value);
+        found->partition = index_of(duty, shard);
+        succeeded = succeeded && kf_coordinator_replay(duty->machine, found);
     }
 
     if (succeeded && (shard->loaded = shard->at_end)) {
@@ -350,13 +348,13 @@ replay_chunk(kf_group_duty_t *duty, kf_shard_t *shard)
         succeeded = kf_coordinator_resume(duty->machine, index_of(duty, shard));
     }
 
-    settle(duty, succeeded);
+    kf_coordinator_duty_settle(duty, succeeded);
 }
 
 static void
 chunk_read(kf_task_t *loader)
 {
-    kf_group_duty_t *duty = KF_OWNER(loader, kf_group_duty_t, loader);
+    kf_coordinator_duty_t *duty = KF_OWNER(loader, kf_coordinator_duty_t, loader);
 
     /* While `loading` is set, the shards stay. */
     if (!duty->retiring && catch_up(duty) && duty->loading->begun) {
@@ -369,7 +367,7 @@ chunk_read(kf_task_t *loader)
 }
 
 static void
-start_load(kf_group_duty_t *duty)
+start_load(kf_coordinator_duty_t *duty)
 {
     KF_EACH (shard, duty->shards) {
         if (duty->loading != NULL || duty->stale) {
@@ -399,8 +397,8 @@ start_load(kf_group_duty_t *duty)
 static void
 work(kf_timer_t *timer)
 {
-    kf_group_duty_t  *duty = KF_OWNER(timer, kf_group_duty_t, timer);
-    kf_group_visit_t *visit;
+    kf_coordinator_duty_t  *duty = KF_OWNER(timer, kf_coordinator_duty_t, timer);
+    kf_duty_visit_t *visit;
 
     if (duty->retiring) {
         kf_timer_post(duty->node->news);
@@ -424,26 +422,28 @@ work(kf_timer_t *timer)
         TAILQ_INSERT_TAIL(&duty->parked, visit, link);
         visit->ask.repeated = visit->letter->repeated;
         visit->letter->repeated = true;
-        settle(duty, kf_coordinator_ask(duty->machine, &visit->ask));
+        kf_coordinator_duty_settle(duty, kf_coordinator_ask(duty->machine, &visit->ask));
     }
 
     if (!duty->stale && kf_now_ms() >= duty->machine->deadline_ms) {
-        settle(duty, kf_coordinator_expire(duty->machine));
+        kf_coordinator_duty_settle(duty, kf_coordinator_expire(duty->machine));
     }
 
+    int64_t until_ms = duty->attend && !duty->stale ? duty->attend(duty) : INT64_MAX;
+
     start_round(duty);
-    kf_timer_start(timer, MAX(duty->machine->deadline_ms - kf_now_ms(), 1));
+    kf_timer_start(timer, MAX(MIN(until_ms, duty->machine->deadline_ms) - kf_now_ms(), 1));
 }
 
 static void
 deliver(kf_desk_t *desk, kf_letter_t *letter)
 {
-    kf_group_duty_t     *duty = KF_OWNER(desk, kf_group_duty_t, desk);
+    kf_coordinator_duty_t     *duty = KF_OWNER(desk, kf_coordinator_duty_t, desk);
     const kf_envelope_t *envelope = letter->question;
-    const kf_api_t      *api = kf_api_find(envelope->api_key);
+    const kf_api_t      *api = duty->kind->find_api(envelope->api_key);
     kf_format_t          format = kf_api_format(api, envelope->api_version);
     const void *in = kf_decode_new(&letter->arena, format, api->request, envelope->body);
-    kf_group_visit_t *visit =
+    kf_duty_visit_t *visit =
         in ? kf_arena_alloc(&letter->arena, 1, sizeof(*visit)) : NULL;
 
     if (visit == NULL) {
@@ -456,6 +456,8 @@ deliver(kf_desk_t *desk, kf_letter_t *letter)
         in,  .arena = &letter->arena};
     visit->ask.principal = envelope->principal;
     visit->ask.permit = envelope->permit;
+    visit->ask.guard = envelope->guard;
+    visit->ask.spare_producer_id = envelope->spare_producer_id;
     visit->letter = letter;
     visit->bytes = letter->arena.used;
     duty->visit_bytes += visit->bytes;
@@ -471,7 +473,7 @@ deliver(kf_desk_t *desk, kf_letter_t *letter)
 }
 
 void
-kf_group_duty_tend(kf_group_duty_t *duty)
+kf_coordinator_duty_tend(kf_coordinator_duty_t *duty)
 {
     if (!duty->on_duty) {
         duty->desk.question_schema = &kf_envelope_schema;
@@ -480,7 +482,7 @@ kf_group_duty_tend(kf_group_duty_t *duty)
         TAILQ_INIT(&duty->early);
         TAILQ_INIT(&duty->parked);
         TAILQ_INIT(&duty->held);
-        duty->on_duty = kf_desk_take_duty(&duty->desk, duty->node, KF_DUTY_COORDINATOR);
+        duty->on_duty = kf_desk_take_duty(&duty->desk, duty->node, duty->office);
     }
 
     if (duty->on_duty && !duty->retiring) {
@@ -489,9 +491,9 @@ kf_group_duty_tend(kf_group_duty_t *duty)
 }
 
 bool
-kf_group_duty_retire(kf_group_duty_t *duty)
+kf_coordinator_duty_retire(kf_coordinator_duty_t *duty)
 {
-    kf_group_visit_t *visit;
+    kf_duty_visit_t *visit;
 
     if (!duty->on_duty) {
         return true;

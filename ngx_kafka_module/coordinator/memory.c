@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "group/group.h"
+#include "coordinator/state.h"
 
 #define MAX_SCRATCH_BYTES ((size_t) 64 << 20)
 
@@ -170,9 +170,9 @@ kf_state_clone(kf_coordinator_t *c, const kf_schema_t *schema, const void *value
 bool
 kf_state_is_full(kf_coordinator_t *c)
 {
-    c->was_full |= c->bytes >= KF_MAX_GROUP_BYTES;
+    c->was_full |= c->bytes >= KF_MAX_STATE_BYTES;
 
-    return c->bytes >= KF_MAX_GROUP_BYTES;
+    return c->bytes >= KF_MAX_STATE_BYTES;
 }
 
 void *

@@ -1,17 +1,19 @@
 /*
- * One partition of __consumer_offsets as the coordinator duty sees it: the records on
+ * One partition of a coordinator's topic as its duty sees it: the records on
  * their way to the log, and on their way back.
  */
 
 #ifndef KF_SHARD_H
 #define KF_SHARD_H
 
-#include "group/coordinator.h"
+#include "coordinator/coordinator.h"
 #include "node/blocking.h"
 #include "node/node.h"
-#include "storage/builder.h"
 
 #define KF_NOT_LED (-1)
+
+/* Batches in the making.  A marker has one of its own, as have a transaction's records. */
+typedef STAILQ_HEAD(, kf_piece) kf_piece_queue_t;
 
 typedef struct {
     int32_t leader_epoch; /* under which this node leads it, or KF_NOT_LED */
@@ -28,8 +30,9 @@ typedef struct {
 
     /* The event loop adds to `open`, and hands it to a thread as `closed`. */
     kf_blocking_log_t log;
-    kf_builder_t      open;
-    kf_builder_t      closed;
+    kf_piece_queue_t  open;
+    struct kf_piece  *last_open;
+    kf_piece_queue_t  closed;
     bool              in_round;
     kf_log_status_t   written;
     kf_appended_t     appended;
@@ -63,12 +66,6 @@ void kf_shard_drop(kf_shard_t *shard);
  */
 kf_log_status_t kf_shard_follow(kf_shard_t *shard, kf_node_t *node, const kf_log_t *log,
                                 kf_timer_t *timer);
-
-static inline bool
-kf_shard_has_open(const kf_shard_t *shard)
-{
-    return shard->open.batch.record_count > 0;
-}
 
 /* In a thread. */
 void kf_shard_write(kf_shard_t *shard);

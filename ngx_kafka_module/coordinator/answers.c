@@ -1,19 +1,19 @@
-#include "group/answers.h"
+#include "coordinator/answers.h"
 
 #include "protocol/schema_tables.h"
-#include "group/envelope.def"
+#include "coordinator/envelope.def"
 #include "protocol/schema_end.h"
 
 void
-kf_answer_send(kf_group_duty_t *duty, kf_group_visit_t *visit)
+kf_answer_send(kf_coordinator_duty_t *duty, kf_duty_visit_t *visit)
 {
     duty->visit_bytes -= visit->bytes;
     kf_letter_answer(visit->letter, &kf_return_envelope_schema,
-                     &(kf_return_envelope_t){visit->ask.answer, visit->ask.draft});
+                     &(kf_return_envelope_t){visit->ask.answer, visit->ask.draft, visit->ask.unverified});
 }
 
 static bool
-rests_on(const kf_group_duty_t *duty, const kf_ask_t *ask, int32_t partition)
+rests_on(const kf_coordinator_duty_t *duty, const kf_ask_t *ask, int32_t partition)
 {
     const kf_shard_t *shard = &duty->shards.items[partition];
 
@@ -23,7 +23,7 @@ rests_on(const kf_group_duty_t *duty, const kf_ask_t *ask, int32_t partition)
 }
 
 bool
-kf_answer_list_needs(kf_group_duty_t *duty, kf_group_visit_t *visit)
+kf_answer_list_needs(kf_coordinator_duty_t *duty, kf_duty_visit_t *visit)
 {
     int32_t partition = visit->ask.partition;
     int32_t first = MAX(partition, 0);
@@ -53,7 +53,7 @@ kf_answer_list_needs(kf_group_duty_t *duty, kf_group_visit_t *visit)
 
 /* For that shard, or with NULL for any. */
 static bool
-is_waiting(const kf_group_visit_t *visit, const kf_shard_t *shard)
+is_waiting(const kf_duty_visit_t *visit, const kf_shard_t *shard)
 {
     KF_EACH (need, visit->needs) {
         if ((shard == NULL || need->shard == shard)
@@ -66,9 +66,9 @@ is_waiting(const kf_group_visit_t *visit, const kf_shard_t *shard)
 }
 
 void
-kf_answers_release(kf_group_duty_t *duty)
+kf_answers_release(kf_coordinator_duty_t *duty)
 {
-    for (kf_group_visit_t *visit = TAILQ_FIRST(&duty->held), *next; visit != NULL;
+    for (kf_duty_visit_t *visit = TAILQ_FIRST(&duty->held), *next; visit != NULL;
          visit = next) {
         next = TAILQ_NEXT(visit, link);
 
@@ -80,11 +80,11 @@ kf_answers_release(kf_group_duty_t *duty)
 }
 
 void
-kf_answers_recall(kf_group_duty_t *duty, const kf_shard_t *shard)
+kf_answers_recall(kf_coordinator_duty_t *duty, const kf_shard_t *shard)
 {
     kf_answers_release(duty);
 
-    for (kf_group_visit_t *visit = TAILQ_FIRST(&duty->held), *next; visit != NULL;
+    for (kf_duty_visit_t *visit = TAILQ_FIRST(&duty->held), *next; visit != NULL;
          visit = next) {
         next = TAILQ_NEXT(visit, link);
 

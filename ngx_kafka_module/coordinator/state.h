@@ -1,0 +1,92 @@
+/*
+ * What a coordinator's machine is written with: memory, records and answers.
+ *
+ * No allocation here returns NULL: without memory it leaves the event by longjmp, and the
+ * host frees the coordinator, whose blocks are all on one list.  So hold nothing else
+ * that needs freeing across such a call.
+ */
+
+#ifndef KF_COORDINATOR_STATE_H
+#define KF_COORDINATOR_STATE_H
+
+#include "coordinator/coordinator.h"
+
+/* memory.c.  State lives until it is freed, and scratch until the end of the event. */
+
+void    *kf_state_alloc(kf_coordinator_t *c, size_t count, size_t size); /* zeroed */
+void     kf_state_free(kf_coordinator_t *c, const void *memory);         /* may be NULL */
+kf_str_t kf_state_copy(kf_coordinator_t *c, kf_str_t text); /* null stays null */
+
+/* Also counts what its tombstones will repeat, so that no deletion outgrows the limit. */
+void kf_state_charge(kf_coordinator_t *c, void *memory, size_t bytes);
+
+void kf_state_free_all(kf_coordinator_t *c);
+
+/* Replaces an owned text by a copy of `text`, which may be the same one. */
+void kf_state_set(kf_coordinator_t *c, kf_str_t *owned, kf_str_t text);
+
+/* A deep copy of a decoded struct, as one block for kf_state_free(). */
+void *kf_state_clone(kf_coordinator_t *c, const kf_schema_t *schema, const void *value);
+
+/* Whether a request that would add to the state must be refused. */
+bool kf_state_is_full(kf_coordinator_t *c);
+#define KF_FULL_ERROR KF_COORDINATOR_NOT_AVAILABLE
+
+void *kf_scratch(kf_coordinator_t *c, size_t count, size_t size); /* zeroed */
+void *kf_scratch_items(kf_coordinator_t *c, const kf_schema_t *schema, size_t count);
+
+/* Gives an empty array room for `n` structs with their defaults, for KF_PUSH(). */
+#define KF_SCRATCH(c, array, type, n)                                                    \
+    ((array).items = kf_scratch_items(c, &type##_schema, n))
+
+/* An answer that lists things stops here: it could not be sent anyway. */
+bool kf_scratch_is_full(const kf_coordinator_t *c);
+
+/* coordinator.c */
+
+/* KF_NONE, or why this coordinator cannot answer for it.  These note it in the ask. */
+kf_error_t kf_status_for(kf_coordinator_t *c, kf_ask_t *ask, kf_str_t id);
+kf_error_t kf_partition_status(kf_coordinator_t *c, kf_ask_t *ask, int32_t partition);
+
+/* The same for a list, which would look complete if it lacked some of this node's. */
+kf_error_t kf_status_of_all(kf_coordinator_t *c, kf_ask_t *ask);
+
+/* Encodes at once, so `out` may borrow from state and scratch.  NULL is too large. */
+void kf_answer(kf_coordinator_t *c, kf_ask_t *ask, const void *out);
+
+/* records.c.  Every key begins with the id that decides its partition. */
+
+typedef struct {
+    int16_t            type; /* the key's first two bytes */
+    const kf_schema_t *key;
+    const kf_schema_t *value;
+    int16_t            version; /* of the values that we write; older ones are read */
+    int16_t            flexible_since;
+
+    /* Copies what it keeps.  `value` is NULL for a tombstone. */
+    void (*apply)(kf_coordinator_t *c, const void *key, const void *value);
+} kf_record_kind_t;
+
+/* Writes a record and applies it, as a replay will.  It may borrow from what it replaces.
+ */
+void kf_record_commit(kf_coordinator_t *c, const kf_record_kind_t *kind, const void *key,
+                      const void *value);
+
+/* Only writes it: the state is there already. */
+kf_write_t *kf_record_write(kf_coordinator_t *c, const kf_record_kind_t *kind, const void *key,
+                     const void *value);
+
+/* False if it is of another kind, or malformed. */
+bool kf_record_apply(kf_coordinator_t *c, const kf_record_kind_t *kind, kf_str_t key,
+                     kf_str_t value);
+
+/* A struct after two bytes of its version.  Both use scratch; decoding may give NULL. */
+kf_str_t kf_versioned_encode(kf_coordinator_t *c, kf_format_t format,
+                             const kf_schema_t *schema, const void *value);
+void    *kf_versioned_decode(kf_coordinator_t *c, int16_t flexible_since,
+                             const kf_schema_t *schema, kf_str_t bytes);
+
+/* The same for a key, whose first two bytes are its kind's type.  NULL if they are not. */
+void *kf_key_decode(kf_coordinator_t *c, const kf_record_kind_t *kind, kf_str_t key);
+
+#endif
