@@ -2,11 +2,16 @@
 
 #include "append.h"
 
+#include <stdlib.h>
 #include <sys/param.h>
 
+#include "aborts.h"
+#include "fencing.h"
 #include "files.h"
 #include "jobs.h"
 #include "leader.h"
+#include "marker.h"
+#include "unstable.h"
 
 static int64_t
 roll_after_ms(const kf_head_t *head, const kf_log_rules_t *rules, int64_t base_offset)
@@ -67,6 +72,24 @@ note_batch(kf_head_t *head, const kf_log_rules_t *rules, kf_view_t *view,
     }
 }
 
+static int
+index_abort(const kf_log_t *log, kf_handle_t *handle, const uint8_t *bytes,
+            const kf_batch_t *batch, kf_index_sum_t *sum)
+{
+    kf_abort_entry_t entry;
+    int              fd;
+
+    if (!kf_log_abort_entry(log, bytes, batch, &entry)) {
+        return 0;
+    }
+
+    int error = kf_handle_make_fd(handle, KF_ABORT_INDEX, &fd);
+
+    log->head->names_dirty |= sum->entries == 0;
+
+    return error ? error : kf_aborts_add(sum, fd, &entry);
+}
+
 int
 kf_log_write(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view,
              const uint8_t *bytes, size_t len)
@@ -80,10 +103,16 @@ kf_log_write(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view,
     kf_batch_decode(bytes, &batch);
     error = error ? error : kf_log_note_epoch(log, batch.leader_epoch, batch.base_offset);
 
-    if (error == 0 && (error = kf_file_write(fd, bytes, len, view->active.size)) != 0) {
+    kf_index_sum_t aborts = view->active.abort_index;
+
+    if (error == 0
+        && ((error = index_abort(log, handle, bytes, &batch, &aborts)) != 0
+            || (error = kf_file_write(fd, bytes, len, view->active.size)) != 0)) {
         head->torn = true;
         kf_log_schedule(log, rules->now_ms);
     }
+
+    view->active.abort_index = error ? view->active.abort_index : aborts;
 
     /* The next records here may be another leader's, of an earlier epoch. */
     if (error != 0 && head->epochs != view->epochs) {
@@ -130,7 +159,7 @@ kf_log_commit(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view)
 
 static kf_log_status_t
 append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
-              kf_batch_t batch, kf_appended_t *out)
+              kf_batch_t batch, const kf_marker_t *marker, kf_appended_t *out)
 {
     kf_head_t      *head = log->head;
     kf_producer_t  *producer = NULL;
@@ -152,17 +181,17 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
     }
 
     batch.base_offset = view.active.end_offset;
-    *out = (kf_appended_t){batch.base_offset,     kf_batch_last_offset(&batch) + 1,
+    *out = (kf_appended_t){batch.base_offset, kf_batch_last_offset(&batch) + 1,
                            view.log_start_offset, KF_NO_TIMESTAMP,
-                           view.leader_epoch,     false};
+                           .leader_epoch = view.leader_epoch};
 
     if (batch.producer_id > KF_NO_PRODUCER_ID) {
-        producer =
-            kf_producers_admit(kf_log_producers(log), batch.producer_id, rules->holder);
+        kf_holder_t holder = marker ? 0 : rules->holder;
+
+        producer = kf_producers_admit(kf_log_producers(log), batch.producer_id, holder);
 
         if (producer == NULL) {
-            out->over_share =
-                kf_producers_has_share(kf_log_producers(log), rules->holder);
+            out->over_share = kf_producers_has_share(kf_log_producers(log), holder);
 
             return out->over_share
                        ? KF_LOG_FAILED
@@ -181,6 +210,13 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
             out->end_offset = original.base_offset + original.last_offset_delta + 1;
             out->original_timestamp = original.timestamp;
             return KF_LOG_OK;
+        }
+
+        status = marker ? kf_fence_marker(producer, marker)
+                        : kf_fence_batch(log, rules, producer, &batch, out);
+
+        if (status != KF_LOG_OK) {
+            return status;
         }
     }
 
@@ -204,7 +240,7 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
     }
 
     if (producer != NULL) {
-        kf_producer_remember(producer, &batch, rules->now_ms);
+        kf_log_note_producer(log, producer, bytes, &batch, rules->now_ms);
     }
 
     kf_log_commit(log, rules, &view);
@@ -212,26 +248,50 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
     return KF_LOG_OK;
 }
 
-kf_log_status_t
-kf_log_append(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
-              const kf_batch_t *batch, kf_appended_t *out)
+static kf_log_status_t
+append(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
+       const kf_batch_t *batch, const kf_marker_t *marker, kf_appended_t *out)
 {
-    if (batch->size > rules->segment_bytes) {
-        return KF_LOG_BATCH_TOO_LARGE;
-    }
-
     kf_log_status_t status = kf_log_lock_idle(log);
 
     if (status != KF_LOG_OK) {
         return status;
     }
 
-    status = append_locked(log, rules, bytes, *batch, out);
+    status = append_locked(log, rules, bytes, *batch, marker, out);
     kf_log_unlock(log);
 
     if (status == KF_LOG_OK) {
         log->store->changed(log->store, log->head);
     }
+
+    return status;
+}
+
+kf_log_status_t
+kf_log_append(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
+              const kf_batch_t *batch, kf_appended_t *out)
+{
+    return batch->size > rules->segment_bytes
+               ? KF_LOG_BATCH_TOO_LARGE
+               : append(log, rules, bytes, batch, NULL, out);
+}
+
+kf_log_status_t
+kf_log_append_marker(const kf_log_t *log, const kf_log_rules_t *rules,
+                     const kf_marker_t *marker, kf_appended_t *out)
+{
+    kf_batch_t batch;
+
+    if (marker->producer_id < 0 || marker->producer_epoch < 0) {
+        return KF_LOG_OLD_PRODUCER_EPOCH;
+    }
+
+    uint8_t        *bytes = kf_marker_build(marker, rules->now_ms, &batch);
+    kf_log_status_t status = bytes ? append(log, rules, bytes, &batch, marker, out)
+                                   : kf_log_fail(log, "end a transaction", ENOMEM);
+
+    free(bytes);
 
     return status;
 }

@@ -84,6 +84,21 @@ kf_batch_last_offset(const kf_batch_t *batch)
     return batch->base_offset + batch->last_offset_delta;
 }
 
+static inline bool
+kf_batch_is_control(const kf_batch_t *batch)
+{
+    return batch->attributes & KF_BATCH_CONTROL;
+}
+
+/* Whether it opens or continues a transaction. */
+static inline bool
+kf_batch_is_transactional_data(const kf_batch_t *batch)
+{
+    return (batch->attributes & (KF_BATCH_TRANSACTIONAL | KF_BATCH_CONTROL))
+               == KF_BATCH_TRANSACTIONAL
+           && batch->producer_id > KF_NO_PRODUCER_ID;
+}
+
 /* Above KF_CODEC_ZSTD if the attributes name no known codec. */
 static inline kf_codec_t
 kf_batch_codec(const kf_batch_t *batch)

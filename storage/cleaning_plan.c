@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "transactions.h"
+
 static bool
 overdue(int64_t timestamp, const kf_log_rules_t *rules, const kf_compaction_t *compaction)
 {
@@ -19,7 +21,7 @@ kf_cleaning_plan(const kf_log_t *log, const kf_log_rules_t *rules,
     for (end = 0; end + 1 < outline->count; end++) {
         const kf_segment_t *segment = &outline->segments[end];
 
-        if (segment[1].base_offset > outline->view.high_watermark.offset) {
+        if (segment[1].base_offset > kf_view_stable_offset(&outline->view)) {
             break;
         }
 

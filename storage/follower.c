@@ -6,7 +6,9 @@
 
 #include "append.h"
 #include "leader.h"
+#include "marker.h"
 #include "replica.h"
+#include "unstable.h"
 
 static kf_log_status_t
 view_as_follower(const kf_log_t *log, kf_view_t *view, kf_position_t *position)
@@ -215,7 +217,9 @@ measure_run(const kf_log_t *log, const kf_log_rules_t *rules, const kf_fetched_t
     for (*len = 0; *len < fetched->len; *len += batch.size) {
         kf_batch_decode(fetched->records + *len, &batch);
 
+        /* An abort's index entry rests on all that the batches before it have done. */
         if (batch.leader_epoch != epoch
+            || (*len > 0 && kf_batch_aborts(fetched->records + *len, &batch))
             || !fits(log->head, rules, fetched, &active, &batch)) {
             break;
         }
@@ -250,9 +254,9 @@ pass_run(const kf_log_t *log, const kf_log_rules_t *rules, kf_fetched_t *fetched
         fetched->asked.last_epoch = batch.leader_epoch;
 
         if (batch.producer_id > KF_NO_PRODUCER_ID) {
-            kf_producer_remember(
-                kf_producers_get(kf_log_producers(log), batch.producer_id), &batch,
-                rules->now_ms);
+            kf_log_note_producer(
+                log, kf_producers_get(kf_log_producers(log), batch.producer_id),
+                fetched->records + at, &batch, rules->now_ms);
         }
     }
 

@@ -23,7 +23,7 @@ struct kf_handle {
     handle_key_t  key;
     kf_store_t   *store;
     kf_handles_t *cache; /* NULL for a private handle */
-    int           fds[KF_DATA_FILES];
+    int           fds[KF_SEGMENT_FILES];
     unsigned      users;
     unsigned      point_count;
     kf_point_t    points[REMEMBERED_POINTS];
@@ -60,7 +60,7 @@ kf_handles_new(size_t max_handles, void (*close_later)(void *context, int fd),
 static void
 evict(kf_handles_t *handles, kf_handle_t *handle)
 {
-    for (int file = 0; file < KF_DATA_FILES; file++) {
+    for (int file = 0; file < KF_SEGMENT_FILES; file++) {
         if (handle->fds[file] >= 0) {
             handles->close_later(handles->context, handle->fds[file]);
         }
@@ -143,7 +143,8 @@ kf_handle_get(const kf_log_t *log, const kf_view_t *view, int64_t segment)
         return NULL;
     }
 
-    *handle = (kf_handle_t){key, log->store, handles, .fds = {-1, -1, -1}, .users = 1};
+    *handle =
+        (kf_handle_t){key, log->store, handles, .fds = {-1, -1, -1, -1, -1}, .users = 1};
 
     if (handles != NULL) {
         evict_down_to(handles, handles->max_handles - 1);
@@ -174,15 +175,15 @@ kf_handle_put(kf_handle_t *handle)
         return;
     }
 
-    for (int file = 0; file < KF_DATA_FILES; file++) {
+    for (int file = 0; file < KF_SEGMENT_FILES; file++) {
         kf_file_close(&handle->fds[file]);
     }
 
     free(handle);
 }
 
-int
-kf_handle_fd(kf_handle_t *handle, kf_segment_file_t file, int *fd)
+static int
+open_once(kf_handle_t *handle, kf_segment_file_t file, int flags, int *fd)
 {
     int error = 0;
 
@@ -191,7 +192,7 @@ kf_handle_fd(kf_handle_t *handle, kf_segment_file_t file, int *fd)
 
         snprintf(path, sizeof(path), "%.*s/%s", NAME_MAX, handle->key.head->name,
                  kf_segment_name(handle->key.segment, file).text);
-        error = kf_file_open(handle->store->directory, path, O_RDWR, &handle->fds[file]);
+        error = kf_file_open(handle->store->directory, path, flags, &handle->fds[file]);
 
         /* The name may since have passed to a new topic. */
         if (!current(handle)) {
@@ -203,6 +204,18 @@ kf_handle_fd(kf_handle_t *handle, kf_segment_file_t file, int *fd)
     *fd = handle->fds[file];
 
     return error;
+}
+
+int
+kf_handle_fd(kf_handle_t *handle, kf_segment_file_t file, int *fd)
+{
+    return open_once(handle, file, O_RDWR, fd);
+}
+
+int
+kf_handle_make_fd(kf_handle_t *handle, kf_segment_file_t file, int *fd)
+{
+    return open_once(handle, file, O_RDWR | O_CREAT, fd);
 }
 
 void

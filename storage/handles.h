@@ -31,6 +31,9 @@ void         kf_handle_put(kf_handle_t *handle);
  */
 int kf_handle_fd(kf_handle_t *handle, kf_segment_file_t file, int *fd);
 
+/* The same for an append, which makes the file if it is missing. */
+int kf_handle_make_fd(kf_handle_t *handle, kf_segment_file_t file, int *fd);
+
 /* Batch boundaries at which recent reads ended, so that the next ones need no index. */
 void kf_handle_remember(kf_handle_t *handle, kf_point_t point);
 bool kf_handle_recall(const kf_handle_t *handle, int64_t offset, uint32_t *position);

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <sys/param.h>
 
+#include "unstable.h"
+
 static kf_view_t
 current_view(const kf_head_t *head)
 {
@@ -51,6 +53,12 @@ kf_log_publish(const kf_log_t *log, const kf_view_t *view)
 
     atomic_thread_fence(memory_order_release);
     log->head->views[next & 1] = *view;
+
+    if (view->state == KF_HEAD_READY) {
+        log->head->views[next & 1].unstable_offset =
+            kf_unstable_settle(log, view->high_watermark.offset);
+    }
+
     log->head->sequence = next;
 }
 
@@ -247,6 +255,7 @@ kf_log_forget(const kf_log_t *log)
 {
     kf_pool_give_list(&log->store->shared->cells, &log->head->sealed);
     kf_pool_give_list(&log->store->shared->cells, &log->head->epochs);
+    kf_unstable_forget(log);
     kf_producers_expire(kf_log_producers(log), INT64_MAX);
 }
 

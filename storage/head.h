@@ -81,8 +81,9 @@ typedef struct {
     int64_t         log_start_offset;
     kf_point_t      high_watermark;
     kf_point_t      last_batch;
-    kf_segment_t    active; /* its end offset is the log's */
-    int64_t vouched_offset; /* the end, less what flush.messages wants synced first */
+    kf_segment_t    active;  /* its end offset is the log's */
+    int64_t vouched_offset;  /* the end, less what flush.messages wants synced first */
+    int64_t unstable_offset; /* for kf_view_stable_offset(); kf_log_publish() sets it */
 
     /* These survive a load, as the high watermark does. */
     kf_log_role_t role;
@@ -101,6 +102,21 @@ typedef struct {
     int64_t start_offset;
 } kf_epoch_t;
 
+/* See unstable.h for these two. */
+typedef struct {
+    int64_t first_offset;
+    int64_t marker_offset; /* 0 for no ending */
+} kf_ending_t;
+
+typedef struct {
+    kf_cell_t   first_open; /* producers */
+    kf_cell_t   last_open;
+    kf_cell_t   queue; /* the endings but the last */
+    kf_cell_t   queue_end;
+    uint32_t    queued;
+    kf_ending_t last_ending;
+} kf_unstable_t;
+
 typedef struct {
     kf_cell_t older;
 
@@ -108,6 +124,7 @@ typedef struct {
         kf_segment_t  segment;
         kf_epoch_t    epoch;
         kf_follower_t follower;
+        kf_ending_t   ending;
     };
 } kf_log_cell_t;
 
@@ -156,6 +173,8 @@ typedef struct {
     int64_t     suspected_ms;
     int64_t     next_state_offset; /* the point of log-state.next, or 0 */
 
+    kf_unstable_t unstable;
+
     /* A follower's. */
     int64_t gaps_end; /* as log-gaps has it */
     int64_t wanted_gaps_end;
@@ -176,6 +195,8 @@ typedef struct {
     _Atomic int64_t due_ms;  /* no head is due before it */
     _Atomic bool    starved; /* the space that is left is the metadata log's */
     kf_holdings_t   holdings;
+
+    _Atomic uint32_t tickets; /* the last that went into a guard */
 } kf_store_shared_t;
 
 typedef struct kf_store   kf_store_t;

@@ -3,7 +3,9 @@
 #include "jobs.h"
 
 #include <sys/param.h>
+#include <unistd.h>
 
+#include "aborts.h"
 #include "files.h"
 #include "folder.h"
 #include "leader.h"
@@ -146,6 +148,23 @@ load(const kf_log_t *log, const kf_log_rules_t *rules)
     return KF_LOG_OK;
 }
 
+/* An empty .txnindex stays until the next load, as workers may have it open. */
+static int
+cut_torn_abort(int folder, const kf_segment_t *active)
+{
+    int fd;
+    int error =
+        kf_segment_open(folder, active->base_offset, KF_ABORT_INDEX, O_WRONLY, &fd);
+
+    if (error == 0 && lseek(fd, 0, SEEK_END) > kf_aborts_size(active)) {
+        error = kf_file_truncate(fd, kf_aborts_size(active));
+    }
+
+    kf_file_close(&fd);
+
+    return error == ENOENT ? 0 : error;
+}
+
 static int
 cut_torn_tail(int folder, const kf_segment_t *active)
 {
@@ -155,7 +174,7 @@ cut_torn_tail(int folder, const kf_segment_t *active)
     error = error ? error : kf_file_truncate(fd, active->size);
     kf_file_close(&fd);
 
-    return error;
+    return error ? error : cut_torn_abort(folder, active);
 }
 
 static int

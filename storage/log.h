@@ -31,7 +31,10 @@ typedef struct {
     /*
      * A batch that would open a transaction gets UNVERIFIED, with a guard.  The caller
      * asks the coordinator, and repeats the append with that guard here.  A marker, a
-     * load or a new leader epoch in between spoils it, which gives WRONG_TRANSACTION.
+     * load or a new leader epoch in between spoils it, which gives WRONG_TRANSACTION;
+     * when `bumping`, a marker of the batch's own epoch does not.  A batch with no
+     * sequence, which only the broker can make, is checked for its epoch but not its
+     * order.
      */
     uint64_t guard;
     bool     unguarded; /* transaction.partition.verification.enable is off */

@@ -40,6 +40,12 @@ kf_pool_at(const kf_pool_t *pool, kf_cell_t cell)
     return pool->cells + (size_t) (cell - 1) * pool->cell_size;
 }
 
+static inline kf_cell_t
+kf_pool_cell_of(const kf_pool_t *pool, const void *contents)
+{
+    return (kf_cell_t) (((const uint8_t *) contents - pool->cells) / pool->cell_size + 1);
+}
+
 /* Changes a link after all earlier stores and before all later ones, as a kill sees it.
  */
 static inline void

@@ -3,20 +3,40 @@
 #include <string.h>
 #include <sys/param.h>
 
-static kf_producer_t *
-find_or_add(kf_producers_t producers, int64_t id, uint32_t spare_cells)
+/* The link to the producer, or the empty one where it belongs. */
+static kf_cell_t *
+link_to(kf_producers_t producers, int64_t id)
 {
-    kf_cell_t     *link = producers.root;
-    kf_producer_t *producer;
+    kf_cell_t *link = producers.root;
 
     for (uint64_t path = id; *link != 0; path >>= 1) {
-        producer = kf_pool_at(producers.pool, *link);
+        kf_producer_t *producer = kf_pool_at(producers.pool, *link);
 
         if (producer->id == id) {
-            return producer;
+            break;
         }
 
         link = &producer->children[path & 1];
+    }
+
+    return link;
+}
+
+kf_producer_t *
+kf_producers_find(kf_producers_t producers, int64_t id)
+{
+    kf_cell_t cell = *link_to(producers, id);
+
+    return cell ? kf_pool_at(producers.pool, cell) : NULL;
+}
+
+static kf_producer_t *
+find_or_add(kf_producers_t producers, int64_t id, uint32_t spare_cells)
+{
+    kf_cell_t *link = link_to(producers, id);
+
+    if (*link != 0) {
+        return kf_pool_at(producers.pool, *link);
     }
 
     kf_cell_t cell =
@@ -32,8 +52,14 @@ find_or_add(kf_producers_t producers, int64_t id, uint32_t spare_cells)
         *producers.census = producers.holdings->census;
     }
 
-    producer = kf_pool_at(producers.pool, cell);
-    producer->id = id;
+    kf_producer_t *producer = kf_pool_at(producers.pool, cell);
+
+    *producer = (kf_producer_t){.id = id,
+                                .epoch = -1,
+                                .last_timestamp = KF_NO_TIMESTAMP,
+                                .first_offset = -1,
+                                .marker_offset = -1,
+                                .coordinator_epoch = -1};
     kf_pool_link(link, cell);
 
     return producer;
@@ -139,6 +165,16 @@ remove_node(kf_pool_t *pool, kf_cell_t *link)
 }
 
 void
+kf_producers_drop(kf_producers_t producers, int64_t id)
+{
+    kf_cell_t           *link = link_to(producers, id);
+    const kf_producer_t *producer = kf_pool_at(producers.pool, *link);
+
+    kf_holdings_add(producers.holdings, *producers.census, producer->holder, -1);
+    remove_node(producers.pool, link);
+}
+
+void
 kf_producers_expire(kf_producers_t producers, int64_t cutoff_ms)
 {
     if (*producers.root == 0) {
@@ -154,9 +190,9 @@ kf_producers_expire(kf_producers_t producers, int64_t cutoff_ms)
         kf_producers_expire(below, cutoff_ms);
     }
 
-    if (producer->last_seen_ms < cutoff_ms) {
-        kf_holdings_add(producers.holdings, *producers.census, producer->holder, -1);
-        remove_node(producers.pool, producers.root);
+    if (cutoff_ms == INT64_MAX
+        || (producer->last_seen_ms < cutoff_ms && producer->first_offset < 0)) {
+        kf_producers_drop(producers, producer->id);
     }
 }
 
@@ -164,7 +200,7 @@ kf_sequence_verdict_t
 kf_producer_judge(const kf_producer_t *producer, const kf_batch_t *batch,
                   kf_remembered_t *original)
 {
-    if (producer->batch_count == 0) {
+    if (!kf_producer_has_written(producer)) {
         return KF_SEQUENCE_NEW;
     }
 
@@ -172,7 +208,11 @@ kf_producer_judge(const kf_producer_t *producer, const kf_batch_t *batch,
         return KF_SEQUENCE_OLD_EPOCH;
     }
 
-    if (batch->producer_epoch > producer->epoch) {
+    if (batch->base_sequence < 0) {
+        return KF_SEQUENCE_NEW;
+    }
+
+    if (batch->producer_epoch > producer->epoch || producer->batch_count == 0) {
         return batch->base_sequence == 0 ? KF_SEQUENCE_NEW : KF_SEQUENCE_OUT_OF_ORDER;
     }
 
@@ -201,13 +241,30 @@ kf_producer_remember(kf_producer_t *producer, const kf_batch_t *batch, int64_t n
         producer->batch_count = 0;
     }
 
+    producer->last_seen_ms = now_ms;
+    producer->last_timestamp = batch->max_timestamp;
+
+    if (kf_batch_is_control(batch)) {
+        producer->marker_offset = batch->base_offset;
+
+        /* Under KIP-890 a marker has the epoch of the transaction after the one it ends.
+         */
+        if (!producer->probation.bumping
+            || producer->probation.epoch != producer->epoch) {
+            producer->probation.ticket = 0;
+        }
+    }
+
+    if (kf_batch_is_control(batch) || batch->base_sequence < 0) {
+        return;
+    }
+
     if (producer->batch_count == KF_REMEMBERED_BATCHES) {
         producer->batch_count--;
         memmove(producer->batches, producer->batches + 1,
                 producer->batch_count * sizeof(kf_remembered_t));
     }
 
-    producer->last_seen_ms = now_ms;
     producer->batches[producer->batch_count++] =
         (kf_remembered_t){batch->base_offset, batch->max_timestamp, batch->base_sequence,
                           batch->last_offset_delta};

@@ -1,6 +1,7 @@
 /*
- * What one partition remembers of each idempotent producer: its epoch and its last five
- * batches.  The caller holds the partition's mutex or has marked the partition busy.
+ * What one partition remembers of each idempotent producer: its epoch, its last five
+ * batches and its transaction.  The caller holds the partition's mutex or has marked the
+ * partition busy.
  *
  * Producers form a digital search tree in the shared pool: each level branches on the
  * next bit of the id.  It is at most 64 deep whichever ids clients choose, never needs
@@ -23,15 +24,40 @@ typedef struct {
     int32_t last_offset_delta;
 } kf_remembered_t;
 
+/* Batches that wait for the coordinator's word before they open a transaction. */
+typedef struct {
+    uint32_t ticket;   /* 0 if there are none */
+    int32_t  sequence; /* the lowest, in the highest epoch */
+    int16_t  epoch;
+    bool     bumping;
+} kf_probation_t;
+
 typedef struct {
     kf_cell_t       children[2];
     int64_t         id;
     int64_t         last_seen_ms; /* by our clock: a producer's timestamps may be old */
     int16_t         epoch;
-    int16_t         batch_count;
-    kf_holder_t     holder; /* not saved: after a load, the next to append with it */
+    int16_t         batch_count; /* a marker of a new epoch leaves none */
+    kf_holder_t     holder;      /* not saved: after a load, the next to append with it */
     kf_remembered_t batches[KF_REMEMBERED_BATCHES]; /* oldest first */
+
+    /* Each is -1 if there is none. */
+    int64_t last_timestamp;    /* of its last batch or marker */
+    int64_t first_offset;      /* of its open transaction */
+    int64_t marker_offset;     /* of its last marker */
+    int32_t coordinator_epoch; /* in that */
+
+    kf_probation_t probation;     /* not saved */
+    kf_cell_t      previous_open; /* see unstable.h */
+    kf_cell_t      next_open;
 } kf_producer_t;
+
+/* False for one that has been refused or put off, and has nothing in the log. */
+static inline bool
+kf_producer_has_written(const kf_producer_t *producer)
+{
+    return producer->batch_count > 0 || producer->epoch >= 0;
+}
 
 typedef struct {
     kf_pool_t     *pool;
@@ -46,6 +72,9 @@ typedef enum {
     KF_SEQUENCE_OUT_OF_ORDER,
     KF_SEQUENCE_OLD_EPOCH
 } kf_sequence_verdict_t;
+
+/* NULL if there is none. */
+kf_producer_t *kf_producers_find(kf_producers_t producers, int64_t id);
 
 /* Finds a producer or adds one with no batches.  NULL when the pool is full. */
 kf_producer_t *kf_producers_get(kf_producers_t producers, int64_t id);
@@ -73,15 +102,18 @@ void kf_producers_each(kf_producers_t producers,
                        void (*visit)(void *context, const kf_producer_t *producer),
                        void *context);
 
-/* Forgets those last seen before `cutoff_ms`; INT64_MAX forgets all. */
+/* Forgets those last seen before `cutoff_ms`, unless in a transaction; INT64_MAX, all. */
 void kf_producers_expire(kf_producers_t producers, int64_t cutoff_ms);
 
-/* Sets `original` for KF_SEQUENCE_REPEATED. */
+/* Forgets one that is there, and in no transaction. */
+void kf_producers_drop(kf_producers_t producers, int64_t id);
+
+/* Sets `original` for KF_SEQUENCE_REPEATED.  With no sequence, only the epoch counts. */
 kf_sequence_verdict_t kf_producer_judge(const kf_producer_t *producer,
                                         const kf_batch_t    *batch,
                                         kf_remembered_t     *original);
 
-/* Takes note of a batch that has its offset. */
+/* The part of kf_log_note_producer() that concerns no other producer. */
 void kf_producer_remember(kf_producer_t *producer, const kf_batch_t *batch,
                           int64_t now_ms);
 

@@ -3,12 +3,13 @@
  * once the batch that it points to agrees with it.
  */
 
+#include "read.h"
+
 #include <stdlib.h>
 #include <sys/param.h>
 
 #include "bytes.h"
 #include "files.h"
-#include "log.h"
 #include "records.h"
 
 #define WINDOW_SIZE        4608 /* the default index interval, and a batch header */
@@ -104,15 +105,21 @@ typedef struct {
     int32_t value; /* a position, or a relative offset */
 } entry_t;
 
-/* The last entry with a key below `key` and the one after it; value -1 where none is. */
+typedef enum {
+    BY_OFFSET,
+    BY_POSITION,
+    BY_TIME
+} order_t;
+
+/* The last entry that is below `key` and the one after it; value -1 where none is. */
 static int
-search_index(reader_t *reader, kf_segment_file_t file, int64_t key, entry_t *below,
-             entry_t *from)
+search_index(reader_t *reader, order_t order, int64_t key, entry_t *below, entry_t *from)
 {
-    bool   by_time = file == KF_TIME_INDEX;
-    size_t size = by_time ? KF_TIME_ENTRY_SIZE : KF_OFFSET_ENTRY_SIZE;
-    size_t low = 0, loaded = SIZE_MAX;
-    size_t high =
+    bool              by_time = order == BY_TIME;
+    kf_segment_file_t file = by_time ? KF_TIME_INDEX : KF_OFFSET_INDEX;
+    size_t            size = by_time ? KF_TIME_ENTRY_SIZE : KF_OFFSET_ENTRY_SIZE;
+    size_t            low = 0, loaded = SIZE_MAX;
+    size_t            high =
         (by_time ? reader->segment.time_index : reader->segment.offset_index).entries;
     uint8_t page[4096];
 
@@ -143,7 +150,7 @@ search_index(reader_t *reader, kf_segment_file_t file, int64_t key, entry_t *bel
             return EBADMSG;
         }
 
-        if (entry.key < key) {
+        if ((order == BY_POSITION ? entry.value : entry.key) < key) {
             *below = entry;
             low = middle + 1;
         } else {
@@ -190,8 +197,8 @@ static int
 seek_offset(reader_t *reader, int64_t offset, uint32_t *position, kf_batch_t *batch)
 {
     entry_t below, from;
-    int     error = search_index(reader, KF_OFFSET_INDEX,
-                                 offset - reader->segment.base_offset, &below, &from);
+    int     error = search_index(reader, BY_OFFSET, offset - reader->segment.base_offset,
+                                 &below, &from);
 
     if (error != 0) {
         return error;
@@ -293,14 +300,10 @@ suspect(const kf_log_t *log, const kf_log_rules_t *rules, int64_t segment)
     return status;
 }
 
-static kf_log_status_t
-reader_close(reader_t *reader, const kf_log_rules_t *rules, const kf_view_t *view,
-             int error)
+kf_log_status_t
+kf_log_read_outcome(const kf_log_t *log, const kf_log_rules_t *rules,
+                    const kf_view_t *view, int64_t segment, int error)
 {
-    const kf_log_t *log = reader->log;
-
-    kf_handle_put(reader->handle);
-
     if (!kf_log_unchanged(log, view)) {
         return KF_LOG_LOCKED;
     }
@@ -311,10 +314,20 @@ reader_close(reader_t *reader, const kf_log_rules_t *rules, const kf_view_t *vie
     case EAGAIN:
         return KF_LOG_COLD;
     case EBADMSG:
-        return suspect(log, rules, reader->segment.base_offset);
+        return suspect(log, rules, segment);
     default:
         return kf_log_fail(log, "read", error);
     }
+}
+
+static kf_log_status_t
+reader_close(reader_t *reader, const kf_log_rules_t *rules, const kf_view_t *view,
+             int error)
+{
+    kf_handle_put(reader->handle);
+
+    return kf_log_read_outcome(reader->log, rules, view, reader->segment.base_offset,
+                               error);
 }
 
 /* The oldest segment that has something from `offset` on, as late as `timestamp`. */
@@ -411,6 +424,36 @@ kf_log_locate(const kf_log_t *log, const kf_log_rules_t *rules, const kf_view_t 
 }
 
 kf_log_status_t
+kf_log_slice_end(const kf_log_t *log, const kf_log_rules_t *rules, const kf_view_t *view,
+                 const kf_slice_t *slice, size_t len, int64_t *end_offset)
+{
+    choice_t        choice = {.offset = slice->segment, .timestamp = INT64_MIN};
+    kf_log_status_t status = kf_log_each_segment(log, view, choose, &choice);
+    reader_t        reader;
+    entry_t         below, from;
+    kf_batch_t      batch;
+
+    *end_offset = MIN(choice.segment.end_offset, view->high_watermark.offset);
+
+    if (status != KF_LOG_OK || len >= slice->available) {
+        return status;
+    }
+
+    int error = reader_start(&reader, log, view, &choice.segment);
+
+    error = error ? error
+                  : search_index(&reader, BY_POSITION, slice->position + (int64_t) len,
+                                 &below, &from);
+
+    /* Damage past the slice is no reason to refuse it. */
+    if (error == 0 && from.value >= 0 && read_indexed(&reader, from, &batch) == 0) {
+        *end_offset = MIN(*end_offset, kf_batch_last_offset(&batch));
+    }
+
+    return reader_close(&reader, rules, view, error);
+}
+
+kf_log_status_t
 kf_log_open_slice(const kf_log_t *log, const kf_view_t *view, const kf_slice_t *slice,
                   kf_handle_t **handle, int *fd)
 {
@@ -470,7 +513,7 @@ seek_timestamp(reader_t *reader, const choice_t *wanted, size_t max_inflated_byt
     entry_t    below, from;
     kf_batch_t batch = {0};
     uint32_t   position = 0;
-    int error = search_index(reader, KF_TIME_INDEX, wanted->timestamp, &below, &from);
+    int        error = search_index(reader, BY_TIME, wanted->timestamp, &below, &from);
 
     if (error == 0 && below.value >= 0) {
         error = seek_offset(reader, reader->segment.base_offset + below.value, &position,

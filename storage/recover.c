@@ -11,13 +11,16 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "aborts.h"
 #include "cut.h"
 #include "files.h"
 #include "folder.h"
 #include "jobs.h"
+#include "marker.h"
 #include "state.h"
 #include "survey.h"
 #include "swap.h"
+#include "unstable.h"
 
 typedef struct {
     const kf_log_t       *log;
@@ -32,6 +35,8 @@ typedef struct {
     bool                  being_cleaned;
     bool                  replicated;
     int64_t               high_watermark; /* as the files know it */
+    int64_t               shown_offset;   /* as the zone does */
+    kf_buffer_t           large_batch;
 
     /* The segment in hand. */
     size_t               index;
@@ -42,16 +47,19 @@ typedef struct {
     kf_scan_t            scan;
     bool                 from_mark; /* its start is taken on trust */
     bool                 after_damage;
+    bool                 aborts_lost; /* its .txnindex needs more than the replay */
 } recovery_t;
 
 static void
 rebuild(recovery_t *r)
 {
-    int64_t base = r->segment.base_offset;
+    int64_t        base = r->segment.base_offset;
+    kf_index_sum_t aborts = r->segment.abort_index; /* it is checked on its own */
 
     kf_log_report(r->log, false, "rebuilding the indexes of %s",
                   kf_segment_name(base, KF_LOG_FILE).text);
     r->segment = kf_segment_empty(base);
+    r->segment.abort_index = aborts;
     r->scan.position = 0;
     r->scan.next_offset = base;
     r->from_mark = false;
@@ -124,6 +132,10 @@ open_segment(recovery_t *r)
                   : open_index(r, KF_TIME_INDEX, &mark->time_index, KF_TIME_ENTRY_SIZE,
                                &sound);
 
+    error = error ? error : kf_aborts_check(r->folder, mark);
+    r->aborts_lost = error == EBADMSG;
+    error = r->aborts_lost ? 0 : error;
+
     if (error == 0 && sound && r->found->mark_error == 0 && about.st_size >= mark->size) {
         start_from_mark(r);
 
@@ -135,7 +147,7 @@ open_segment(recovery_t *r)
 }
 
 static int
-replay(recovery_t *r, const kf_batch_t *batch)
+replay(recovery_t *r, const uint8_t *bytes, const kf_batch_t *batch)
 {
     r->wants_checkpoint = true;
     r->replay_offset = kf_batch_last_offset(batch) + 1;
@@ -145,8 +157,10 @@ replay(recovery_t *r, const kf_batch_t *batch)
     }
 
     /* The file's time is no earlier than the batch's, so nobody is forgotten too soon. */
+    bool expired = r->modified_ms < r->rules->now_ms - r->rules->producer_expiration_ms;
+
     if (batch->producer_id <= KF_NO_PRODUCER_ID
-        || r->modified_ms < r->rules->now_ms - r->rules->producer_expiration_ms) {
+        || (expired && !(batch->attributes & KF_BATCH_TRANSACTIONAL))) {
         return 0;
     }
 
@@ -157,15 +171,53 @@ replay(recovery_t *r, const kf_batch_t *batch)
         return KF_EZONEFULL;
     }
 
-    kf_producer_remember(producer, batch, r->modified_ms);
+    kf_log_note_producer(r->log, producer, bytes, batch, r->modified_ms);
+    kf_unstable_settle(r->log, MAX(r->high_watermark, r->shown_offset));
+
+    if (expired && producer->first_offset < 0) {
+        kf_producers_drop(kf_log_producers(r->log), producer->id);
+    }
 
     return 0;
+}
+
+/* Past the mark.  The head can say what a marker ends only if it is to be replayed. */
+static int
+index_abort(recovery_t *r, const uint8_t *bytes, const kf_batch_t *batch)
+{
+    kf_abort_entry_t entry;
+    int              fd;
+
+    if (batch->base_offset < r->found->mark.end_offset
+        || !kf_batch_aborts(bytes, batch)) {
+        return 0;
+    }
+
+    r->aborts_lost |= batch->base_offset < r->replay_offset;
+
+    if (r->aborts_lost || !kf_log_abort_entry(r->log, bytes, batch, &entry)) {
+        return 0;
+    }
+
+    int error = kf_segment_open(r->folder, r->segment.base_offset, KF_ABORT_INDEX,
+                                O_WRONLY | O_CREAT, &fd);
+
+    error = error ? error : kf_aborts_add(&r->segment.abort_index, fd, &entry);
+    kf_file_close(&fd);
+
+    return error;
 }
 
 static int
 take_batch(recovery_t *r, const kf_batch_t *batch)
 {
-    kf_segment_t *segment = &r->segment;
+    kf_segment_t  *segment = &r->segment;
+    const uint8_t *bytes = kf_scan_control_bytes(&r->scan, batch, &r->large_batch);
+    int            error = r->scan.error ? r->scan.error : index_abort(r, bytes, batch);
+
+    if (error != 0) {
+        return error;
+    }
 
     if (r->scan.position > segment->size) {
         bool indexed = r->after_damage || batch->base_offset != segment->end_offset
@@ -181,7 +233,7 @@ take_batch(recovery_t *r, const kf_batch_t *batch)
 
     r->after_damage = false;
 
-    return batch->base_offset >= r->replay_offset ? replay(r, batch) : 0;
+    return batch->base_offset >= r->replay_offset ? replay(r, bytes, batch) : 0;
 }
 
 /* Later segments go first, newest first, so that a crash in between leaves no hole. */
@@ -313,6 +365,16 @@ trim_index(int fd, const kf_index_sum_t *sum, size_t entry_size)
 }
 
 static int
+settle_aborts(recovery_t *r)
+{
+    int error = r->aborts_lost ? kf_aborts_rebuild(r->log, r->folder, &r->segment) : 0;
+
+    r->wants_checkpoint |= r->aborts_lost;
+
+    return error ? error : kf_aborts_trim(r->folder, &r->segment);
+}
+
+static int
 close_segment(recovery_t *r)
 {
     const kf_surveyed_t *found = r->found;
@@ -374,6 +436,7 @@ recover_segments(recovery_t *r)
 
         error = open_segment(r);
         error = error ? error : scan_segment(r);
+        error = error ? error : settle_aborts(r);
         error = error ? error : close_segment(r);
         kf_scan_free(&r->scan);
 
@@ -465,6 +528,10 @@ recover_folder(recovery_t *r, kf_point_t published)
         return error;
     }
 
+    if ((error = read_offset(r, KF_WATERMARK_FILE, &r->high_watermark)) != 0) {
+        return error;
+    }
+
     /* What readers of this zone have seen cannot be torn either. */
     kf_survey_vouch(&r->survey, published);
 
@@ -472,7 +539,7 @@ recover_folder(recovery_t *r, kf_point_t published)
         == 0) {
         head->next_state_offset =
             r->replay_from.offset > committed ? r->replay_from.offset : 0;
-        r->high_watermark = committed;
+        r->high_watermark = MAX(r->high_watermark, committed);
         kf_survey_vouch_unmarked(&r->survey, r->replay_from);
         r->known_offset = MAX(r->known_offset, r->replay_from.offset);
         error = kf_state_restore(r->log, &state,
@@ -536,6 +603,7 @@ kf_log_recover(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view
     recovery_t r = {.log = log,
                     .rules = rules,
                     .known_offset = view->active.end_offset,
+                    .shown_offset = view->high_watermark.offset,
                     .being_cleaned = is_being_cleaned(log),
                     .replicated = view->replicated,
                     .segment = kf_segment_empty(0)};
@@ -563,10 +631,6 @@ kf_log_recover(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view
             : error         ? error
                             : recover_folder(&r, kf_segment_end(&view->active));
 
-    if (error == 0 && r.segment.end_offset > r.high_watermark) {
-        error = read_offset(&r, KF_WATERMARK_FILE, &r.high_watermark);
-    }
-
     /* Only what is committed is ever compacted. */
     view->high_watermark.offset = MAX(r.high_watermark, head->bounds.sparse_offset);
     head->has_files = head->names_dirty = r.survey.count > 0;
@@ -575,6 +639,7 @@ kf_log_recover(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view
         error == 0 && head->has_files ? r.survey.segments[0].mark.base_offset : 0;
     kf_file_close(&r.folder);
     free(r.survey.segments);
+    free(r.large_batch.data);
 
     if (error != 0) {
         return kf_log_fail(log, "load", error);

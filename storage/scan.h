@@ -43,6 +43,13 @@ kf_scan_status_t kf_scan_next(kf_scan_t *scan, kf_batch_t *batch);
 const uint8_t *kf_scan_bytes(kf_scan_t *scan, const kf_batch_t *batch,
                              kf_buffer_t *spare);
 
+/* The same for a control batch.  For any other it is NULL, with no error. */
+static inline const uint8_t *
+kf_scan_control_bytes(kf_scan_t *scan, const kf_batch_t *batch, kf_buffer_t *spare)
+{
+    return kf_batch_is_control(batch) ? kf_scan_bytes(scan, batch, spare) : NULL;
+}
+
 /*
  * Moves past bad bytes, to the next sound batch or to `whole_size`, after which a torn
  * tail may begin.  BATCH if there is more to scan, or else END or FAILED.

@@ -8,14 +8,14 @@
 #include "bytes.h"
 #include "files.h"
 
-#define OFFSET_DIGITS 20
-#define MARK_SIZE     76 /* within one sector, so it is overwritten whole or not at all */
+#define OFFSET_DIGITS   20
+#define MARK_SIZE       84 /* within one sector, so it is overwritten whole or not at all */
+#define SHORT_MARK_SIZE 76 /* with no aborts, the rest is zeros or missing */
 
 static const char *const suffixes[] = {
-    [KF_LOG_FILE] = ".log",
-    [KF_OFFSET_INDEX] = ".index",
-    [KF_TIME_INDEX] = ".timeindex",
-    [KF_MARK_FILE] = ".synced",
+    [KF_LOG_FILE] = ".log",         [KF_OFFSET_INDEX] = ".index",
+    [KF_TIME_INDEX] = ".timeindex", [KF_MARK_FILE] = ".synced",
+    [KF_ABORT_INDEX] = ".txnindex",
 };
 
 kf_segment_t
@@ -145,7 +145,7 @@ kf_segment_remove(int folder, int64_t base_offset)
 {
     int error = 0;
 
-    for (int file = KF_LOG_FILE; file <= KF_MARK_FILE && error == 0; file++) {
+    for (int file = KF_LOG_FILE; file < KF_SEGMENT_FILES && error == 0; file++) {
         error = kf_file_remove(folder, kf_segment_name(base_offset, file).text);
     }
 
@@ -157,7 +157,7 @@ kf_segment_remove_range(int folder, int64_t first, int64_t end)
 {
     int64_t *bases;
     size_t   count;
-    int      error = list(folder, KF_MARK_FILE, &bases, &count);
+    int      error = list(folder, KF_ABORT_INDEX, &bases, &count);
 
     for (size_t i = 0; i < count && error == 0; i++) {
         if (bases[i] < first || bases[i] >= end || (i > 0 && bases[i] == bases[i - 1])) {
@@ -257,7 +257,10 @@ kf_segment_check_index(int fd, const kf_index_sum_t *sum, size_t entry_size)
     return crc == sum->crc ? 0 : EBADMSG;
 }
 
-/* The mark's layout: these fields, big-endian, then a CRC-32C of them. */
+/*
+ * The mark's layout: these fields, big-endian; the sum of the .txnindex, if that has
+ * entries; a CRC-32C of all that; and zeros, so that the file never has to grow.
+ */
 #define MARK_FIELDS(X)                                                                   \
     X(64, base_offset)                                                                   \
     X(64, end_offset)                                                                    \
@@ -275,12 +278,13 @@ kf_segment_check_index(int fd, const kf_index_sum_t *sum, size_t entry_size)
 int
 kf_segment_read_mark(int folder, int64_t base_offset, kf_segment_t *mark)
 {
-    uint8_t        bytes[MARK_SIZE];
+    uint8_t        bytes[MARK_SIZE] = {0};
     const uint8_t *at = bytes;
     int            fd;
     int error = kf_segment_open(folder, base_offset, KF_MARK_FILE, O_RDONLY, &fd);
 
     error = error ? error : kf_file_read(fd, bytes, sizeof(bytes), 0, true);
+    error = error == ENODATA ? kf_file_read(fd, bytes, SHORT_MARK_SIZE, 0, true) : error;
     kf_file_close(&fd);
 
     if (error != 0) {
@@ -291,6 +295,13 @@ kf_segment_read_mark(int folder, int64_t base_offset, kf_segment_t *mark)
     MARK_FIELDS(GET)
 #undef GET
 
+    mark->abort_index = (kf_index_sum_t){0};
+
+    if (kf_get64(bytes + SHORT_MARK_SIZE) != 0) {
+        mark->abort_index.entries = kf_take32(&at);
+        mark->abort_index.crc = kf_take32(&at);
+    }
+
     return (uint32_t) kf_get32(at) == kf_crc32c(0, bytes, at - bytes)
                    && mark->base_offset == base_offset
                ? 0
@@ -300,12 +311,17 @@ kf_segment_read_mark(int folder, int64_t base_offset, kf_segment_t *mark)
 int
 kf_segment_write_mark(int fd, const kf_segment_t *mark)
 {
-    uint8_t  bytes[MARK_SIZE];
+    uint8_t  bytes[MARK_SIZE] = {0};
     uint8_t *at = bytes;
 
 #define PUT(bits, field) kf_give##bits(&at, (int##bits##_t) mark->field);
     MARK_FIELDS(PUT)
 #undef PUT
+
+    if (mark->abort_index.entries > 0) {
+        kf_give32(&at, (int32_t) mark->abort_index.entries);
+        kf_give32(&at, (int32_t) mark->abort_index.crc);
+    }
 
     kf_put32(at, (int32_t) kf_crc32c(0, bytes, at - bytes));
 

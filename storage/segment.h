@@ -1,5 +1,6 @@
 /*
- * One segment's files: Kafka's .log, .index and .timeindex, and our .synced mark.
+ * One segment's files: Kafka's .log, .index, .timeindex and .txnindex, and our .synced
+ * mark.
  *
  * A kf_segment_t sums up a segment as far as it has been written.  The mark is that
  * summary as of the last sync: it says where a torn tail may begin, and its checksums
@@ -18,10 +19,12 @@ typedef enum {
     KF_LOG_FILE,
     KF_OFFSET_INDEX,
     KF_TIME_INDEX,
-    KF_MARK_FILE
+    KF_MARK_FILE,
+    KF_ABORT_INDEX /* the only one that a segment may lack; see aborts.h */
 } kf_segment_file_t;
 
-#define KF_DATA_FILES KF_MARK_FILE /* the count of those before it */
+#define KF_DATA_FILES    KF_MARK_FILE /* the count of those before it */
+#define KF_SEGMENT_FILES (KF_ABORT_INDEX + 1)
 
 typedef struct {
     uint32_t entries;
@@ -39,6 +42,7 @@ typedef struct {
     uint32_t       indexed_position;
     kf_index_sum_t offset_index;
     kf_index_sum_t time_index;
+    kf_index_sum_t abort_index;
 } kf_segment_t;
 
 typedef struct {

@@ -7,6 +7,12 @@
  *     producer  id 8, last seen 8, epoch 2, batch count 2, and five times:
  *               base offset 8, timestamp 8, base sequence 4, last offset delta 4
  *     CRC-32C of all the above, 4
+ *
+ * That is version 1, which does for a partition with no trace of a transaction.  Version
+ * 2 lists the producers with open transactions last, oldest first, and adds:
+ *
+ *     to each   last timestamp 8, first offset 8, marker offset 8, coordinator epoch 4
+ *     ending    first offset 8, marker offset 8        (oldest first, up to the checksum)
  */
 
 #include "state.h"
@@ -17,19 +23,32 @@
 
 #include "bytes.h"
 #include "files.h"
+#include "unstable.h"
 
-#define VERSION       1
-#define VERSION_AT    28
-#define HEADER_SIZE   32
-#define COUNTS_AT     20
-#define EPOCH_SIZE    12
-#define PRODUCER_SIZE (20 + KF_REMEMBERED_BATCHES * 24)
-#define CRC_SIZE      4
+#define PLAIN            1 /* the versions */
+#define TRANSACTIONAL    2
+#define VERSION_AT       28
+#define HEADER_SIZE      32
+#define COUNTS_AT        20
+#define EPOCH_SIZE       12
+#define PRODUCER_SIZE    (20 + KF_REMEMBERED_BATCHES * 24)
+#define TRANSACTION_SIZE 28
+#define ENDING_SIZE      16
+#define CRC_SIZE         4
 
+/* Less the endings. */
 static size_t
-size_for(size_t epochs, size_t producers)
+size_for(int32_t version, size_t epochs, size_t producers)
 {
-    return HEADER_SIZE + epochs * EPOCH_SIZE + producers * PRODUCER_SIZE + CRC_SIZE;
+    return HEADER_SIZE + epochs * EPOCH_SIZE
+           + producers * (PRODUCER_SIZE + (version == PLAIN ? 0 : TRANSACTION_SIZE))
+           + CRC_SIZE;
+}
+
+static int32_t
+version_of(const kf_state_t *state)
+{
+    return kf_get32(state->bytes + VERSION_AT);
 }
 
 static uint32_t
@@ -50,16 +69,40 @@ checksum(const kf_state_t *state)
     return (int32_t) kf_crc32c(0, state->bytes, state->len - CRC_SIZE);
 }
 
-static void
-count_producer(void *count, const kf_producer_t *producer)
+static bool
+has_right_size(const kf_state_t *state)
 {
-    (void) producer;
-    ++*(int32_t *) count;
+    int32_t version = version_of(state);
+    size_t  size = size_for(version, epoch_count(state), producer_count(state));
+
+    return version == PLAIN ? state->len == size
+                            : version == TRANSACTIONAL && state->len >= size
+                                  && (state->len - size) % ENDING_SIZE == 0;
+}
+
+typedef struct {
+    int32_t  version;
+    int32_t  producers;
+    uint8_t *at;
+} writer_t;
+
+static void
+count_producer(void *context, const kf_producer_t *producer)
+{
+    writer_t *writer = context;
+
+    writer->producers++;
+
+    if (producer->first_offset >= 0 || producer->marker_offset >= 0) {
+        writer->version = TRANSACTIONAL;
+    }
 }
 
 static void
-put_producer(void *at, const kf_producer_t *producer)
+put_producer(writer_t *writer, const kf_producer_t *producer)
 {
+    uint8_t **at = &writer->at;
+
     kf_give64(at, producer->id);
     kf_give64(at, producer->last_seen_ms);
     kf_give16(at, producer->epoch);
@@ -71,12 +114,28 @@ put_producer(void *at, const kf_producer_t *producer)
         kf_give32(at, producer->batches[i].base_sequence);
         kf_give32(at, producer->batches[i].last_offset_delta);
     }
+
+    if (writer->version == TRANSACTIONAL) {
+        kf_give64(at, producer->last_timestamp);
+        kf_give64(at, producer->first_offset);
+        kf_give64(at, producer->marker_offset);
+        kf_give32(at, producer->coordinator_epoch);
+    }
+}
+
+static void
+put_unless_open(void *writer, const kf_producer_t *producer)
+{
+    if (producer->first_offset < 0) {
+        put_producer(writer, producer);
+    }
 }
 
 static kf_producer_t
-take_producer(const uint8_t **at)
+take_producer(const uint8_t **at, int32_t version)
 {
-    kf_producer_t producer = {0};
+    kf_producer_t producer = {
+        .first_offset = -1, .marker_offset = -1, .coordinator_epoch = -1};
 
     producer.id = kf_take64(at);
     producer.last_seen_ms = kf_take64(at);
@@ -88,6 +147,17 @@ take_producer(const uint8_t **at)
         producer.batches[i].timestamp = kf_take64(at);
         producer.batches[i].base_sequence = kf_take32(at);
         producer.batches[i].last_offset_delta = kf_take32(at);
+
+        if (i < producer.batch_count) {
+            producer.last_timestamp = producer.batches[i].timestamp;
+        }
+    }
+
+    if (version == TRANSACTIONAL) {
+        producer.last_timestamp = kf_take64(at);
+        producer.first_offset = kf_take64(at);
+        producer.marker_offset = kf_take64(at);
+        producer.coordinator_epoch = kf_take32(at);
     }
 
     return producer;
@@ -104,14 +174,18 @@ take_epoch(const uint8_t **at)
 int
 kf_state_capture(const kf_log_t *log, kf_point_t end, kf_state_t *state)
 {
-    int32_t epochs = 0, producers = 0;
+    kf_ending_t endings[KF_MAX_ENDINGS];
+    size_t      ending_count = kf_unstable_endings(log, endings);
+    writer_t    writer = {.version = ending_count ? TRANSACTIONAL : PLAIN};
+    int32_t     epochs = 0;
 
     for (kf_cell_t cell = log->head->epochs; cell; cell = kf_log_cell(log, cell)->older) {
         epochs++;
     }
 
-    kf_producers_each(kf_log_producers(log), count_producer, &producers);
-    state->len = size_for(epochs, producers);
+    kf_producers_each(kf_log_producers(log), count_producer, &writer);
+    state->len =
+        size_for(writer.version, epochs, writer.producers) + ending_count * ENDING_SIZE;
 
     uint8_t *at = state->bytes = malloc(state->len);
 
@@ -123,8 +197,8 @@ kf_state_capture(const kf_log_t *log, kf_point_t end, kf_state_t *state)
     kf_give64(&at, end.segment);
     kf_give32(&at, (int32_t) end.position);
     kf_give32(&at, epochs);
-    kf_give32(&at, producers);
-    kf_give32(&at, VERSION);
+    kf_give32(&at, writer.producers);
+    kf_give32(&at, writer.version);
     at += (size_t) epochs * EPOCH_SIZE;
 
     uint8_t *slot = at;
@@ -135,8 +209,19 @@ kf_state_capture(const kf_log_t *log, kf_point_t end, kf_state_t *state)
         kf_put64(slot + 4, kf_log_cell(log, cell)->epoch.start_offset);
     }
 
-    kf_producers_each(kf_log_producers(log), put_producer, &at);
-    kf_put32(at, checksum(state));
+    writer.at = at;
+    kf_producers_each(kf_log_producers(log), put_unless_open, &writer);
+
+    for (const kf_producer_t *open = NULL; (open = kf_unstable_next_open(log, open));) {
+        put_producer(&writer, open);
+    }
+
+    for (size_t i = 0; i < ending_count; i++) {
+        kf_give64(&writer.at, endings[i].first_offset);
+        kf_give64(&writer.at, endings[i].marker_offset);
+    }
+
+    kf_put32(writer.at, checksum(state));
 
     return 0;
 }
@@ -198,8 +283,7 @@ kf_state_read(int folder, const char *name, kf_state_t *state, kf_point_t *end)
         return error == EFBIG ? EBADMSG : error;
     }
 
-    if (state->len < size_for(0, 0) || kf_get32(state->bytes + VERSION_AT) != VERSION
-        || state->len != size_for(epoch_count(state), producer_count(state))
+    if (state->len < size_for(PLAIN, 0, 0) || !has_right_size(state)
         || kf_get32(state->bytes + state->len - CRC_SIZE) != checksum(state)) {
         free(state->bytes);
         *state = (kf_state_t){0};
@@ -269,9 +353,11 @@ kf_state_restore(const kf_log_t *log, const kf_state_t *state, int64_t cutoff_ms
     }
 
     for (uint32_t i = 0; i < producer_count(state); i++) {
-        kf_producer_t saved = take_producer(&at);
+        kf_producer_t saved = take_producer(&at, version_of(state));
+        bool          open = saved.first_offset >= 0;
 
-        if (saved.last_seen_ms < cutoff_ms || saved.batch_count < 1
+        if ((saved.last_seen_ms < cutoff_ms && !open)
+            || saved.batch_count < (open || saved.marker_offset >= 0 ? 0 : 1)
             || saved.batch_count > KF_REMEMBERED_BATCHES) {
             continue;
         }
@@ -284,6 +370,14 @@ kf_state_restore(const kf_log_t *log, const kf_state_t *state, int64_t cutoff_ms
 
         memcpy(saved.children, producer->children, sizeof(saved.children));
         *producer = saved;
+
+        if (open) {
+            kf_unstable_open(log, producer, saved.first_offset);
+        }
+    }
+
+    for (; at < state->bytes + state->len - CRC_SIZE; at += ENDING_SIZE) {
+        kf_unstable_add_ending(log, (kf_ending_t){kf_get64(at), kf_get64(at + 8)});
     }
 
     return 0;

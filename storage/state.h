@@ -1,8 +1,8 @@
 /*
- * The file "log-state": a partition's leader epochs and producers as of one point in its
- * log, so that a load replays only what follows.  If it is missing or damaged, what is
- * left of the log is replayed.  Kafka's leader-epoch-checkpoint is written with it, for
- * Kafka's tools.
+ * The file "log-state": a partition's leader epochs, producers and transactions as of one
+ * point in its log, so that a load replays only what follows.  If it is missing or
+ * damaged, what is left of the log is replayed.  Kafka's leader-epoch-checkpoint is
+ * written with it, for Kafka's tools.
  *
  * That point is never past the high watermark, so that cutting a follower's tail leaves
  * the file true.  A state that is captured further on waits in "log-state.next" until the

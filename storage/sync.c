@@ -96,6 +96,10 @@ sync_segment(sync_t *sync, const kf_segment_t *segment)
         sync_disposable(sync, base, KF_TIME_INDEX);
     }
 
+    if (sync->thorough && segment->abort_index.entries > 0) {
+        sync_disposable(sync, base, KF_ABORT_INDEX);
+    }
+
     sync->error =
         kf_segment_open(sync->folder, base, KF_MARK_FILE, O_WRONLY | O_CREAT, &fd);
     sync->error = sync->error ? sync->error : kf_segment_write_mark(fd, segment);

@@ -22,7 +22,8 @@ typedef struct {
 /*
  * Ends the producer's transaction, if it has one.  As kf_log_append(), and also
  * OLD_PRODUCER_EPOCH and OLD_COORDINATOR_EPOCH.  It bears repeating, and no holder's
- * share stands in its way.
+ * share stands in its way.  One that is `bumped` and comes again after the producer's
+ * next transaction has begun gets OLD_PRODUCER_EPOCH.
  */
 kf_log_status_t kf_log_append_marker(const kf_log_t *log, const kf_log_rules_t *rules,
                                      const kf_marker_t *marker, kf_appended_t *out);
@@ -48,10 +49,10 @@ typedef struct {
  * `visit` returns false if it has no memory, which gives FAILED.  Unless the result is
  * OK, forget what was visited.
  */
-kf_log_status_t
-kf_log_each_aborted(const kf_log_t *log, const kf_log_rules_t *rules,
-                    const kf_view_t *view, int64_t offset, const kf_slice_t *slice,
-                    size_t len, bool (*visit)(void *context, const kf_aborted_t *),
-                    void *context);
+kf_log_status_t kf_log_each_aborted(const kf_log_t *log, const kf_log_rules_t *rules,
+                                    const kf_view_t *view, int64_t offset,
+                                    const kf_slice_t *slice, size_t len,
+                                    bool (*visit)(void *context, const kf_aborted_t *),
+                                    void *context);
 
 #endif
