@@ -580,7 +580,8 @@ kf_log_recover(const kf_log_t *log, const kf_log_rules_t *rules, kf_view_t *view
         return kf_log_fail(log, "load", error);
     }
 
-    if (view->active.end_offset < r.known_offset) {
+    /* A follower that has started over has no segment yet. */
+    if (MAX(view->active.end_offset, head->bounds.log_start_offset) < r.known_offset) {
         report_missing(&r, view->active.end_offset, r.known_offset);
     }
 

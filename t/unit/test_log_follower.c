@@ -236,7 +236,7 @@ TRIO_CASE(test_follower_behind_the_leaders_start_starts_over_even_within_a_batch
     assert_int_equal(trio.sites[B].errors, 0);
 }
 
-TRIO_CASE(test_follower_that_syncs_every_record_can_start_over)
+TRIO_CASE(test_log_that_has_started_over_loads_and_syncs_without_a_segment)
 {
     trio.sites[B].rules.flush_messages = 1;
     trio_set_isr("ac");
@@ -244,6 +244,9 @@ TRIO_CASE(test_follower_that_syncs_every_record_can_start_over)
     trio_catch_up(C);
     delete_records(A, 3);
 
+    trio_fetch(B);
+    assert_int_equal(trio_end(B), 3);
+    trio_unload(B);
     trio_catch_up(B);
     trio_expect_copy(B);
     assert_int_equal(trio.sites[B].errors, 0);
@@ -386,7 +389,7 @@ main(void)
         TRIO_TEST(test_copying_survives_a_failure_of_every_operation),
         TRIO_TEST(test_log_start_is_reported_once_it_is_on_disk),
         TRIO_TEST(test_follower_behind_the_leaders_start_starts_over_even_within_a_batch),
-        TRIO_TEST(test_follower_that_syncs_every_record_can_start_over),
+        TRIO_TEST(test_log_that_has_started_over_loads_and_syncs_without_a_segment),
         TRIO_TEST(test_gaps_from_compaction_are_copied),
         TRIO_TEST(test_gap_too_wide_for_an_index_starts_a_segment),
         TRIO_TEST(test_power_cut_leaves_no_hole),
