@@ -303,25 +303,81 @@ strike(sim_node_t *node)
     }
 }
 
-/* Half of the faults wait for a moment at which a job can be cut short. */
+static void
+strike_at_job(sim_node_t *node)
+{
+    for (int ms = 0; ms < 100 && !sim_has_task(node); ms++) {
+        sim_run(1);
+    }
+
+    strike(node);
+}
+
+/* False if nobody has come to fill that part soon. */
+static bool
+await(sim_node_t **part)
+{
+    *part = NULL;
+
+    for (int ms = 0; ms < 800 && *part == NULL; ms++) {
+        sim_run(1);
+    }
+
+    return *part != NULL;
+}
+
+/* The proposal is held up, and the follower that it adds falls behind. */
+static void
+strike_at_join(void)
+{
+    sim_node_t *proposer = sim.proposer, *joiner = sim.joiner;
+
+    hold_back(proposer, &proposer->slow_until_ms, "has its commands delayed");
+
+    if (sim_chance(50)) {
+        hold_back(joiner, &joiner->cut_until_ms[proposer->id],
+                  "cannot reach the proposer");
+
+    } else if (joiner->running) {
+        crash(joiner);
+    }
+}
+
+/* The new leader has yet to hear from its followers. */
+static void
+strike_at_election(void)
+{
+    sim_node_t *follower = sim_any_node();
+
+    if (follower != sim.elected) {
+        hold_back(follower, &follower->stale_until_ms, "gets no metadata");
+    }
+
+    sim_run(sim_random(200));
+    strike(sim_any_node());
+}
+
+/* Most faults are aimed at a delicate moment. */
 static void
 storm(void)
 {
-    uint32_t pace_ms = 300 << sim_random(3);
+    uint32_t pace_ms = 200 << sim_random(3);
 
     sim.stormy = true;
 
     for (int64_t until_ms = sim.now_ms + STORM_MS; sim.now_ms < until_ms;) {
-        sim_node_t *node = sim_any_node();
+        uint32_t aim = sim_random(6);
 
-        sim_run(sim_random(pace_ms));
+        if (aim == 0 && await(&sim.proposer)) {
+            strike_at_join();
 
-        for (int wait_ms = sim_chance(50) ? 100 : 0; wait_ms > 0 && !sim_has_task(node);
-             wait_ms--) {
-            sim_run(1);
+        } else if (aim == 1 && await(&sim.elected)) {
+            strike_at_election();
+
+        } else if (aim > 1) {
+            sim_run(sim_random(pace_ms));
+            (aim > 3 ? strike_at_job : strike)(sim_any_node());
         }
-
-        strike(node);
     }
 
     sim.stormy = false;

@@ -375,6 +375,7 @@ sim_check_entry(const kf_change_t *change)
         sim.tally.moves += next->replicas.count < old->replicas.count;
 
         if (next->leader != old->leader && next->leader != KF_NO_LEADER) {
+            sim.elected = sim_node(next->leader);
             sim.tally.elections++;
             sim.tally.from_elr += kf_ids_have(old->elr, next->leader);
             sim.tally.last_resorts += kf_ids_have(old->last_known_elr, next->leader);

@@ -281,6 +281,20 @@ sim_command(const kf_command_t *command)
     post(NULL, 0, command);
 }
 
+static void
+note_joiner(sim_node_t *proposer, const kf_command_t *command)
+{
+    KF_EACH (change, command->isr_changes) {
+        KF_EACH (member, change->isr) {
+            if (!kf_ids_have(sim_partition(sim.image, change->partition)->isr,
+                             member->node_id)) {
+                sim.proposer = proposer;
+                sim.joiner = sim_node(member->node_id);
+            }
+        }
+    }
+}
+
 bool
 kf_mailbox_ask(kf_mailbox_t *mailbox, kf_question_t *question, const kf_schema_t *schema,
                const void *value)
@@ -289,6 +303,7 @@ kf_mailbox_ask(kf_mailbox_t *mailbox, kf_question_t *question, const kf_schema_t
     reply_t     timeout = {++quorum.last_ticket, .error = KF_REQUEST_TIMED_OUT};
 
     assert_ptr_equal(schema, &kf_command_schema);
+    note_joiner(node, value);
     question->answer = NULL;
     question->ticket = timeout.ticket;
     post(node, question->ticket, value);

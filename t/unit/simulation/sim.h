@@ -97,7 +97,10 @@ typedef struct {
     kf_peer_t          peers[SIM_NODES];
     sim_node_t         nodes[SIM_NODES];
     sim_node_t        *current;
-    kf_image_t        *image; /* all that is committed */
+    sim_node_t        *proposer; /* of the last ISR that would grow */
+    sim_node_t        *joiner;
+    sim_node_t        *elected; /* last */
+    kf_image_t        *image;   /* all that is committed */
     sim_tally_t        tally;
 } sim_t;
 
