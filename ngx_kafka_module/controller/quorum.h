@@ -64,15 +64,15 @@ typedef struct {
     /* The state after the last apply, in memory from malloc() that the quorum frees. */
     bool (*snapshot)(void *data, uint8_t **bytes, size_t *len, char *message);
 
-    /* Replaces the whole state with a snapshot: at a start, or when a leader sends one.
-     */
+    /* Replaces the whole state with a snapshot: our own at a start, or a leader's. */
     bool (*restore)(void *data, const uint8_t *bytes, size_t len, char *message);
 
     /*
      * The state is the log's up to `index`.  The first call waits until the state has all
-     * that a leader had committed when this quorum first heard from it.  So `index` is at
-     * least that of any call before a restart, and with no leader there is no call.
-     * Within one quorum `index` is higher at each call.
+     * that a leader had committed when this quorum first heard from it, so with no leader
+     * there is no call.  `index` is at least that of any call before a restart, unless
+     * that leader had been deposed and a crash has set our own log back.  Within one
+     * quorum `index` is higher at each call.
      *
      * With `leading`, the call comes just before LEADING or COMMITTED; between a LEADING
      * and the next FOLLOWING there is no other.  Without, it comes after a run of
@@ -95,7 +95,7 @@ typedef enum {
     KF_QUORUM_COMMITTED,       /* the proposal is durable, applied and settled */
     KF_QUORUM_PROPOSAL_FAILED, /* outcome unknown: it may still be applied, here too */
     KF_QUORUM_DIAL,            /* carry the bytes of `fd` to the member `raft_id` */
-    KF_QUORUM_FAILED,          /* our own disk or a callback; the quorum stops itself */
+    KF_QUORUM_FAILED,          /* our disk, a callback, or a leader that lacks commits */
     KF_QUORUM_STOPPED          /* always the last: files are closed, callbacks are over */
 } kf_quorum_event_type_t;
 

@@ -192,6 +192,61 @@ note_goal(kf_quorum_t *quorum, const struct raft_append_entries *append)
     }
 }
 
+/* 0 if the log does not have the entry. */
+static raft_term
+term_of(const struct raft_trail *trail, raft_index index)
+{
+    if (index <= trail->offset) {
+        return index == trail->snapshot.index ? trail->snapshot.term : 0;
+    }
+
+    for (unsigned i = trail->front; i != trail->back; i = (i + 1) % trail->size) {
+        if (index <= trail->records[i].index) {
+            return trail->records[i].term;
+        }
+    }
+
+    return 0;
+}
+
+/* libraft forgets its commit index at a restart, and the mark does not. */
+static bool
+contradicts(kf_quorum_t *quorum, raft_index index, raft_term term)
+{
+    if (index > MAX(raft_commit_index(&quorum->raft), quorum->marked_index)) {
+        return false;
+    }
+
+    raft_term committed_term = term_of(&quorum->raft.trail, index);
+
+    return committed_term != 0 && committed_term != term;
+}
+
+/*
+ * Only voters that have lost what they had stored can elect such a leader, so this log
+ * may be the last with those entries.  libraft would drop them, or free the message
+ * twice.
+ */
+static bool
+lacks_committed(kf_quorum_t *quorum, const struct raft_message *message)
+{
+    const struct raft_append_entries *append = &message->append_entries;
+
+    if (message->type == RAFT_INSTALL_SNAPSHOT) {
+        return contradicts(quorum, message->install_snapshot.last_index,
+                           message->install_snapshot.last_term);
+    }
+
+    bool lacks = contradicts(quorum, append->prev_log_index, append->prev_log_term);
+
+    for (unsigned i = 0; i < append->n_entries && !lacks; i++) {
+        lacks =
+            contradicts(quorum, append->prev_log_index + 1 + i, append->entries[i].term);
+    }
+
+    return lacks;
+}
+
 static void
 receive_from_leader(kf_quorum_t *quorum, struct raft_message *message, raft_term term)
 {
@@ -201,6 +256,16 @@ receive_from_leader(kf_quorum_t *quorum, struct raft_message *message, raft_term
      */
     if (term < raft_current_term(&quorum->raft)) {
         answer_only(quorum, message, term, 0);
+        return;
+    }
+
+    if (lacks_committed(quorum, message)) {
+        kf_quorum_fail(quorum,
+                       "the controller lacks changes that were committed to the metadata "
+                       "log, as when a voter is restored from a backup; they are kept in "
+                       "\"" KF_QUORUM_FOLDER "\"; to accept their loss, start this node "
+                       "with an empty data directory");
+        drop(message);
         return;
     }
 

@@ -99,7 +99,7 @@ typedef struct kf_quorum_peer {
     struct kf_quorum_peer *next;
     raft_id                id;
     char                   address[KF_QUORUM_ADDRESS_SIZE];
-    uint64_t               dialled_ms;
+    uint64_t               dialled_ms; /* 0 for never */
     size_t                 queued_bytes;
     raft_term              heard_term; /* in which we led; the next two are of it */
     uint64_t               heard_ms;

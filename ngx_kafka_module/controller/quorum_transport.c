@@ -180,7 +180,8 @@ transport_connect(struct raft_uv_transport *transport, struct raft_uv_connect *r
     (void) address;
 
     if (peer == NULL || quorum->failed
-        || kf_quorum_age_ms(quorum, peer->dialled_ms) < redial_ms(quorum)
+        || (peer->dialled_ms != 0
+            && kf_quorum_age_ms(quorum, peer->dialled_ms) < redial_ms(quorum))
         || !kf_quorum_may_dial(quorum)
         || socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends)
                != 0) {
@@ -241,8 +242,7 @@ let_in(kf_quorum_t *quorum)
         return false;
     }
 
-    /* At the limit of open files the kernel closes the stream, and the peer dials again.
-     */
+    /* At the limit of open files the kernel closes the stream; the peer dials again. */
     if (message.msg_controllen < CMSG_LEN(sizeof(fd))) {
         return true;
     }

@@ -46,6 +46,7 @@ QUORUM_TEST(test_isolated_leader_steps_down_and_its_proposal_is_dropped)
 
 QUORUM_TEST(test_without_a_majority_nobody_leads_or_settles_until_it_returns)
 {
+    cluster_set_election_ms(150);
     cluster_form("vvvs");
     cluster_assert_agreement();
     member_stop(b);
@@ -53,7 +54,7 @@ QUORUM_TEST(test_without_a_majority_nobody_leads_or_settles_until_it_returns)
     AWAIT(!a->leading && d->leader == 0);
 
     member_restart(a);
-    quorum_run_for(1200);
+    quorum_run_for(400);
     assert_null(cluster_leader());
     assert_int_equal(a->settles, 0);
 
@@ -121,6 +122,19 @@ QUORUM_TEST(test_late_member_gets_a_snapshot_and_replays_little)
     assert_in_range(c->applies, 0, 130);
 }
 
+QUORUM_TEST(test_large_entries_reach_a_member_through_streams_that_are_cut)
+{
+    cluster_set_election_ms(1000);
+    cluster_form("vs");
+    wire_set(a, b, WIRE_STALLED);
+    member_commit(a, 3, MIB);
+    wire_cut_after(a, b, MIB + MIB / 2);
+    wire_set(a, b, WIRE_OPEN);
+    cluster_assert_agreement();
+    assert_int_equal(b->state.count, 4);
+    assert_int_equal(b->restores, 0);
+}
+
 int
 main(void)
 {
@@ -132,6 +146,7 @@ main(void)
         QUORUM_CASE(test_leader_that_nobody_hears_still_stops),
         QUORUM_CASE(test_rolling_restart_loses_nothing),
         QUORUM_CASE(test_late_member_gets_a_snapshot_and_replays_little),
+        QUORUM_CASE(test_large_entries_reach_a_member_through_streams_that_are_cut),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

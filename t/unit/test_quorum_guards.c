@@ -201,6 +201,48 @@ QUORUM_TEST(test_nothing_is_settled_before_the_leader_knows_what_is_committed)
     AWAIT(c->settled_index == 8);
 }
 
+/* A leader elected by the vote of a member that was restored from a backup. */
+
+static void
+assert_keeps_its_entries(void)
+{
+    script_flush();
+    member_expect_failure(c, "restored from a backup");
+    script_restart(c);
+    script_store(a, c, APPEND(3, 5, 1, 6, "3:x"));
+    AWAIT(c->settled_index == 6);
+    assert_int_equal(c->state.count, 5);
+}
+
+QUORUM_TEST(test_committed_entry_is_not_replaced)
+{
+    follow();
+    script_append(b, c, APPEND(2, 3, 1, 3, "1:x 2:x"));
+    assert_keeps_its_entries();
+}
+
+QUORUM_TEST(test_committed_entry_is_not_replaced_after_a_restart)
+{
+    follow();
+    script_restart(c);
+    script_append(b, c, APPEND(2, 4, 1, 4, "2:x"));
+    assert_keeps_its_entries();
+}
+
+QUORUM_TEST(test_leader_that_builds_on_another_entry_than_the_committed_is_refused)
+{
+    follow();
+    script_append(b, c, APPEND(2, 5, 2, 5, "2:x"));
+    assert_keeps_its_entries();
+}
+
+QUORUM_TEST(test_snapshot_that_contradicts_a_committed_entry_is_refused)
+{
+    follow();
+    script_install(b, c, SNAPSHOT(2, 4, 2, "vvv"));
+    assert_keeps_its_entries();
+}
+
 /* Votes. */
 
 /* With an election timeout that has passed. */
@@ -447,6 +489,11 @@ main(void)
         QUORUM_CASE(test_entries_do_not_pile_up_behind_a_slow_disk),
         QUORUM_CASE(test_entries_wait_for_a_snapshot_that_is_long_overdue),
         QUORUM_CASE(test_nothing_is_settled_before_the_leader_knows_what_is_committed),
+        QUORUM_CASE(test_committed_entry_is_not_replaced),
+        QUORUM_CASE(test_committed_entry_is_not_replaced_after_a_restart),
+        QUORUM_CASE(
+            test_leader_that_builds_on_another_entry_than_the_committed_is_refused),
+        QUORUM_CASE(test_snapshot_that_contradicts_a_committed_entry_is_refused),
         QUORUM_CASE(test_standby_votes_for_one_candidate_that_has_its_log_and_remembers),
         QUORUM_CASE(test_member_that_hears_a_leader_does_not_vote),
         QUORUM_CASE(test_empty_member_does_not_vote),

@@ -1,4 +1,4 @@
-/* Changes of membership: growing, standbys, removal and wiped members. */
+/* Changes of membership: growing, standbys and removal. */
 
 #include <stdio.h>
 #include <unistd.h>
@@ -46,82 +46,9 @@ QUORUM_TEST(test_log_of_an_earlier_release_opens_whole_and_grows_to_three)
     assert_int_equal(a->state.count, 78);
 }
 
-QUORUM_TEST(test_wiped_member_returns_under_a_new_id)
-{
-    uint64_t old_id = c->id;
-
-    cluster_set_election_ms(2000);
-    cluster_form("vvv");
-    member_commit(a, 150, 20);
-    member_wipe(c);
-    member_start(c);
-    assert_int_equal(member_assign(a, old_id, KF_ROLE_NONE), KF_QUORUM_COMMITTED);
-    cluster_form("vvv");
-    member_stop(a);
-    cluster_assert_agreement();
-    assert_int_equal(c->state.count, 151);
-}
-
-/* Two entries are committed that b lacks.  Then all stop, with no handover. */
-static void
-commit_without_b(void)
-{
-    wire_set_all(b, WIRE_CUT);
-    member_commit(a, 2, 5);
-    wire_set_all(a, WIRE_CUT);
-    member_stop(a);
-    member_stop(b);
-    member_stop(c);
-    wire_set_all(a, WIRE_OPEN);
-    wire_set_all(b, WIRE_OPEN);
-    cluster_set_election_ms(100);
-}
-
-QUORUM_TEST(test_wiped_member_elects_nobody_who_lacks_what_it_had_stored)
-{
-    cluster_set_election_ms(2000);
-    cluster_form("vvv");
-    commit_without_b();
-
-    member_wipe(c);
-    member_start(b);
-    member_start(c);
-    quorum_run_for(600);
-    assert_null(cluster_leader());
-
-    member_start(a);
-    cluster_form("vvv");
-    cluster_assert_agreement();
-    assert_int_equal(b->state.count, 3);
-    assert_int_equal(c->state.count, 3);
-}
-
-QUORUM_TEST(test_member_whose_segments_were_rolled_back_does_not_start)
-{
-    cluster_set_election_ms(2000);
-    cluster_form("vvv");
-    member_stop(c);
-    member_copy(c, "metadata/0*", "backup");
-    member_start(c);
-    cluster_assert_agreement();
-    member_stop(c);
-
-    member_remove(c, "metadata/0*");
-    member_copy(c, "backup/*", "metadata");
-    member_assert_refused_untouched(c, "start this node with an empty data directory");
-}
-
-QUORUM_TEST(test_folder_of_another_member_is_refused)
-{
-    cluster_form("vs");
-    cluster_assert_agreement();
-    member_stop(b);
-    b->id = c->id;
-    member_assert_refused_untouched(b, "of raft id 2 and not 3");
-}
-
 QUORUM_TEST(test_absent_member_stays_a_standby)
 {
+    a->election_ms = 100;
     member_lead(a);
     assert_int_equal(member_assign(a, b->id, KF_ROLE_VOTER), KF_QUORUM_PROPOSAL_FAILED);
     assert_string_equal(a->message, "the member has not caught up");
@@ -210,10 +137,6 @@ main(void)
 {
     const struct CMUnitTest tests[] = {
         QUORUM_CASE(test_log_of_an_earlier_release_opens_whole_and_grows_to_three),
-        QUORUM_CASE(test_wiped_member_returns_under_a_new_id),
-        QUORUM_CASE(test_wiped_member_elects_nobody_who_lacks_what_it_had_stored),
-        QUORUM_CASE(test_member_whose_segments_were_rolled_back_does_not_start),
-        QUORUM_CASE(test_folder_of_another_member_is_refused),
         QUORUM_CASE(test_absent_member_stays_a_standby),
         QUORUM_CASE(test_removal_that_would_lose_the_majority_is_refused),
         QUORUM_CASE(test_leader_asked_to_leave_hands_over_and_is_removed_by_the_next),

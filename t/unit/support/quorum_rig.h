@@ -29,7 +29,7 @@
 
 /* With this election timeout nothing in a test is a timeout's doing, nor a heartbeat's.
  */
-#define NEVER_MS (20 * PATIENCE_MS)
+#define NEVER_MS 1000000000
 
 typedef struct {
     uint64_t count;
