@@ -197,7 +197,9 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
                        ? KF_LOG_FAILED
                        : kf_log_fail(log, "take on another producer", KF_EZONEFULL);
         }
+    }
 
+    if (producer != NULL && !rules->vetted) {
         switch (kf_producer_judge(producer, &batch, &original)) {
         case KF_SEQUENCE_NEW:
             break;

@@ -37,7 +37,8 @@ typedef struct {
      * order.
      */
     uint64_t guard;
-    bool     unguarded; /* transaction.partition.verification.enable is off */
+    bool     unguarded; /* it needs none */
+    bool     vetted;    /* the caller has made every check of the producer itself */
     bool     bumping;   /* KIP-890: a producer that is new here starts at sequence 0 */
 } kf_log_rules_t;
 

@@ -50,11 +50,15 @@ name_features(kf_api_versions_response_t *out)
 {
     static const char name[] = "transaction.version";
 
-    static kf_supported_feature_t supported = {{name, sizeof(name) - 1}, KF_BUMPING_TRANSACTIONS, KF_BUMPING_TRANSACTIONS};
-    static kf_finalized_feature_t finalized = {{name, sizeof(name) - 1}, KF_BUMPING_TRANSACTIONS, KF_BUMPING_TRANSACTIONS};
+    static kf_supported_feature_t supported = {
+        {name, sizeof(name) - 1}, KF_BUMPING_TRANSACTIONS, KF_BUMPING_TRANSACTIONS};
+    static kf_finalized_feature_t finalized = {
+        {name, sizeof(name) - 1}, KF_BUMPING_TRANSACTIONS, KF_BUMPING_TRANSACTIONS};
 
-    out->supported_features = (kf_supported_feature_array_t){.items = &supported, .count = 1};
-    out->finalized_features = (kf_finalized_feature_array_t){.items = &finalized, .count = 1};
+    out->supported_features =
+        (kf_supported_feature_array_t){.items = &supported, .count = 1};
+    out->finalized_features =
+        (kf_finalized_feature_array_t){.items = &finalized, .count = 1};
     out->finalized_features_epoch = 0;
 }
 

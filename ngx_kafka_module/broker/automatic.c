@@ -39,7 +39,8 @@ kf_automatic_topic(kf_call_t *call, kf_str_t name, kf_new_topic_t *topic)
 
     } else {
         wanted->num_partitions = config->transaction_state_log_num_partitions;
-        wanted->replication_factor = (int16_t) config->transaction_state_log_replication_factor;
+        wanted->replication_factor =
+            (int16_t) config->transaction_state_log_replication_factor;
         segment_bytes = config->transaction_state_log_segment_bytes;
         add(wanted, "compression.type", kf_str("uncompressed"));
         add(wanted, "unclean.leader.election.enable", kf_str("false"));
@@ -47,7 +48,8 @@ kf_automatic_topic(kf_call_t *call, kf_str_t name, kf_new_topic_t *topic)
             kf_arena_format(arena, "%d", config->transaction_state_log_min_isr));
     }
 
-    add(wanted, segment_bytes < MIN_SEGMENT_BYTES ? "internal.segment.bytes" : "segment.bytes",
+    add(wanted,
+        segment_bytes < MIN_SEGMENT_BYTES ? "internal.segment.bytes" : "segment.bytes",
         kf_arena_format(arena, "%d", segment_bytes));
 
     return true;

@@ -254,8 +254,10 @@ kf_broker_start(kf_broker_t *broker, const kf_node_options_t *options)
     broker->node.options = *options;
     broker->node.news = &broker->tick;
     broker->controller.node = broker->janitor.node = &broker->node;
-    broker->groups = (kf_coordinator_duty_t){&broker->node, KF_DUTY_GROUPS, .kind = &kf_group_machine};
-    kf_txn_duty_init(&broker->transactions, &broker->node, &broker->mailboxes[KF_DUTY_GROUPS]);
+    broker->groups =
+        (kf_coordinator_duty_t){&broker->node, KF_DUTY_GROUPS, .kind = &kf_group_machine};
+    kf_txn_duty_init(&broker->transactions, &broker->node,
+                     &broker->mailboxes[KF_DUTY_GROUPS]);
     broker->peers.news = &broker->tick;
     broker->replicator.review.node = &broker->node;
     broker->replicator.review.controller = &broker->mailboxes[KF_DUTY_CONTROLLER];

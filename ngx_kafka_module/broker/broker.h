@@ -17,15 +17,15 @@ typedef struct kf_call kf_call_t;
 typedef TAILQ_HEAD(, kf_call) kf_call_queue_t;
 
 typedef struct {
-    kf_service_t    service;
-    kf_node_t       node;
-    kf_mailbox_t    mailboxes[KF_DOOR_COUNT];
-    kf_controller_t controller;
+    kf_service_t          service;
+    kf_node_t             node;
+    kf_mailbox_t          mailboxes[KF_DOOR_COUNT];
+    kf_controller_t       controller;
     kf_coordinator_duty_t groups;
-    kf_txn_duty_t transactions;
-    kf_switchboard_t peers; /* for calls that ask another node's coordinator */
-    kf_janitor_t    janitor;
-    kf_replicator_t replicator;
+    kf_txn_duty_t         transactions;
+    kf_switchboard_t      peers; /* for calls that ask another node's coordinator */
+    kf_janitor_t          janitor;
+    kf_replicator_t       replicator;
 
     kf_timer_t  tick;
     int64_t     next_tidy_ms;

@@ -37,7 +37,7 @@ add_producer(void *context, const kf_producer_t *producer)
 {
     state_t *state = context;
 
-    if (producer->batch_count == 0 || state->no_memory) {
+    if (!kf_producer_has_written(producer) || state->no_memory) {
         return;
     }
 
@@ -46,17 +46,23 @@ add_producer(void *context, const kf_producer_t *producer)
         return;
     }
 
-    const kf_remembered_t *last = &producer->batches[producer->batch_count - 1];
+    int32_t last_sequence = -1;
 
-    *KF_PUSH(state->producers) = (kf_active_producer_t){
-        .producer_id = producer->id,
-        .producer_epoch = producer->epoch,
-        .last_sequence =
+    if (producer->batch_count > 0) {
+        const kf_remembered_t *last = &producer->batches[producer->batch_count - 1];
+
+        last_sequence =
             (int32_t) (((int64_t) last->base_sequence + last->last_offset_delta)
-                       & INT32_MAX),
-        .last_timestamp = last->timestamp,
-        .coordinator_epoch = -1,
-        .current_txn_start_offset = -1};
+                       & INT32_MAX);
+    }
+
+    *KF_PUSH(state->producers) =
+        (kf_active_producer_t){.producer_id = producer->id,
+                               .producer_epoch = producer->epoch,
+                               .last_sequence = last_sequence,
+                               .last_timestamp = producer->last_timestamp,
+                               .coordinator_epoch = producer->coordinator_epoch,
+                               .current_txn_start_offset = producer->first_offset};
 }
 
 static void

@@ -11,8 +11,9 @@ forward(kf_call_t *call, int64_t next_producer_id)
         return;
     }
 
-    kf_forward(call, KF_DUTY_TRANSACTIONS,
-               (kf_envelope_t){.spare_producer_id = next_producer_id}, kf_forward_reply);
+    kf_call_forward(call, KF_DUTY_TRANSACTIONS,
+                    (kf_envelope_t){.spare_producer_id = next_producer_id},
+                    kf_forward_reply);
 }
 
 void

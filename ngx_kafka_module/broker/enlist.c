@@ -32,13 +32,14 @@ ask_here(kf_call_t *call, const kf_enlistment_t *e)
 {
     kf_encoded_t body;
 
-    call->question =
-        (kf_question_t){&call->req->arena, &kf_return_envelope_schema, .wake = &call->timer};
+    call->question = (kf_question_t){&call->req->arena, &kf_return_envelope_schema,
+                                     .wake = &call->timer};
 
     return kf_encode(&call->req->arena, kf_api_format(&kf_enlist_api, 0),
                      kf_enlist_api.request, &e->in, 0, &body)
            && kf_mailbox_ask(
-               &call->broker->mailboxes[KF_DUTY_TRANSACTIONS], &call->question, &kf_envelope_schema,
+               &call->broker->mailboxes[KF_DUTY_TRANSACTIONS], &call->question,
+               &kf_envelope_schema,
                &(kf_envelope_t){KF_API_Enlist, .body = {(char *) body.bytes, body.len}});
 }
 
@@ -61,7 +62,8 @@ ask(kf_call_t *call, kf_enlistment_t *e, const kf_topic_t *topic)
     kf_broker_t                *broker = call->broker;
     kf_partition_record_array_t partitions = topic->record->partitions;
     int32_t                     leader =
-        partitions.items[kf_partition_for(e->in.transactional_id, partitions.count)].leader;
+        partitions.items[kf_partition_for(e->in.transactional_id, partitions.count)]
+            .leader;
 
     e->retry_ms = kf_now_ms() + RETRY_MS;
 
@@ -72,7 +74,8 @@ ask(kf_call_t *call, kf_enlistment_t *e, const kf_topic_t *topic)
 
     e->errand = (kf_errand_t){&kf_enlist_api, 0,           &call->req->arena,
                               &e->out,        PATIENCE_MS, .done = returned};
-    e->is_away = kf_switchboard_send(&broker->peers, &broker->node, leader, &e->errand, &e->in);
+    e->is_away =
+        kf_switchboard_send(&broker->peers, &broker->node, leader, &e->errand, &e->in);
 }
 
 bool

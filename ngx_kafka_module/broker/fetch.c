@@ -7,9 +7,12 @@
  * It finds its own id as the preferred replica while writes wait for it to join the ISR.
  */
 
+#include <stdlib.h>
+
 #include "broker/cluster.h"
 #include "broker/fetch_replicas.h"
 #include "replication/throttle.h"
+#include "storage/transactions.h"
 
 #define FIRST_SERVED_VERSION 4      /* older ones need the old message formats */
 #define MAX_WAIT_MS          600000 /* a client may vanish without a word */
@@ -28,14 +31,16 @@ typedef struct {
     bool              unnoted;   /* where the follower is, since the log was not loaded */
 
     /* What the last survey found. */
-    kf_error_t           error;
-    uint32_t             generation;
-    int64_t              high_watermark;
-    int64_t              log_start_offset;
-    kf_diverging_epoch_t diverging;
-    kf_slice_t           slice;
-    size_t               len;
-    bool                 awaited; /* the follower is about to join the ISR */
+    kf_error_t                     error;
+    uint32_t                       generation;
+    int64_t                        high_watermark;
+    int64_t                        stable_offset;
+    int64_t                        log_start_offset;
+    kf_diverging_epoch_t           diverging;
+    kf_slice_t                     slice;
+    size_t                         len;
+    bool                           awaited; /* the follower is about to join the ISR */
+    kf_aborted_transaction_array_t aborted; /* from malloc */
 
     kf_handle_t *handle;
 } part_t;
@@ -50,6 +55,7 @@ typedef struct {
     int32_t        peer;
     bool           by_follower;
     bool           reads_followers; /* the client knows that it may */
+    bool           reads_committed;
     bool           throttling;
     int32_t        noted; /* parts so far */
 
@@ -77,6 +83,29 @@ check_role(const state_t *state, const part_t *part, const kf_view_t *view)
                : kf_check_leader(view, epoch);
 }
 
+/* Its room doubles at each power of two. */
+static bool
+note_aborted(void *context, const kf_aborted_t *aborted)
+{
+    kf_aborted_transaction_array_t *list = context;
+
+    if ((list->count & (list->count - 1)) == 0) {
+        void *items = reallocarray(list->items, MAX(2 * (size_t) list->count, 1),
+                                   sizeof(*list->items));
+
+        if (items == NULL) {
+            return false;
+        }
+
+        list->items = items;
+    }
+
+    *KF_PUSH(*list) =
+        (kf_aborted_transaction_t){aborted->producer_id, aborted->first_offset};
+
+    return true;
+}
+
 /* Only the first partition with records may go over the limits, to get past a large
  * batch. */
 static kf_log_status_t
@@ -94,6 +123,7 @@ survey_part(const state_t *state, const kf_log_t *log, part_t *part, size_t room
 
     part->generation = view.generation;
     part->high_watermark = view.high_watermark.offset;
+    part->stable_offset = kf_view_stable_offset(&view);
     part->log_start_offset = view.log_start_offset;
 
     if ((part->error = check_role(state, part, &view)) != KF_NONE) {
@@ -115,7 +145,9 @@ survey_part(const state_t *state, const kf_log_t *log, part_t *part, size_t room
         return status;
     }
 
-    view = state->by_follower ? kf_view_to_end(view) : view;
+    view = state->by_follower       ? kf_view_to_end(view)
+           : state->reads_committed ? kf_view_to_stable(view)
+                                    : view;
 
     if (!first && limit < MIN_USEFUL_BYTES) {
         return kf_log_in_range(&view, wanted->fetch_offset) ? KF_LOG_OK
@@ -130,6 +162,13 @@ survey_part(const state_t *state, const kf_log_t *log, part_t *part, size_t room
 
     } else if (status == KF_LOG_OK && first) {
         part->len = part->slice.first_batch_size;
+    }
+
+    if (state->reads_committed && part->len > 0) {
+        status =
+            kf_log_each_aborted(log, &state->rules, &view, wanted->fetch_offset,
+                                &part->slice, part->len, note_aborted, &part->aborted);
+        part->len = status == KF_LOG_OK ? part->len : 0;
     }
 
     return status;
@@ -158,7 +197,7 @@ survey(state_t *state, bool may_block)
         part->error = part->refusal;
         part->diverging = (kf_diverging_epoch_t){-1, -1};
         part->slice = (kf_slice_t){0};
-        part->len = 0;
+        part->len = part->aborted.count = 0;
 
         if (part->error == KF_NONE) {
             size_t taken = state->bytes_taken;
@@ -292,7 +331,11 @@ describe(kf_call_t *call, const part_t *part, kf_fetched_partition_t *result)
     result->high_watermark = -1;
 
     if (part->error == KF_NONE) {
-        result->high_watermark = result->last_stable_offset = part->high_watermark;
+        result->high_watermark = part->high_watermark;
+        result->last_stable_offset = part->stable_offset;
+        result->aborted_transactions.items = part->aborted.items;
+        result->aborted_transactions.count =
+            result->records.len > 0 ? part->aborted.count : 0;
         result->log_start_offset = part->log_start_offset;
         result->diverging_epoch = part->diverging;
         result->preferred_read_replica =
@@ -508,6 +551,7 @@ clean_up(kf_call_t *call)
 {
     KF_EACH (part, ((state_t *) call->state)->parts) {
         kf_handle_put(part->handle);
+        free(part->aborted.items);
     }
 }
 
@@ -576,6 +620,7 @@ kf_fetch(kf_call_t *call, const kf_fetch_request_t *in, kf_fetch_response_t *out
     state->session = session;
     state->peer = kf_peer_of(call->req->session);
     state->by_follower = state->peer >= 0;
+    state->reads_committed = !state->by_follower && in->isolation_level != 0;
     state->reads_followers = !state->by_follower && call->req->version >= 11;
     state->min_bytes = MIN((size_t) MAX(in->min_bytes, 0), quota_bytes);
     state->max_bytes = MIN(max_bytes, quota_bytes);

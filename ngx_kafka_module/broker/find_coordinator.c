@@ -36,8 +36,7 @@ find(kf_call_t *call, kf_node_endpoint_array_t nodes, kf_str_t key, kf_str_t pro
 
     if (topic != NULL) {
         kf_partition_record_array_t partitions = topic->record->partitions;
-        int32_t                     leader =
-            partitions.items[kf_partition_for(key, partitions.count)].leader;
+        int32_t leader = partitions.items[kf_partition_for(key, partitions.count)].leader;
 
         KF_EACH (node, nodes) {
             if (node->node_id == leader) {

@@ -5,7 +5,7 @@
 #define NO_ROOM "the coordinator has no room for it, or for its answer"
 
 void
-kf_forward(kf_call_t *call, kf_duty_t duty, kf_envelope_t envelope, kf_step_t then)
+kf_call_forward(kf_call_t *call, kf_duty_t duty, kf_envelope_t envelope, kf_step_t then)
 {
     kf_request_t *req = call->req;
     char          host[sizeof("/") + sizeof(req->session->peer)];
@@ -30,7 +30,8 @@ kf_forward(kf_call_t *call, kf_duty_t duty, kf_envelope_t envelope, kf_step_t th
 
     call->step = then;
 
-    if (kf_call_ask(call, duty, &kf_envelope_schema, &envelope, &kf_return_envelope_schema)) {
+    if (kf_call_ask(call, duty, &kf_envelope_schema, &envelope,
+                    &kf_return_envelope_schema)) {
         then(call);
     }
 }
@@ -51,8 +52,7 @@ give_up(kf_call_t *call)
         ((kf_sync_group_response_t *) req->out)->error_code = KF_NOT_COORDINATOR;
 
     } else {
-        kf_call_fail(call,
-                     req->hurry ? NULL : "the coordinator did not answer in time");
+        kf_call_fail(call, req->hurry ? NULL : "the coordinator did not answer in time");
         return;
     }
 
@@ -110,5 +110,5 @@ kf_forward_reply(kf_call_t *call)
 void
 kf_transaction_request(kf_call_t *call)
 {
-    kf_forward(call, KF_DUTY_TRANSACTIONS, (kf_envelope_t){0}, kf_forward_reply);
+    kf_call_forward(call, KF_DUTY_TRANSACTIONS, (kf_envelope_t){0}, kf_forward_reply);
 }

@@ -6,7 +6,8 @@
 #include "broker/call.h"
 
 /* Completes the envelope with the request, and goes on with `then`. */
-void kf_forward(kf_call_t *call, kf_duty_t duty, kf_envelope_t envelope, kf_step_t then);
+void kf_call_forward(kf_call_t *call, kf_duty_t duty, kf_envelope_t envelope,
+                     kf_step_t then);
 
 /* For that step.  NULL while it must wait, or if it has ended the call. */
 const kf_return_envelope_t *kf_forward_returned(kf_call_t *call);

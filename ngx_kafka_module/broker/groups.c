@@ -19,7 +19,9 @@ await_answer(kf_call_t *call)
     if (envelope->draft == NULL) {
         kf_forward_reply(call);
 
-    } else if ((call->state = kf_call_alloc(call, envelope->draft->topics.count + 1, sizeof(kf_str_t))) != NULL) {
+    } else if ((call->state = kf_call_alloc(call, envelope->draft->topics.count + 1,
+                                            sizeof(kf_str_t)))
+               != NULL) {
         call->step = authorize_draft;
         authorize_draft(call);
     }
@@ -28,7 +30,8 @@ await_answer(kf_call_t *call)
 static void
 ask(kf_call_t *call, kf_permit_t *permit)
 {
-    kf_forward(call, KF_DUTY_GROUPS, (kf_envelope_t){.permit = permit}, await_answer);
+    kf_call_forward(call, KF_DUTY_GROUPS, (kf_envelope_t){.permit = permit},
+                    await_answer);
 }
 
 /* Asks again, with those of a regex's matches that the member may describe. */

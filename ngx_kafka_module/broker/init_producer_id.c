@@ -25,8 +25,9 @@ use_id(kf_call_t *call, int64_t producer_id)
         answer(call, KF_NONE, producer_id);
 
     } else {
-        kf_forward(call, KF_DUTY_TRANSACTIONS,
-                   (kf_envelope_t){.spare_producer_id = producer_id}, kf_forward_reply);
+        kf_call_forward(call, KF_DUTY_TRANSACTIONS,
+                        (kf_envelope_t){.spare_producer_id = producer_id},
+                        kf_forward_reply);
     }
 }
 

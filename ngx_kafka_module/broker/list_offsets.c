@@ -201,7 +201,8 @@ hide_unstable(state_t *state, int64_t timestamp)
     if (timestamp == LATEST) {
         state->found.offset = stable_offset;
 
-    } else if ((timestamp >= 0 || timestamp == LARGEST_TIMESTAMP) && state->found.offset >= stable_offset) {
+    } else if ((timestamp >= 0 || timestamp == LARGEST_TIMESTAMP)
+               && state->found.offset >= stable_offset) {
         state->found = (kf_found_t){-1, KF_NO_TIMESTAMP, -1};
     }
 }
@@ -258,7 +259,8 @@ look_up(kf_call_t *call, state_t *state, const query_t *query)
         return false;
     }
 
-    if (state->status == KF_LOG_OK && ((const kf_list_offsets_request_t *) call->req->in)->isolation_level != 0) {
+    if (state->status == KF_LOG_OK
+        && ((const kf_list_offsets_request_t *) call->req->in)->isolation_level != 0) {
         hide_unstable(state, wanted->timestamp);
     }
 

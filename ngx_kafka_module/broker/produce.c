@@ -1,11 +1,15 @@
 /*
  * Each partition's batch is admitted and appended in turn.  Then the request gives up its
  * frame, and waits until its records are as safe as `acks` asks.
+ *
+ * Batches that would open a transaction are put off.  One question to the coordinator
+ * does for them all, and then they have a second pass.
  */
 
 #include <inttypes.h>
 
 #include "broker/cluster.h"
+#include "broker/enlist.h"
 #include "broker/partition.h"
 #include "storage/admit.h"
 #include "storage/bytes.h"
@@ -21,10 +25,22 @@
 #define POLL_MS                   50
 #define IMAGE_WAIT_MS             20
 
+#define ABORTABLE_VERSION 11
+#define ADDING_VERSION    12
+#define MAX_PASSES        4 /* a load or a marker may spoil a guard */
+
+typedef struct {
+    uint64_t   guard;
+    kf_batch_t batch;       /* as admitted */
+    bool       is_in_frame; /* so it need not be admitted again */
+    bool       is_due;
+} put_off_t;
+
 typedef struct {
     const kf_produce_topic_t *topic;
     kf_payload_t              records;
     kf_produced_partition_t  *result;
+    put_off_t                *put_off;
 } item_t;
 
 typedef struct unacknowledged {
@@ -43,6 +59,8 @@ typedef struct {
     bool              bomb_reported;
     unacknowledged_t *unacknowledged;
     int64_t           hint_by_ms; /* 0 unless a leadership has ended under it */
+    kf_enlistment_t  *enlistment; /* of those that this pass has put off */
+    int               passes;     /* that have ended */
 
     /* The item in hand. */
     bool              judged;
@@ -64,11 +82,19 @@ refuse(const kf_call_t *call, kf_produced_partition_t *result, kf_error_t error,
 static void
 admit(kf_call_t *call)
 {
-    state_t            *state = call->state;
-    const kf_payload_t *records = &state->items.items[state->next].records;
+    state_t      *state = call->state;
+    const item_t *item = &state->items.items[state->next];
 
-    state->verdict =
-        kf_admit(&state->rules, records->data, records->len, &state->admitted);
+    if (item->put_off != NULL && item->put_off->is_in_frame) {
+        state->admitted =
+            (kf_admitted_t){item->records.data, .batch = item->put_off->batch};
+        state->verdict = KF_ADMIT_OK;
+
+    } else {
+        state->verdict = kf_admit(&state->rules, item->records.data, item->records.len,
+                                  &state->admitted);
+    }
+
     state->inflated_bytes += state->admitted.inflated_bytes;
     state->judged = true;
 }
@@ -136,6 +162,7 @@ aim(kf_call_t *call, state_t *state, const item_t *item)
 
     state->rules = rules_for(call, topic->config);
     state->partition.rules.needs_min_isr = in->acks == -1;
+    state->partition.rules.bumping = call->req->version >= ADDING_VERSION;
 
     return kf_topic_is_internal(topic->record->name) ? KF_INVALID_TOPIC_EXCEPTION
                                                      : KF_NONE;
@@ -283,21 +310,68 @@ refuse_over_share(kf_call_t *call, const kf_partition_t *partition,
     }
 }
 
+/* False if it has ended the call. */
+static bool
+put_off(kf_call_t *call, state_t *state, item_t *item, uint64_t guard)
+{
+    const kf_produce_request_t *in = call->req->in;
+    const kf_batch_t           *batch = &state->admitted.batch;
+    const kf_topic_t           *topic =
+        kf_find_topic(call, item->topic->name, item->topic->topic_id);
+    kf_enlistment_t *e = state->enlistment;
+
+    if (e == NULL) {
+        if ((e = state->enlistment = kf_call_alloc(call, 1, sizeof(*e))) == NULL) {
+            return false;
+        }
+
+        e->in = (kf_enlist_request_t){in->transactional_id, batch->producer_id,
+                                      batch->producer_epoch,
+                                      .adds = call->req->version >= ADDING_VERSION};
+
+        if (!KF_RESERVE(call, e->in.partitions, kf_txn_partition, state->items.count)) {
+            return false;
+        }
+    }
+
+    if (batch->producer_id != e->in.producer_id
+        || batch->producer_epoch != e->in.producer_epoch) {
+        refuse(call, item->result, KF_INVALID_PRODUCER_ID_MAPPING,
+               "a request may hold the transaction of one producer only");
+        return true;
+    }
+
+    kf_str_t name =
+        kf_arena_copy(&call->req->arena, topic ? topic->record->name : KF_NULL_STR);
+
+    if (name.data == NULL || state->passes == MAX_PASSES) {
+        refuse(call, item->result, KF_NOT_LEADER_OR_FOLLOWER, NULL);
+        return true;
+    }
+
+    if ((item->put_off = kf_call_alloc(call, 1, sizeof(put_off_t))) == NULL) {
+        return false;
+    }
+
+    *item->put_off = (put_off_t){guard, *batch, !state->admitted.owned, true};
+    *KF_PUSH(e->in.partitions) = (kf_txn_partition_t){name, item->result->index};
+
+    return true;
+}
+
 /* False while it waits, or if it has ended the call. */
 static bool
-append(kf_call_t *call, state_t *state, kf_produced_partition_t *result)
+append(kf_call_t *call, state_t *state, item_t *item)
 {
-    const kf_partition_t *partition = &state->partition;
-    const kf_batch_t     *batch = &state->admitted.batch;
-    kf_appended_t         appended = {.log_start_offset = -1};
+    const kf_produce_request_t *in = call->req->in;
+    kf_produced_partition_t    *result = item->result;
+    const kf_partition_t       *partition = &state->partition;
+    const kf_batch_t           *batch = &state->admitted.batch;
+    kf_appended_t               appended = {.log_start_offset = -1};
 
-    if (batch->attributes & KF_BATCH_TRANSACTIONAL) {
-        const kf_produce_request_t *in = call->req->in;
-
-        refuse(call, result,
-               in->transactional_id.data ? KF_INVALID_TXN_STATE
-                                         : KF_TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-               "this broker has no transactions");
+    if ((batch->attributes & KF_BATCH_TRANSACTIONAL)
+        && in->transactional_id.data == NULL) {
+        refuse(call, result, KF_TRANSACTIONAL_ID_AUTHORIZATION_FAILED, NULL);
         return true;
     }
 
@@ -308,8 +382,20 @@ append(kf_call_t *call, state_t *state, kf_produced_partition_t *result)
     kf_log_status_t status = kf_log_append(&partition->log, &partition->rules,
                                            state->admitted.bytes, batch, &appended);
 
+    /* Only the coordinator can tell whether the guard was spoiled by the transaction's
+     * end. */
+    if (status == KF_LOG_WRONG_TRANSACTION && partition->rules.guard != 0) {
+        state->partition.rules.guard = 0;
+        status = kf_log_append(&partition->log, &partition->rules, state->admitted.bytes,
+                               batch, &appended);
+    }
+
     if (kf_call_awaits(call, &partition->log, &partition->rules, &status)) {
         return false;
+    }
+
+    if (status == KF_LOG_UNVERIFIED) {
+        return put_off(call, state, item, appended.guard);
     }
 
     result->log_start_offset = appended.log_start_offset;
@@ -348,7 +434,7 @@ append(kf_call_t *call, state_t *state, kf_produced_partition_t *result)
 
 /* False while it waits, or if it has ended the call. */
 static bool
-produce_item(kf_call_t *call, state_t *state, const item_t *item)
+produce_item(kf_call_t *call, state_t *state, item_t *item)
 {
     if (kf_call_abandoned(call)) {
         refuse(call, item->result, KF_NOT_LEADER_OR_FOLLOWER, NULL);
@@ -365,6 +451,10 @@ produce_item(kf_call_t *call, state_t *state, const item_t *item)
 
         if (state->inflated_bytes >= MAX_REQUEST_INFLATE_BYTES) {
             state->rules.max_inflated_bytes = 0;
+        }
+
+        if (item->put_off != NULL) {
+            state->partition.rules.guard = item->put_off->guard;
         }
 
         admit(call);
@@ -385,7 +475,7 @@ produce_item(kf_call_t *call, state_t *state, const item_t *item)
         return true;
     }
 
-    return append(call, state, item->result);
+    return append(call, state, item);
 }
 
 /* False while it waits, or if it has ended the call. */
@@ -512,6 +602,58 @@ await_acknowledgement(kf_call_t *call)
     }
 }
 
+static void produce_all(kf_call_t *call);
+
+/* Clients from before KIP-890 retry only what a leader could have told them. */
+static void
+refuse_unlisted(const kf_call_t *call, kf_produced_partition_t *result, kf_error_t error)
+{
+    if (error == KF_COORDINATOR_NOT_AVAILABLE
+        || (error == KF_CONCURRENT_TRANSACTIONS && call->req->version < ADDING_VERSION)) {
+        refuse(call, result, KF_NOT_ENOUGH_REPLICAS,
+               "the transaction's coordinator cannot confirm the partition now");
+    } else {
+        refuse(call, result, error,
+               error == KF_INVALID_TXN_STATE
+                   ? "the partition has not been added to the transaction"
+                   : NULL);
+    }
+}
+
+static void
+await_enlistment(kf_call_t *call)
+{
+    state_t *state = call->state;
+    int32_t  place = 0;
+
+    if (!kf_enlist(call, state->enlistment)) {
+        return;
+    }
+
+    KF_EACH (item, state->items) {
+        if (item->put_off == NULL || !item->put_off->is_due) {
+            item->put_off = NULL;
+            continue;
+        }
+
+        kf_error_t error = kf_enlistment_error(state->enlistment, place++,
+                                               call->req->version >= ABORTABLE_VERSION);
+
+        item->put_off->is_due = false;
+
+        if (error != KF_NONE) {
+            refuse_unlisted(call, item->result, error);
+            item->put_off = NULL;
+        }
+    }
+
+    state->enlistment = NULL;
+    state->next = 0;
+    state->passes++;
+    call->step = produce_all;
+    produce_all(call);
+}
+
 static void
 produce_all(kf_call_t *call)
 {
@@ -519,7 +661,11 @@ produce_all(kf_call_t *call)
     state_t               *state = call->state;
 
     for (; state->next < state->items.count; state->next++) {
-        const item_t *item = &state->items.items[state->next];
+        item_t *item = &state->items.items[state->next];
+
+        if (state->passes > 0 && item->put_off == NULL) {
+            continue;
+        }
 
         if (kf_call_yield(call, KF_PARTITION_COST + item->records.len)
             || !produce_item(call, state, item)) {
@@ -528,6 +674,12 @@ produce_all(kf_call_t *call)
 
         kf_admitted_free(&state->admitted);
         state->judged = false;
+    }
+
+    if (state->enlistment != NULL && state->enlistment->in.partitions.count > 0) {
+        call->step = await_enlistment;
+        await_enlistment(call);
+        return;
     }
 
     call->req->session->usage.spent_ns += state->thread_ns;
@@ -588,7 +740,7 @@ kf_produce(kf_call_t *call, const kf_produce_request_t *in, kf_produce_response_
             kf_produced_partition_t *result = KF_PUSH(produced->partition_responses);
 
             result->index = partition->index;
-            *KF_PUSH(state->items) = (item_t){topic, partition->records, result};
+            *KF_PUSH(state->items) = (item_t){topic, partition->records, result, NULL};
         }
     }
 

@@ -41,14 +41,15 @@ await_enlistment(kf_call_t *call)
         return;
     }
 
-    kf_error_t error =
-        kf_enlistment_error(&state->enlistment, 0, call->req->version >= ABORTABLE_VERSION);
+    kf_error_t error = kf_enlistment_error(&state->enlistment, 0,
+                                           call->req->version >= ABORTABLE_VERSION);
 
     if (error == KF_NONE) {
-        kf_forward(call, KF_DUTY_GROUPS, (kf_envelope_t){.guard = state->guard},
-                   await_coordinator);
+        kf_call_forward(call, KF_DUTY_GROUPS, (kf_envelope_t){.guard = state->guard},
+                        await_coordinator);
 
-    } else if (error == KF_COORDINATOR_NOT_AVAILABLE || error == KF_CONCURRENT_TRANSACTIONS) {
+    } else if (error == KF_COORDINATOR_NOT_AVAILABLE
+               || error == KF_CONCURRENT_TRANSACTIONS) {
         /* Clients retry it, and look for no other group coordinator. */
         refuse(call, KF_COORDINATOR_LOAD_IN_PROGRESS);
 
@@ -73,11 +74,14 @@ await_coordinator(kf_call_t *call)
         return;
     }
 
-    *state = (state_t){
-        kf_offsets_partition(call->image, call->broker->node.options.config, in->group_id),
-        {.in = {in->transactional_id, in->producer_id, in->producer_epoch,
-                call->req->version >= ADDING_VERSION, {.items = &state->partition, .count = 1}}},
-        envelope->unverified};
+    *state = (state_t){kf_offsets_partition(
+                           call->image, call->broker->node.options.config, in->group_id),
+                       {.in = {in->transactional_id,
+                               in->producer_id,
+                               in->producer_epoch,
+                               call->req->version >= ADDING_VERSION,
+                               {.items = &state->partition, .count = 1}}},
+                       envelope->unverified};
     call->step = await_enlistment;
     await_enlistment(call);
 }
@@ -90,6 +94,6 @@ kf_txn_offset_commit(kf_call_t *call, const kf_txn_offset_commit_request_t *in,
     (void) out;
 
     if ((call->state = kf_call_alloc(call, 1, sizeof(state_t))) != NULL) {
-        kf_forward(call, KF_DUTY_GROUPS, (kf_envelope_t){0}, await_coordinator);
+        kf_call_forward(call, KF_DUTY_GROUPS, (kf_envelope_t){0}, await_coordinator);
     }
 }

@@ -288,7 +288,8 @@ refresh(kf_service_t *service)
     kf_broker_t        *broker = visit->broker;
     const kf_request_t *req = visit->session->current;
 
-    return req->api == &kf_hello_api || req->api == &kf_raft_api || req->api == &kf_command_api
+    return req->api == &kf_hello_api || req->api == &kf_raft_api
+                   || req->api == &kf_command_api
                ? broker->node.joined
                : broker->service.refresh(&broker->service);
 }

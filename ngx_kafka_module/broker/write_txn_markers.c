@@ -26,9 +26,9 @@ mark_all(kf_call_t *call)
         return;
     }
 
-    *marking = (kf_marking_t){&call->broker->node, &call->broker->mailboxes[KF_DUTY_GROUPS],
-                              &call->req->arena, &in->markers.items[out->markers.count],
-                              .wake = &call->timer};
+    *marking = (kf_marking_t){
+        &call->broker->node, &call->broker->mailboxes[KF_DUTY_GROUPS], &call->req->arena,
+        &in->markers.items[out->markers.count], .wake = &call->timer};
 
     if (call->req->hurry) {
         kf_call_fail(call, NULL);

@@ -23,8 +23,8 @@ typedef struct kf_visit {
  */
 bool kf_answer_list_needs(kf_coordinator_duty_t *duty, kf_duty_visit_t *visit);
 
-void kf_answer_send(kf_coordinator_duty_t  *duty,
-                    kf_duty_visit_t *visit); /* it is in no queue */
+void kf_answer_send(kf_coordinator_duty_t *duty,
+                    kf_duty_visit_t       *visit); /* it is in no queue */
 
 /* Sends the held ones whose needs are met. */
 void kf_answers_release(kf_coordinator_duty_t *duty);

@@ -6,7 +6,8 @@ kf_coordinator_t *
 kf_coordinator_new(const kf_machine_t *machine, int32_t partition_count)
 {
     kf_coordinator_t *c =
-        calloc(1, sizeof(*c) + machine->own_size + partition_count * (sizeof(int64_t) + sizeof(kf_error_t)));
+        calloc(1, sizeof(*c) + machine->own_size
+                      + partition_count * (sizeof(int64_t) + sizeof(kf_error_t)));
 
     if (c == NULL) {
         return NULL;

@@ -31,7 +31,8 @@
 #define KF_SEVERAL_PARTITIONS (-1)
 #define KF_NO_PARTITION       (-2)
 
-/* A request.  The host sets the first two groups of fields, and keeps it until it is answered. */
+/* A request.  The host sets the first two groups of fields, and keeps it until it is
+ * answered. */
 typedef struct kf_ask {
     const kf_api_t *api;
     int16_t         version;
@@ -42,15 +43,17 @@ typedef struct kf_ask {
     bool     repeated;  /* it may have taken effect already, unknown to its client */
     kf_str_t principal; /* null unless an authorizer guards the asker */
     const kf_permit_t *permit; /* NULL unless it is asked again, after a `draft` */
-    int64_t guard;             /* 0 unless it is asked again, after `unverified` */
-    int64_t spare_producer_id; /* a fresh one, if it may need one */
+    int64_t            guard;  /* 0 unless it is asked again, after `unverified` */
+    int64_t            spare_producer_id; /* a fresh one, if it may need one */
 
-    const kf_marker_t *transaction; /* the producer's, while a TxnOffsetCommit is handled */
+    const kf_marker_t
+            *transaction; /* the producer's, while a TxnOffsetCommit is handled */
     int32_t  partition; /* whose writes the answer waits for; several: see `consulted` */
     kf_str_t answer;    /* the encoded response; null if it was too large */
     kf_permit_t
         *draft; /* in place of an answer: nothing is done until it is authorized */
-    int64_t unverified; /* likewise, until its transaction is; the guard to come back with */
+    int64_t
+        unverified; /* likewise, until its transaction is; the guard to come back with */
     STAILQ_ENTRY(kf_ask) link;
 } kf_ask_t;
 
@@ -105,7 +108,7 @@ struct kf_coordinator {
     kf_error_t *statuses; /* of each partition: what its requests get */
     int64_t   *consulted; /* for each partition, the last of `events` that asked for it */
     kf_map_t   ids;       /* its groups, or its transactional ids */
-    void *own; /* zeroed at first */
+    void      *own;       /* zeroed at first */
     int64_t    next_cleanup_ms;
     int64_t    events; /* so far; what is cached in scratch is good for one */
     size_t     bytes;
@@ -134,7 +137,8 @@ kf_marker_of(const kf_txn_marker_t *wanted)
 int32_t kf_partition_for(kf_str_t id, int32_t partition_count);
 
 /* Every partition starts as loading.  With none, every request gets NOT_COORDINATOR. */
-kf_coordinator_t *kf_coordinator_new(const kf_machine_t *machine, int32_t partition_count);
+kf_coordinator_t *kf_coordinator_new(const kf_machine_t *machine,
+                                     int32_t             partition_count);
 void              kf_coordinator_free(kf_coordinator_t *c);
 
 /* Loading: each record in the log's order, and then the partition resumes. */

@@ -99,7 +99,8 @@ drop(kf_coordinator_duty_t *duty, kf_shard_t *shard, kf_error_t status)
     kf_shard_drop(shard);
 
     if (!duty->stale) {
-        kf_coordinator_duty_settle(duty, kf_coordinator_unload(duty->machine, index_of(duty, shard), status));
+        kf_coordinator_duty_settle(
+            duty, kf_coordinator_unload(duty->machine, index_of(duty, shard), status));
     }
 }
 
@@ -116,7 +117,8 @@ suspend(kf_coordinator_duty_t *duty, kf_shard_t *shard, kf_log_status_t why)
 
 /* Another node may have led between any two epochs. */
 static void
-follow_leaders(kf_coordinator_duty_t *duty, const kf_image_t *image, const kf_topic_t *topic)
+follow_leaders(kf_coordinator_duty_t *duty, const kf_image_t *image,
+               const kf_topic_t *topic)
 {
     bool registered = kf_node_registered(duty->node, image);
 
@@ -206,7 +208,8 @@ catch_up(kf_coordinator_duty_t *duty)
         follow_leaders(duty, image, topic);
 
         if (!duty->stale) {
-            kf_coordinator_duty_settle(duty, kf_coordinator_topics_changed(duty->machine));
+            kf_coordinator_duty_settle(duty,
+                                       kf_coordinator_topics_changed(duty->machine));
         }
     }
 
@@ -323,7 +326,7 @@ static void
 replay_chunk(kf_coordinator_duty_t *duty, kf_shard_t *shard)
 {
     kf_write_t *found;
-    bool              succeeded = true;
+    bool        succeeded = true;
 
     /* The load goes on once the followers have all that there is. */
     if (shard->read == KF_LOG_UNREPLICATED) {
@@ -397,8 +400,8 @@ start_load(kf_coordinator_duty_t *duty)
 static void
 work(kf_timer_t *timer)
 {
-    kf_coordinator_duty_t  *duty = KF_OWNER(timer, kf_coordinator_duty_t, timer);
-    kf_duty_visit_t *visit;
+    kf_coordinator_duty_t *duty = KF_OWNER(timer, kf_coordinator_duty_t, timer);
+    kf_duty_visit_t       *visit;
 
     if (duty->retiring) {
         kf_timer_post(duty->node->news);
@@ -432,16 +435,17 @@ work(kf_timer_t *timer)
     int64_t until_ms = duty->attend && !duty->stale ? duty->attend(duty) : INT64_MAX;
 
     start_round(duty);
-    kf_timer_start(timer, MAX(MIN(until_ms, duty->machine->deadline_ms) - kf_now_ms(), 1));
+    kf_timer_start(timer,
+                   MAX(MIN(until_ms, duty->machine->deadline_ms) - kf_now_ms(), 1));
 }
 
 static void
 deliver(kf_desk_t *desk, kf_letter_t *letter)
 {
-    kf_coordinator_duty_t     *duty = KF_OWNER(desk, kf_coordinator_duty_t, desk);
-    const kf_envelope_t *envelope = letter->question;
-    const kf_api_t      *api = duty->kind->find_api(envelope->api_key);
-    kf_format_t          format = kf_api_format(api, envelope->api_version);
+    kf_coordinator_duty_t *duty = KF_OWNER(desk, kf_coordinator_duty_t, desk);
+    const kf_envelope_t   *envelope = letter->question;
+    const kf_api_t        *api = duty->kind->find_api(envelope->api_key);
+    kf_format_t            format = kf_api_format(api, envelope->api_version);
     const void *in = kf_decode_new(&letter->arena, format, api->request, envelope->body);
     kf_duty_visit_t *visit =
         in ? kf_arena_alloc(&letter->arena, 1, sizeof(*visit)) : NULL;

@@ -1,8 +1,9 @@
 /*
  * A coordinator's duty: the host of its state machine (coordinator.h), on the event loop.
- * It loads the partitions of the machine's topic that this node leads, takes requests from
- * the mailbox, and holds each answer until the records before it are replicated.  Threads
- * do the reading and the writing; the wait for followers is a watch for each partition.
+ * It loads the partitions of the machine's topic that this node leads, takes requests
+ * from the mailbox, and holds each answer until the records before it are replicated.
+ * Threads do the reading and the writing; the wait for followers is a watch for each
+ * partition.
  *
  * All its state comes from the log, so a reload, a crash and a failover are alike.
  */

@@ -28,8 +28,8 @@ kf_versioned_encode(kf_coordinator_t *c, kf_format_t format, const kf_schema_t *
 
 /* Later versions only add at the end, so they read as the last that we know. */
 void *
-kf_versioned_decode(kf_coordinator_t *c, int16_t flexible_since, const kf_schema_t *schema,
-       kf_str_t bytes)
+kf_versioned_decode(kf_coordinator_t *c, int16_t flexible_since,
+                    const kf_schema_t *schema, kf_str_t bytes)
 {
     if (bytes.len < VERSION_SIZE || kf_get16(bytes.data) < 0) {
         return NULL;
@@ -44,7 +44,7 @@ kf_versioned_decode(kf_coordinator_t *c, int16_t flexible_since, const kf_schema
 
 kf_write_t *
 kf_record_write(kf_coordinator_t *c, const kf_record_kind_t *kind, const void *key,
-          const void *value)
+                const void *value)
 {
     kf_write_t *write = kf_scratch(c, 1, sizeof(*write));
     kf_format_t format = {kind->version, kind->version >= kind->flexible_since};
@@ -79,7 +79,8 @@ kf_record_apply(kf_coordinator_t *c, const kf_record_kind_t *kind, kf_str_t key,
         return false;
     }
 
-    const void *decoded = kf_versioned_decode(c, kind->flexible_since, kind->value, value);
+    const void *decoded =
+        kf_versioned_decode(c, kind->flexible_since, kind->value, value);
 
     if (decoded == NULL && value.data != NULL) {
         return false;

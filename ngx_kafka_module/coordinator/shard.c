@@ -48,8 +48,9 @@ kf_shard_free(kf_shard_t *shard)
 static piece_t *
 piece_for(kf_shard_t *shard, const kf_write_t *write)
 {
-    kf_marker_t marker = write->transaction ? *write->transaction
-                                            : (kf_marker_t){KF_NO_PRODUCER_ID, -1, -1, false, false};
+    kf_marker_t marker = write->transaction
+                             ? *write->transaction
+                             : (kf_marker_t){KF_NO_PRODUCER_ID, -1, -1, false, false};
     piece_t    *piece = shard->last_open;
 
     if (!STAILQ_EMPTY(&shard->open) && write->key.data != NULL
@@ -143,13 +144,13 @@ write_piece(const kf_shard_t *shard, piece_t *piece, kf_appended_t *appended)
     kf_batch_t        batch;
 
     /* The machine has checked the producer, and has gone on from there. */
-    log.rules.unguarded = true;
+    log.rules.vetted = true;
 
     if (piece->builder.batch.record_count == 0) {
         return kf_blocking_mark(&log, &piece->marker, appended);
     }
 
-    uint8_t        *bytes = kf_builder_finish(&piece->builder, KF_CODEC_NONE, NULL, &batch);
+    uint8_t *bytes = kf_builder_finish(&piece->builder, KF_CODEC_NONE, NULL, &batch);
     kf_log_status_t status =
         bytes ? kf_blocking_append(&log, bytes, &batch, appended) : KF_LOG_FAILED;
 

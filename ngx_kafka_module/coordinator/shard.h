@@ -12,7 +12,8 @@
 
 #define KF_NOT_LED (-1)
 
-/* Batches in the making.  A marker has one of its own, as have a transaction's records. */
+/* Batches in the making.  A marker has one of its own, as have a transaction's records.
+ */
 typedef STAILQ_HEAD(, kf_piece) kf_piece_queue_t;
 
 typedef struct {

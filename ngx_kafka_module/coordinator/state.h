@@ -73,8 +73,8 @@ void kf_record_commit(kf_coordinator_t *c, const kf_record_kind_t *kind, const v
                       const void *value);
 
 /* Only writes it: the state is there already. */
-kf_write_t *kf_record_write(kf_coordinator_t *c, const kf_record_kind_t *kind, const void *key,
-                     const void *value);
+kf_write_t *kf_record_write(kf_coordinator_t *c, const kf_record_kind_t *kind,
+                            const void *key, const void *value);
 
 /* False if it is of another kind, or malformed. */
 bool kf_record_apply(kf_coordinator_t *c, const kf_record_kind_t *kind, kf_str_t key,
@@ -86,7 +86,8 @@ kf_str_t kf_versioned_encode(kf_coordinator_t *c, kf_format_t format,
 void    *kf_versioned_decode(kf_coordinator_t *c, int16_t flexible_since,
                              const kf_schema_t *schema, kf_str_t bytes);
 
-/* The same for a key, whose first two bytes are its kind's type.  NULL if they are not. */
+/* The same for a key, whose first two bytes are its kind's type.  NULL if they are not.
+ */
 void *kf_key_decode(kf_coordinator_t *c, const kf_record_kind_t *kind, kf_str_t key);
 
 #endif

@@ -49,13 +49,15 @@ check_committer(kf_coordinator_t *c, kf_ask_t *ask, kf_group_t **group)
     const kf_offset_commit_request_t *in = ask->in;
     kf_error_t                        error = kf_status_for(c, ask, in->group_id);
 
-    if (error != KF_NONE || (ask->transaction && (error = kf_pending_admit(c, ask)) != KF_NONE)) {
+    if (error != KF_NONE
+        || (ask->transaction && (error = kf_pending_admit(c, ask)) != KF_NONE)) {
         return error;
     }
 
     if ((*group = kf_group_find(c, in->group_id)) == NULL) {
         if (in->generation_id_or_member_epoch >= 0) {
-            return ask->version >= 9 || ask->transaction ? KF_GROUP_ID_NOT_FOUND : KF_ILLEGAL_GENERATION;
+            return ask->version >= 9 || ask->transaction ? KF_GROUP_ID_NOT_FOUND
+                                                         : KF_ILLEGAL_GENERATION;
         }
 
         if (kf_state_is_full(c)) {
@@ -101,7 +103,8 @@ commit(kf_coordinator_t *c, const kf_ask_t *ask, kf_group_t *group,
         return KF_OFFSET_METADATA_TOO_LARGE;
     }
 
-    if ((old == NULL || ask->transaction != NULL || old->value.metadata.len < value.metadata.len)
+    if ((old == NULL || ask->transaction != NULL
+         || old->value.metadata.len < value.metadata.len)
         && kf_state_is_full(c)) {
         return KF_FULL_ERROR;
     }
@@ -112,7 +115,10 @@ commit(kf_coordinator_t *c, const kf_ask_t *ask, kf_group_t *group,
     }
 
     if (ask->transaction != NULL) {
-        kf_pending_store(c, ask, &(kf_offset_key_t){in->group_id, topic->name, wanted->partition_index}, &value);
+        kf_pending_store(
+            c, ask,
+            &(kf_offset_key_t){in->group_id, topic->name, wanted->partition_index},
+            &value);
     } else {
         kf_offset_store(c, group, topic->name, wanted->partition_index, &value);
     }
@@ -198,7 +204,8 @@ kf_commit_offsets(kf_coordinator_t *c, kf_ask_t *ask)
 void
 kf_ask_offset_commit(kf_coordinator_t *c, kf_ask_t *ask)
 {
-    kf_answer(c, ask, &(kf_offset_commit_response_t){.topics = kf_commit_offsets(c, ask)});
+    kf_answer(c, ask,
+              &(kf_offset_commit_response_t){.topics = kf_commit_offsets(c, ask)});
 }
 
 static kf_fetched_offset_t
@@ -259,16 +266,20 @@ fetch_named(kf_coordinator_t *c, const kf_group_t *group, kf_offset_query_array_
     }
 }
 
-/* A consumer that started from the old offset would repeat what a transaction has done. */
+/* A consumer that started from the old offset would repeat what a transaction has done.
+ */
 static void
-withhold_pending(const kf_coordinator_t *c, const kf_group_t *group, kf_fetched_offsets_array_t topics)
+withhold_pending(const kf_coordinator_t *c, const kf_group_t *group,
+                 kf_fetched_offsets_array_t topics)
 {
     KF_EACH (results, topics) {
         const kf_topic_record_t *topic = find_topic(c, results->name, results->topic_id);
 
         KF_EACH (result, results->partitions) {
-            if (topic != NULL && kf_offset_is_pending(group, topic->name, result->partition_index)) {
-                *result = fetched(result->partition_index, NULL, KF_UNSTABLE_OFFSET_COMMIT);
+            if (topic != NULL
+                && kf_offset_is_pending(group, topic->name, result->partition_index)) {
+                *result =
+                    fetched(result->partition_index, NULL, KF_UNSTABLE_OFFSET_COMMIT);
             }
         }
     }
@@ -408,7 +419,8 @@ kf_ask_offset_delete(kf_coordinator_t *c, kf_ask_t *ask)
                 error = KF_GROUP_SUBSCRIBED_TO_TOPIC;
 
             } else if (error == KF_NONE
-                       && (kf_offset_find(group, wanted->name, index) != NULL || kf_offset_is_pending(group, wanted->name, index))) {
+                       && (kf_offset_find(group, wanted->name, index) != NULL
+                           || kf_offset_is_pending(group, wanted->name, index))) {
                 kf_offset_store(c, group, wanted->name, index, NULL);
             }
 

@@ -6,10 +6,9 @@
 static kf_offset_commit_request_t
 as_offset_commit(kf_coordinator_t *c, const kf_txn_offset_commit_request_t *in)
 {
-    kf_offset_commit_request_t plain = {
-        in->group_id, in->generation_id_or_member_epoch,
-        in->member_id.data ? in->member_id : kf_str(""), in->group_instance_id,
-        .retention_time_ms = -1};
+    kf_offset_commit_request_t plain = {in->group_id, in->generation_id_or_member_epoch,
+                                        in->member_id.data ? in->member_id : kf_str(""),
+                                        in->group_instance_id, .retention_time_ms = -1};
 
     KF_SCRATCH(c, plain.topics, kf_commit_topic, in->topics.count);
 
@@ -37,7 +36,8 @@ kf_ask_txn_offset_commit(kf_coordinator_t *c, kf_ask_t *ask)
     kf_txn_offset_commit_response_t       out = {0};
 
     ask->in = &plain;
-    ask->transaction = &(kf_marker_t){in->producer_id, .producer_epoch = in->producer_epoch};
+    ask->transaction =
+        &(kf_marker_t){in->producer_id, .producer_epoch = in->producer_epoch};
 
     kf_committed_topic_array_t results = kf_commit_offsets(c, ask);
 
@@ -65,7 +65,8 @@ kf_ask_txn_offset_commit(kf_coordinator_t *c, kf_ask_t *ask)
 void
 kf_ask_write_txn_markers(kf_coordinator_t *c, kf_ask_t *ask)
 {
-    const kf_txn_marker_t *in = ((const kf_write_txn_markers_request_t *) ask->in)->markers.items;
+    const kf_txn_marker_t *in =
+        ((const kf_write_txn_markers_request_t *) ask->in)->markers.items;
     kf_int32_array_t   partitions = in->topics.items->partition_indexes;
     kf_marker_t        marker = kf_marker_of(in);
     kf_marked_topic_t  topic = {.name = in->topics.items->name};
@@ -83,6 +84,5 @@ kf_ask_write_txn_markers(kf_coordinator_t *c, kf_ask_t *ask)
         *KF_PUSH(topic.partitions) = (kf_partition_result_t){*index, error};
     }
 
-    kf_answer(c, ask,
-              &(kf_write_txn_markers_response_t){{.items = &result, .count = 1}});
+    kf_answer(c, ask, &(kf_write_txn_markers_response_t){{.items = &result, .count = 1}});
 }

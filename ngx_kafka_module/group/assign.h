@@ -38,9 +38,9 @@ void kf_assign_range(kf_coordinator_t *c, kf_assign_task_t *task);
 typedef struct {
     kf_int32_array_t topics;
     kf_int32_array_t members; /* ascending */
-} kf_pool_t;
+} kf_assign_pool_t;
 
-typedef KF_ARRAY_OF(kf_pool_t) kf_pool_array_t;
+typedef KF_ARRAY_OF(kf_assign_pool_t) kf_pool_array_t;
 
 /* A topic with no subscriber is in none. */
 kf_pool_array_t kf_assign_pools(kf_coordinator_t *c, const kf_assign_task_t *task);

@@ -57,7 +57,8 @@ make_room(kf_coordinator_t *c, kf_int32_array_t *list)
 }
 
 static void
-list_topics(const kf_assign_task_t *task, const int32_t *class_of, kf_pool_t *pools)
+list_topics(const kf_assign_task_t *task, const int32_t *class_of,
+            kf_assign_pool_t *pools)
 {
     for (int32_t topic = 0; topic < task->topic_count; topic++) {
         if (class_of[topic] > 0) {
@@ -68,7 +69,7 @@ list_topics(const kf_assign_task_t *task, const int32_t *class_of, kf_pool_t *po
 
 static void
 list_members(const kf_assign_task_t *task, const kf_int32_array_t *wanted,
-             kf_pool_t *pools)
+             kf_assign_pool_t *pools)
 {
     for (int32_t member = 0; member < task->members.count; member++) {
         KF_EACH (pool, wanted[task->members.items[member]]) {
@@ -80,7 +81,7 @@ list_members(const kf_assign_task_t *task, const kf_int32_array_t *wanted,
 /* For each subscription, its pools. */
 static kf_int32_array_t *
 wanted_pools(kf_coordinator_t *c, const kf_assign_task_t *task, const int32_t *class_of,
-             const kf_pool_t *pools)
+             const kf_assign_pool_t *pools)
 {
     kf_int32_array_t *wanted = kf_scratch(c, task->subscriptions.count, sizeof(*wanted));
 
@@ -104,7 +105,7 @@ kf_assign_pools(kf_coordinator_t *c, const kf_assign_task_t *task)
 {
     int32_t         count;
     const int32_t  *class_of = classify(c, task, &count);
-    kf_pool_array_t pools = {.items = kf_scratch(c, count, sizeof(kf_pool_t)),
+    kf_pool_array_t pools = {.items = kf_scratch(c, count, sizeof(kf_assign_pool_t)),
                              .count = count - 1};
 
     list_topics(task, class_of, pools.items);

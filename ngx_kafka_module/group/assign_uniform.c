@@ -13,7 +13,7 @@ typedef struct {
     int32_t movable; /* of the load, in this pour */
     int32_t quota;   /* what it is to have in place of that */
 
-    const kf_pool_t *pool; /* the last one that it was found in */
+    const kf_assign_pool_t *pool; /* the last one that it was found in */
 } share_t;
 
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
 static int
 by_subscribers(const void *a, const void *b)
 {
-    const kf_pool_t *x = a, *y = b;
+    const kf_assign_pool_t *x = a, *y = b;
 
     return x->members.count != y->members.count ? x->members.count - y->members.count
                                                 : x->topics.items[0] - y->topics.items[0];
@@ -35,7 +35,7 @@ by_subscribers(const void *a, const void *b)
 
 /* Members keep what they had, if they still subscribe to it. */
 static void
-keep(work_t *w, const kf_pool_t *pool, const int32_t *before)
+keep(work_t *w, const kf_assign_pool_t *pool, const int32_t *before)
 {
     KF_EACH (member, pool->members) {
         w->shares[*member].pool = pool;
@@ -53,7 +53,7 @@ keep(work_t *w, const kf_pool_t *pool, const int32_t *before)
 
 /* Takes up the partitions with no owner, and with `all` the others too. */
 static void
-scoop(work_t *w, const kf_pool_t *pool, bool all)
+scoop(work_t *w, const kf_assign_pool_t *pool, bool all)
 {
     w->poured.count = 0;
 
@@ -76,7 +76,7 @@ scoop(work_t *w, const kf_pool_t *pool, bool all)
 }
 
 static int64_t
-room_below(work_t *w, const kf_pool_t *pool, int32_t level)
+room_below(work_t *w, const kf_assign_pool_t *pool, int32_t level)
 {
     int64_t room = 0;
 
@@ -91,7 +91,7 @@ room_below(work_t *w, const kf_pool_t *pool, int32_t level)
 
 /* The highest load to which the poured partitions can raise every subscriber. */
 static int32_t
-find_level(work_t *w, const kf_pool_t *pool)
+find_level(work_t *w, const kf_assign_pool_t *pool)
 {
     int32_t low = INT32_MAX;
 
@@ -114,7 +114,7 @@ find_level(work_t *w, const kf_pool_t *pool)
 
 /* What is left over stays with those who have it, as far as it can. */
 static void
-set_quotas(work_t *w, const kf_pool_t *pool)
+set_quotas(work_t *w, const kf_assign_pool_t *pool)
 {
     int32_t level = find_level(w, pool);
     int64_t spare = w->poured.count - room_below(w, pool, level);
@@ -145,7 +145,7 @@ set_quotas(work_t *w, const kf_pool_t *pool)
 
 /* In turns, so that each topic is spread too.  Gives whether anything moved. */
 static bool
-hand_out(work_t *w, const kf_pool_t *pool)
+hand_out(work_t *w, const kf_assign_pool_t *pool)
 {
     int32_t *owners = w->task->owners;
     int32_t  loose = 0;

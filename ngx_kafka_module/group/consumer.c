@@ -50,7 +50,8 @@ check_commit(kf_coordinator_t *c, kf_group_t *group, const kf_ask_t *ask,
         return epoch < 0 && is_empty(group) ? KF_NONE : KF_UNKNOWN_MEMBER_ID;
     }
 
-    if (member->details->classic == NULL && ask->transaction == NULL && ask->version < MEMBER_EPOCH_COMMIT_VERSION) {
+    if (member->details->classic == NULL && ask->transaction == NULL
+        && ask->version < MEMBER_EPOCH_COMMIT_VERSION) {
         return KF_UNSUPPORTED_VERSION;
     }
 

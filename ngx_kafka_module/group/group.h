@@ -74,7 +74,7 @@ struct kf_group {
     const kf_group_ops_t *ops;
     kf_classic_t         *classic;
     kf_consumer_group_t  *consumer;
-    kf_map_t              topics; /* offsets.c */
+    kf_map_t              topics;  /* offsets.c */
     kf_map_t              pending; /* pending.c */
     int64_t               deadline_ms;
 };

@@ -36,9 +36,10 @@ remove_offset(kf_coordinator_t *c, kf_group_t *group, kf_offset_topic_t *topic,
 }
 
 void
-kf_offset_set(kf_coordinator_t *c, const kf_offset_key_t *key, const kf_offset_value_t *value)
+kf_offset_set(kf_coordinator_t *c, const kf_offset_key_t *key,
+              const kf_offset_value_t *value)
 {
-    kf_group_t              *group =
+    kf_group_t *group =
         value ? kf_group_get(c, key->group) : kf_group_find(c, key->group);
     kf_offset_topic_t *topic = group ? kf_map_find(&group->topics, key->topic) : NULL;
     kf_offset_t       *offset = find_in(topic, key->partition);
@@ -146,7 +147,7 @@ kf_offsets_expire(kf_coordinator_t *c, kf_group_t *group)
 
         KF_MAP_EACH (kf_offset_t, offset, &topic->offsets) {
             if (has_expired(c, group, &offset->value)
- && !kf_offset_is_pending(group, topic->entry.key, offset->partition)) {
+                && !kf_offset_is_pending(group, topic->entry.key, offset->partition)) {
                 kf_offset_store(c, group, topic->entry.key, offset->partition, NULL);
             }
         }

@@ -27,7 +27,8 @@ void kf_offset_store(kf_coordinator_t *c, const kf_group_t *group, kf_str_t topi
                      int32_t partition, const kf_offset_value_t *value);
 
 /* With no record, for one whose transaction has committed. */
-void kf_offset_set(kf_coordinator_t *c, const kf_offset_key_t *key, const kf_offset_value_t *value);
+void kf_offset_set(kf_coordinator_t *c, const kf_offset_key_t *key,
+                   const kf_offset_value_t *value);
 
 /* These delete: all offsets, those past their retention, those of topics that are gone.
  */

@@ -110,7 +110,8 @@ forget(kf_coordinator_t *c, pending_t *pending)
     kf_state_free(c, pending);
 }
 
-/* Forgets the slot's offsets up to `last`, or with NULL all; and the slot with its last. */
+/* Forgets the slot's offsets up to `last`, or with NULL all; and the slot with its last.
+ */
 static void
 forget_until(kf_coordinator_t *c, slot_t *slot, const pending_t *last, bool only_last)
 {
@@ -141,7 +142,8 @@ add(kf_coordinator_t *c, committer_t *committer, const kf_offset_key_t *key,
     if (slot == NULL) {
         slot = kf_state_alloc(c, 1, sizeof(*slot) + INDEX_SIZE + key->topic.len);
         kf_state_charge(c, slot, key->group.len);
-        slot->entry.key = (kf_str_t){slot->key, put_key(slot->key, key->topic, key->partition)};
+        slot->entry.key =
+            (kf_str_t){slot->key, put_key(slot->key, key->topic, key->partition)};
         slot->group = group;
         TAILQ_INIT(&slot->pending);
         kf_map_add(&group->pending, &slot->entry);
@@ -225,8 +227,9 @@ kf_error_t
 kf_pending_admit(kf_coordinator_t *c, kf_ask_t *ask)
 {
     const kf_marker_t *producer = ask->transaction;
-    const committer_t *known = find_committer(c, ask->partition, producer->producer_id, false);
-    int64_t            guard = committers_of(c)->guard_base + (known ? known->markers : 0);
+    const committer_t *known =
+        find_committer(c, ask->partition, producer->producer_id, false);
+    int64_t guard = committers_of(c)->guard_base + (known ? known->markers : 0);
 
     if (known != NULL && producer->producer_epoch < known->epoch) {
         return KF_INVALID_PRODUCER_EPOCH;
@@ -245,7 +248,8 @@ kf_pending_admit(kf_coordinator_t *c, kf_ask_t *ask)
 void
 kf_pending_spoil_guards(kf_coordinator_t *c)
 {
-    committers_of(c)->guard_base = 1 + (kf_get64(c->random_id().bytes) & (INT64_MAX >> 1));
+    committers_of(c)->guard_base =
+        1 + (kf_get64(c->random_id().bytes) & (INT64_MAX >> 1));
 }
 
 kf_error_t
@@ -291,7 +295,8 @@ kf_pending_erase(kf_coordinator_t *c, kf_group_t *group, bool all)
         const kf_topic_t *topic = kf_image_topic(c->image, key.topic);
 
         if (all || topic == NULL
-            || !kf_uuid_equal(topic->record->id, TAILQ_FIRST(&slot->pending)->value->topic_id)) {
+            || !kf_uuid_equal(topic->record->id,
+                              TAILQ_FIRST(&slot->pending)->value->topic_id)) {
             kf_offset_store(c, group, key.topic, key.partition, NULL);
         }
     }

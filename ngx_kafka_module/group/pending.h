@@ -18,8 +18,8 @@ typedef struct {
 void kf_pending_apply(kf_coordinator_t *c, const kf_write_t *write);
 
 /* As kf_offset_store(), in the transaction of a TxnOffsetCommit. */
-void kf_pending_store(kf_coordinator_t *c, const kf_ask_t *ask, const kf_offset_key_t *key,
-                      const kf_offset_value_t *value);
+void kf_pending_store(kf_coordinator_t *c, const kf_ask_t *ask,
+                      const kf_offset_key_t *key, const kf_offset_value_t *value);
 
 /*
  * Whether that request may write.  One that would open a transaction here gets

@@ -1,6 +1,5 @@
 #include "group/group.h"
 
-
 #include "protocol/schema_tables.h"
 #include "group/records.def"
 #include "protocol/schema_end.h"

@@ -134,7 +134,7 @@ is_factor(const kf_config_row_t *row)
 {
     return row == &rows[ROW_default_replication_factor]
            || row == &rows[ROW_offsets_topic_replication_factor]
- || row == &rows[ROW_transaction_state_log_replication_factor];
+           || row == &rows[ROW_transaction_state_log_replication_factor];
 }
 
 static int32_t

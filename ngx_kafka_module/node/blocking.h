@@ -18,8 +18,8 @@ typedef struct {
 /* Appends as acks=all does, and syncs if the topic asks.  Gives kf_log_acknowledged(). */
 kf_log_status_t kf_blocking_append(const kf_blocking_log_t *target, uint8_t *bytes,
                                    const kf_batch_t *batch, kf_appended_t *appended);
-kf_log_status_t kf_blocking_mark(const kf_blocking_log_t *target, const kf_marker_t *marker,
-                                 kf_appended_t *appended);
+kf_log_status_t kf_blocking_mark(const kf_blocking_log_t *target,
+                                 const kf_marker_t *marker, kf_appended_t *appended);
 
 typedef struct {
     uint8_t *bytes; /* from malloc */

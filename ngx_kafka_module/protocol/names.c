@@ -46,6 +46,5 @@ kf_topic_has_coordinator(kf_str_t name)
 bool
 kf_topic_is_internal(kf_str_t name)
 {
-    return kf_topic_has_coordinator(name)
-           || kf_str_is(name, "__share_group_state");
+    return kf_topic_has_coordinator(name) || kf_str_is(name, "__share_group_state");
 }

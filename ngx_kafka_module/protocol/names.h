@@ -7,7 +7,7 @@
 
 #define KF_MAX_TOPIC_NAME_LEN 249
 
-#define KF_OFFSETS_TOPIC "__consumer_offsets"
+#define KF_OFFSETS_TOPIC      "__consumer_offsets"
 #define KF_TRANSACTIONS_TOPIC "__transaction_state"
 
 /* The level of the feature "transaction.version" at which each ends with a new epoch. */

@@ -278,7 +278,10 @@ dispatch(kf_service_t *service, kf_request_t *req)
     kf_relay_t *relay = relay_of(service);
 
     if (!kf_relay_takes(relay, req->api)) {
-        kf_request_fail(req, req->api->key == KF_API_WriteTxnMarkers ? "refused, since it is for brokers" : "refused, since a token would carry the proxy's own rights");
+        kf_request_fail(
+            req, req->api->key == KF_API_WriteTxnMarkers
+                     ? "refused, since it is for brokers"
+                     : "refused, since a token would carry the proxy's own rights");
 
     } else if (kf_relay_trip(relay, req) == NULL) {
         return;

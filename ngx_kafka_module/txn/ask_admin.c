@@ -21,7 +21,8 @@ describe(kf_coordinator_t *c, kf_ask_t *ask, kf_described_transaction_t *out)
 {
     kf_txn_t *txn;
 
-    if ((out->error_code = kf_txn_look_up(c, ask, out->transactional_id, &txn)) != KF_NONE) {
+    if ((out->error_code = kf_txn_look_up(c, ask, out->transactional_id, &txn))
+        != KF_NONE) {
         return;
     }
 
@@ -40,7 +41,8 @@ describe(kf_coordinator_t *c, kf_ask_t *ask, kf_described_transaction_t *out)
     KF_SCRATCH(c, out->topics, kf_log_dir_query, value->topics.count);
 
     KF_EACH (topic, value->topics) {
-        *KF_PUSH(out->topics) = (kf_log_dir_query_t){topic->name, topic->partition_indexes};
+        *KF_PUSH(out->topics) =
+            (kf_log_dir_query_t){topic->name, topic->partition_indexes};
     }
 }
 
@@ -99,7 +101,8 @@ passes(const kf_coordinator_t *c, const kf_list_transactions_request_t *in,
 {
     kf_int64_array_t ids = in->producer_id_filters;
 
-    return (in->duration_filter < 0 || c->wall_ms - value->start_timestamp > in->duration_filter)
+    return (in->duration_filter < 0
+            || c->wall_ms - value->start_timestamp > in->duration_filter)
            && (ids.count == 0
                || bsearch(&value->producer_id, ids.items, ids.count, sizeof(int64_t),
                           kf_compare_offsets));
@@ -123,14 +126,16 @@ list(const kf_coordinator_t *c, const kf_list_transactions_request_t *in, unsign
             continue;
         }
 
-        if (has_pattern && (match = kf_regex_match(&regex, txn->entry.key)) == KF_MATCH_UNTRIED) {
+        if (has_pattern
+            && (match = kf_regex_match(&regex, txn->entry.key)) == KF_MATCH_UNTRIED) {
             listed->count = 0;
             break;
         }
 
         if (match == KF_MATCH_YES) {
-            *KF_PUSH(*listed) = (kf_listed_transaction_t){
-                txn->entry.key, txn->value->producer_id, kf_str(state_names[txn->value->state])};
+            *KF_PUSH(*listed) =
+                (kf_listed_transaction_t){txn->entry.key, txn->value->producer_id,
+                                          kf_str(state_names[txn->value->state])};
         }
     }
 

@@ -114,7 +114,8 @@ check_producer(kf_coordinator_t *c, kf_ask_t *ask, const kf_enlist_request_t *in
             return KF_INVALID_PRODUCER_ID_MAPPING;
         }
 
-        if (in->producer_epoch != value->producer_epoch || in->producer_epoch > KF_LAST_EPOCH) {
+        if (in->producer_epoch != value->producer_epoch
+            || in->producer_epoch > KF_LAST_EPOCH) {
             return KF_PRODUCER_FENCED;
         }
     }
@@ -228,23 +229,28 @@ kf_ask_add_partitions_to_txn(kf_coordinator_t *c, kf_ask_t *ask)
         }
     }
 
-    kf_answer(c, ask,
-              &(kf_add_partitions_to_txn_response_t){.results_by_topic_v3_and_below = topics});
+    kf_answer(
+        c, ask,
+        &(kf_add_partitions_to_txn_response_t){.results_by_topic_v3_and_below = topics});
 }
 
 void
 kf_ask_add_offsets_to_txn(kf_coordinator_t *c, kf_ask_t *ask)
 {
     const kf_add_offsets_to_txn_request_t *in = ask->in;
-    kf_txn_partition_t partition = kf_offsets_partition(c->image, c->config, in->group_id);
-    kf_error_t         error =
-        add(c, ask,
-            &(kf_enlist_request_t){in->transactional_id, in->producer_id, in->producer_epoch,
-                                   true, {.items = &partition, .count = 1}});
+    kf_txn_partition_t                     partition =
+        kf_offsets_partition(c->image, c->config, in->group_id);
+    kf_error_t error = add(c, ask,
+                           &(kf_enlist_request_t){in->transactional_id,
+                                                  in->producer_id,
+                                                  in->producer_epoch,
+                                                  true,
+                                                  {.items = &partition, .count = 1}});
 
     if (error != PARKED) {
         kf_answer(c, ask,
-                  &(kf_add_offsets_to_txn_response_t){.error_code = kf_txn_error(ask, error, 2)});
+                  &(kf_add_offsets_to_txn_response_t){.error_code =
+                                                          kf_txn_error(ask, error, 2)});
     }
 }
 

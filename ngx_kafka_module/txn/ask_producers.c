@@ -24,7 +24,8 @@ is_of_previous_id(const kf_txn_value_t *value, int64_t producer_id, int16_t epoc
            && value->producer_epoch == 0;
 }
 
-/* A producer that names no epoch is a new one, and any that names an old one is fenced. */
+/* A producer that names no epoch is a new one, and any that names an old one is fenced.
+ */
 static bool
 may_renew(const kf_txn_value_t *value, const kf_init_producer_id_request_t *in)
 {
@@ -43,7 +44,8 @@ renew(kf_coordinator_t *c, const kf_ask_t *ask, const kf_txn_value_t *old)
     kf_txn_value_t value = first_value(old->producer_id, in->transaction_timeout_ms);
 
     /* It asks again, or its transaction has just been aborted: the epoch has moved. */
-    bool moved = in->producer_id != KF_NO_PRODUCER_ID && in->producer_epoch != old->producer_epoch;
+    bool moved =
+        in->producer_id != KF_NO_PRODUCER_ID && in->producer_epoch != old->producer_epoch;
 
     value.previous_producer_id = old->previous_producer_id;
     value.last_producer_epoch = in->producer_epoch;
@@ -130,9 +132,11 @@ kf_ask_init_producer_id(kf_coordinator_t *c, kf_ask_t *ask)
 static kf_error_t
 confirm(const kf_txn_value_t *value, bool commit)
 {
-    bool committed = value->state == KF_TXN_PREPARE_COMMIT || value->state == KF_TXN_COMPLETE_COMMIT;
+    bool committed =
+        value->state == KF_TXN_PREPARE_COMMIT || value->state == KF_TXN_COMPLETE_COMMIT;
 
-    return value->state != KF_TXN_EMPTY && commit == committed ? KF_NONE : KF_INVALID_TXN_STATE;
+    return value->state != KF_TXN_EMPTY && commit == committed ? KF_NONE
+                                                               : KF_INVALID_TXN_STATE;
 }
 
 static kf_error_t
@@ -151,7 +155,8 @@ end_classic(kf_coordinator_t *c, kf_txn_t *txn, const kf_end_txn_request_t *in)
     return KF_NONE;
 }
 
-/* The epoch tells a repetition from the end of the next transaction, which may be empty. */
+/* The epoch tells a repetition from the end of the next transaction, which may be empty.
+ */
 static kf_error_t
 end_bumping(kf_coordinator_t *c, kf_txn_t *txn, const kf_ask_t *ask)
 {
@@ -172,7 +177,8 @@ end_bumping(kf_coordinator_t *c, kf_txn_t *txn, const kf_ask_t *ask)
         return error != KF_NONE && in->committed ? KF_PRODUCER_FENCED : error;
     }
 
-    if (in->producer_id != value->producer_id || in->producer_epoch != value->producer_epoch
+    if (in->producer_id != value->producer_id
+        || in->producer_epoch != value->producer_epoch
         || in->producer_epoch > KF_LAST_EPOCH) {
         return KF_PRODUCER_FENCED;
     }

@@ -36,7 +36,8 @@ kf_delivery_new(const kf_txn_order_t *order)
         return NULL;
     }
 
-    *delivery = (kf_delivery_t){arena, {id, order->partition, *marker}, .round.limit = SIZE_MAX};
+    *delivery =
+        (kf_delivery_t){arena, {id, order->partition, *marker}, .round.limit = SIZE_MAX};
 
     return delivery;
 }
@@ -66,14 +67,15 @@ static bool
 plan_leg(kf_delivery_t *d, const kf_image_t *image, kf_leg_t *leg, size_t count)
 {
     kf_partition_choice_array_t all = d->order.marker.topics;
-    int32_t                    *indexes = kf_arena_alloc(&d->round, count, sizeof(*indexes));
+    int32_t *indexes = kf_arena_alloc(&d->round, count, sizeof(*indexes));
 
     leg->marker = d->order.marker;
     leg->marker.topics.count = 0;
     leg->marker.topics.items = kf_arena_alloc(&d->round, all.count, sizeof(*all.items));
     leg->places.items = kf_arena_alloc(&d->round, count, sizeof(int32_t *));
 
-    if (indexes == NULL || leg->marker.topics.items == NULL || leg->places.items == NULL) {
+    if (indexes == NULL || leg->marker.topics.items == NULL
+        || leg->places.items == NULL) {
         return false;
     }
 
@@ -122,10 +124,11 @@ start_leg(kf_delivery_t *d, kf_depot_t *depot, kf_leg_t *leg)
     leg->errand = (kf_errand_t){api,           api->max_version,
                                 &d->round,     kf_schema_new(&d->round, api->response, 1),
                                 KF_MARKING_MS, .done = returned};
-    leg->is_away = leg->errand.out != NULL
-                   && kf_switchboard_send(&depot->peers, depot->node, leg->node_id, &leg->errand,
-                                          &(kf_write_txn_markers_request_t){
-                                              {.items = &leg->marker, .count = 1}});
+    leg->is_away =
+        leg->errand.out != NULL
+        && kf_switchboard_send(
+            &depot->peers, depot->node, leg->node_id, &leg->errand,
+            &(kf_write_txn_markers_request_t){{.items = &leg->marker, .count = 1}});
 }
 
 /* How many partitions each of the image's nodes leads.  NULL without memory. */
@@ -138,7 +141,8 @@ count_led(kf_delivery_t *d, const kf_image_t *image)
         const kf_topic_t *topic = kf_image_topic(image, wanted->name);
 
         KF_EACH (index, wanted->partition_indexes) {
-            const kf_node_record_t *leader = kf_image_node(image, leader_of(topic, index));
+            const kf_node_record_t *leader =
+                kf_image_node(image, leader_of(topic, index));
 
             if (counts != NULL && leader != NULL) {
                 counts[leader - image->nodes.items]++;
@@ -158,7 +162,8 @@ kf_delivery_start_round(kf_delivery_t *d, kf_depot_t *depot)
     d->in_round = true;
     d->legs.items = kf_arena_alloc(&d->round, image->nodes.count, sizeof(kf_leg_t));
 
-    for (int32_t i = 0; counts != NULL && d->legs.items != NULL && i < image->nodes.count; i++) {
+    for (int32_t i = 0; counts != NULL && d->legs.items != NULL && i < image->nodes.count;
+         i++) {
         kf_leg_t *leg = &d->legs.items[d->legs.count];
 
         *leg = (kf_leg_t){.node_id = image->nodes.items[i].node_id};

@@ -10,7 +10,8 @@ take_orders(kf_txn_duty_t *duty)
     kf_coordinator_duty_t *host = &duty->host;
     kf_txn_order_t         order;
 
-    while (!host->stale && kf_txn_take_order(host->machine, ++duty->last_ticket, &order)) {
+    while (!host->stale
+           && kf_txn_take_order(host->machine, ++duty->last_ticket, &order)) {
         const kf_shard_t *shard = &host->shards.items[order.partition];
 
         order.marker.coordinator_epoch = shard->leader_epoch;
@@ -36,9 +37,9 @@ discard(kf_txn_duty_t *duty, kf_delivery_t *delivery)
 }
 
 typedef struct {
-    size_t  rounds;
+    size_t   rounds;
     uint64_t strays; /* the partitions with a round whose order no longer stands */
-    int64_t due_ms;
+    int64_t  due_ms;
 } tally_t;
 
 static uint64_t
@@ -84,7 +85,8 @@ advance(kf_txn_duty_t *duty, kf_delivery_t *delivery, tally_t *tally)
 {
     const kf_shard_t *shard = &duty->host.shards.items[delivery->order.partition];
 
-    /* Under the classic protocol, a stray marker could end the transaction after its own. */
+    /* Under the classic protocol, a stray marker could end the transaction after its own.
+     */
     if (delivery->in_round || shard->replicated_offset < delivery->decided_offset
         || (tally->strays & bit_of(delivery))) {
         return;
@@ -92,7 +94,8 @@ advance(kf_txn_duty_t *duty, kf_delivery_t *delivery, tally_t *tally)
 
     if (kf_now_ms() >= delivery->next_round_ms) {
         tally->rounds++;
-        delivery->pause_ms = MIN(MAX(2 * delivery->pause_ms, FIRST_PAUSE_MS), MAX_PAUSE_MS);
+        delivery->pause_ms =
+            MIN(MAX(2 * delivery->pause_ms, FIRST_PAUSE_MS), MAX_PAUSE_MS);
         delivery->next_round_ms = kf_now_ms() + delivery->pause_ms;
         kf_delivery_start_round(delivery, &duty->depot);
     }
@@ -107,7 +110,7 @@ attend(kf_coordinator_duty_t *host)
     kf_txn_duty_t *duty = KF_OWNER(host, kf_txn_duty_t, host);
     kf_delivery_t *delivery, *next;
     tally_t        tally;
-    bool again;
+    bool           again;
 
     /* A completion lets parked requests in, and one of them may leave a new order. */
     do {
@@ -136,7 +139,8 @@ attend(kf_coordinator_duty_t *host)
 void
 kf_txn_duty_init(kf_txn_duty_t *duty, kf_node_t *node, kf_mailbox_t *groups)
 {
-    duty->host = (kf_coordinator_duty_t){node, KF_DUTY_TRANSACTIONS, &kf_txn_machine, .attend = attend};
+    duty->host = (kf_coordinator_duty_t){node, KF_DUTY_TRANSACTIONS, &kf_txn_machine,
+                                         .attend = attend};
     duty->depot = (kf_depot_t){node, groups, .wake = &duty->host.timer};
     duty->depot.peers.news = &duty->host.timer;
     TAILQ_INIT(&duty->deliveries);
@@ -148,8 +152,8 @@ kf_txn_duty_retire(kf_txn_duty_t *duty)
     duty->stopping = true;
     kf_switchboard_close(&duty->depot.peers);
 
-    for (kf_delivery_t *delivery = TAILQ_FIRST(&duty->deliveries), *next; delivery != NULL;
-         delivery = next) {
+    for (kf_delivery_t *delivery = TAILQ_FIRST(&duty->deliveries), *next;
+         delivery != NULL; delivery = next) {
         next = TAILQ_NEXT(delivery, link);
         kf_delivery_cancel(delivery);
 

@@ -26,17 +26,20 @@ extern const kf_machine_t kf_txn_machine;
 extern const kf_api_t     kf_enlist_api;
 
 /* What a transaction must hold before it can commit the group's offsets. */
-kf_txn_partition_t kf_offsets_partition(const kf_image_t *image, const kf_broker_config_t *config,
-                                        kf_str_t group_id);
+kf_txn_partition_t kf_offsets_partition(const kf_image_t         *image,
+                                        const kf_broker_config_t *config,
+                                        kf_str_t                  group_id);
 
-/* It borrows from the state until the next event.  The coordinator epoch is the host's. */
+/* It borrows from the state until the next event.  The coordinator epoch is the host's.
+ */
 typedef struct {
     kf_str_t        id;
     int32_t         partition;
     kf_txn_marker_t marker;
 } kf_txn_order_t;
 
-/* False if there is none.  The host names it by a `ticket` above 0 that it never reuses. */
+/* False if there is none.  The host names it by a `ticket` above 0 that it never reuses.
+ */
 bool kf_txn_take_order(kf_coordinator_t *c, int64_t ticket, kf_txn_order_t *order);
 
 /* False once its partition has been unloaded.  The next load orders it anew. */

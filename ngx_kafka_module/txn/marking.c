@@ -98,7 +98,8 @@ take_answer(kf_marking_t *m)
                  : NULL;
 
     for (int32_t i = 0; out != NULL && i < m->asked.count; i++) {
-        *m->asked.items[i] = out->markers.items->topics.items->partitions.items[i].error_code;
+        *m->asked.items[i] =
+            out->markers.items->topics.items->partitions.items[i].error_code;
     }
 }
 
@@ -147,7 +148,8 @@ ask_group_coordinator(kf_marking_t *m, kf_int32_array_t indexes)
                                               .body = {(char *) body.bytes, body.len}});
 }
 
-/* Sorts the partitions into refusals, targets, and `indexes` for the group coordinator. */
+/* Sorts the partitions into refusals, targets, and `indexes` for the group coordinator.
+ */
 static bool
 plan(kf_marking_t *m, kf_int32_array_t *indexes)
 {
@@ -211,11 +213,13 @@ kf_marking_start(kf_marking_t *m)
     m->writer.done = markers_written;
 
     if (!m->result.topics.items || !m->targets.items || !m->asked.items || !indexes.items
-        || !plan(m, &indexes) || (indexes.count > 0 && !ask_group_coordinator(m, indexes))) {
+        || !plan(m, &indexes)
+        || (indexes.count > 0 && !ask_group_coordinator(m, indexes))) {
         return false;
     }
 
-    m->writing = m->targets.count > 0 && kf_task_submit(m->node->options.threads, &m->writer);
+    m->writing =
+        m->targets.count > 0 && kf_task_submit(m->node->options.threads, &m->writer);
 
     if (!m->writing) {
         m->targets.count = 0;

@@ -14,7 +14,8 @@
 
 typedef struct kf_target kf_target_t;
 
-/* The owner zeroes it and sets the first group of fields.  They last until it is `done`. */
+/* The owner zeroes it and sets the first group of fields.  They last until it is `done`.
+ */
 typedef struct {
     kf_node_t             *node;
     kf_mailbox_t          *groups;
@@ -38,7 +39,8 @@ typedef struct {
 /* By the node's image as it is.  False without memory, and then it is over. */
 bool kf_marking_start(kf_marking_t *marking);
 
-/* It is done as soon as its thread is.  What is not known to be replicated gets error 7. */
+/* It is done as soon as its thread is.  What is not known to be replicated gets error 7.
+ */
 void kf_marking_cancel(kf_marking_t *marking);
 
 #endif

@@ -14,7 +14,7 @@ enum {
     KF_TXN_PREPARE_ABORT,
     KF_TXN_COMPLETE_COMMIT,
     KF_TXN_COMPLETE_ABORT,
-    KF_TXN_DEAD,               /* these two are never written */
+    KF_TXN_DEAD, /* these two are never written */
     KF_TXN_PREPARE_EPOCH_FENCE,
     KF_TXN_STATE_COUNT
 };
@@ -50,7 +50,8 @@ kf_txn_t *kf_txn_find(const kf_coordinator_t *c, kf_str_t id); /* or NULL */
 /* Writes and applies it, with the time.  `value` may borrow from the one before. */
 void kf_txn_store(kf_coordinator_t *c, kf_str_t id, kf_txn_value_t value);
 
-/* Decides it.  With `bump` the markers carry a new epoch, and the producer goes on there. */
+/* Decides it.  With `bump` the markers carry a new epoch, and the producer goes on there.
+ */
 void kf_txn_prepare(kf_coordinator_t *c, kf_txn_t *txn, bool commit, bool bump,
                     int64_t next_producer_id);
 
@@ -71,7 +72,8 @@ void kf_ask_describe_transactions(kf_coordinator_t *c, kf_ask_t *ask);
 void kf_ask_list_transactions(kf_coordinator_t *c, kf_ask_t *ask);
 
 /* KF_NONE, with `txn` NULL if the id is unknown; or why there is no answer for it. */
-kf_error_t kf_txn_look_up(kf_coordinator_t *c, kf_ask_t *ask, kf_str_t id, kf_txn_t **txn);
+kf_error_t kf_txn_look_up(kf_coordinator_t *c, kf_ask_t *ask, kf_str_t id,
+                          kf_txn_t **txn);
 
 /* Clients before `since` know only the older error for being fenced. */
 static inline kf_error_t

@@ -1,4 +1,5 @@
-/* Transactional ids, and what becomes of them with no request: loads, timeouts, expiry. */
+/* Transactional ids, and what becomes of them with no request: loads, timeouts, expiry.
+ */
 
 #include "txn/transaction.h"
 

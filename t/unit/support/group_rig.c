@@ -66,7 +66,10 @@ take_effects(bool event_succeeded)
             (kf_write_t){.key = keep(write->key), keep(write->value)};
 
         if (write->transaction != NULL) {
-            coord.log[coord.log_len - 1].transaction = (const kf_marker_t *) keep((kf_str_t){(const char *) write->transaction, sizeof(kf_marker_t)}).data;
+            coord.log[coord.log_len - 1].transaction =
+                (const kf_marker_t *) keep(
+                    (kf_str_t){(const char *) write->transaction, sizeof(kf_marker_t)})
+                    .data;
         }
     }
 
@@ -300,8 +303,7 @@ replay(coord_log_t log)
     bool             *is_gone = compact(log);
 
     for (size_t i = 0; i < coord.log_len; i++) {
-        assert_true(is_gone[i]
-                    || kf_coordinator_replay(c, &coord.log[i]));
+        assert_true(is_gone[i] || kf_coordinator_replay(c, &coord.log[i]));
     }
 
     assert_true(STAILQ_EMPTY(&c->writes));

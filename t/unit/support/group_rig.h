@@ -33,7 +33,7 @@ typedef struct {
     bool               repeating; /* asks are marked as put again */
     const char        *principal; /* of asks; NULL with no authorizer */
     kf_permit_t       *permit;    /* of asks */
-    kf_write_t    *log;
+    kf_write_t        *log;
     size_t             log_len;
     size_t             log_room;
 } coord_t;
