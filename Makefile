@@ -93,7 +93,10 @@ $(BUILD)/t/%: $(BUILD)/obj/t/%.o $(call objects,$(SUPPORT)) $(BUILD)/libengine.a
 
 # These stand in for parts of the engine, so no other test may link them.
 $(BUILD)/t/unit/test_simulation: $(call objects,$(SIM) cli/verify_partition.c \
-    cli/verify_segment.c cli/verify_index.c)
+    cli/verify_segment.c cli/verify_index.c cli/verify_aborts.c)
+
+$(patsubst %.c,$(BUILD)/%,$(wildcard t/unit/test_log_transactions_*.c)): $(call objects, \
+    $(addprefix cli/verify_,partition.c segment.c index.c aborts.c report.c))
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 

@@ -10,6 +10,7 @@
 #include <time.h>
 
 #include "storage/files.h"
+#include "storage/ledger.h"
 #include "storage/state.h"
 #include "storage/survey.h"
 #include "storage/swap.h"
@@ -62,6 +63,8 @@ typedef struct {
     bool         state_met; /* a batch begins or ends there, or damage hides it */
     int64_t      next_offset;
     int32_t      leader_epoch;
+    kf_ledger_t  ledger;
+    int64_t      tracked_offset; /* the ledger has seen every batch from there on */
 } kf_verify_log_t;
 
 /* False if the segment has a torn tail, which ends the log. */
@@ -89,5 +92,27 @@ void kf_verify_index_batch(kf_verify_index_t *index, const kf_segment_t *segment
 /* Pass `whole` if every batch was shown: any entry left over is then wrong. */
 void kf_verify_index_close(kf_verify_index_t *index, const kf_index_sum_t *marked,
                            bool whole);
+
+/* The same for a .txnindex. */
+typedef struct {
+    kf_verify_log_t  *log;
+    kf_verify_kind_t  kind;
+    kf_segment_name_t name;
+    int64_t           base_offset;
+    uint8_t          *bytes; /* from malloc */
+    size_t            len;
+    size_t            position;
+    bool              silent; /* there is nothing more to say */
+} kf_verify_aborts_t;
+
+kf_verify_aborts_t kf_verify_aborts_open(kf_verify_log_t *log, kf_verify_kind_t kind,
+                                         int64_t base_offset);
+void               kf_verify_aborts_batch(kf_verify_aborts_t *index, const uint8_t *bytes,
+                                          const kf_batch_t *batch);
+void kf_verify_aborts_close(kf_verify_aborts_t *index, const kf_segment_t *mark,
+                            bool whole);
+
+/* Batches before `offset` were passed over, and markers may be among them. */
+void kf_verify_lose_track(kf_verify_log_t *log, int64_t offset);
 
 #endif

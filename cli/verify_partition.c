@@ -196,6 +196,7 @@ kf_verify_partition(kf_verify_t *verify)
         kf_verify_unreadable(verify, NULL, error);
     }
 
+    kf_ledger_clear(&log.ledger);
     free(log.state.bytes);
     free(log.survey.segments);
 }

@@ -20,6 +20,7 @@ typedef struct {
     kf_segment_t         sum; /* of the batches so far, until one is `damaged` */
     kf_verify_index_t    offsets;
     kf_verify_index_t    times;
+    kf_verify_aborts_t   aborts;
     bool                 mark_met;
     bool                 damaged;
     bool                 after_damage;
@@ -54,6 +55,7 @@ check_records(check_t *check, int64_t position, const kf_batch_t *batch)
         }
 
         kf_records_close(&records);
+        kf_verify_aborts_batch(&check->aborts, bytes, batch);
     }
 
     if (error != 0) {
@@ -101,6 +103,11 @@ check_gap(check_t *check, int64_t position, int64_t offset)
                      : "restore the folder from a backup, or accept the loss");
     }
 
+    if (expected == INT64_MAX || check->after_damage
+        || offset > MAX(expected, check->log->survey.gaps_end)) {
+        kf_verify_lose_track(check->log, offset);
+    }
+
     check->log->next_offset = offset;
 }
 
@@ -144,6 +151,7 @@ report_damage(check_t *check, int64_t offset, int64_t from, int64_t to, const ch
     kf_verify_report(check->verify, KF_VERIFY_DAMAGE, check->name.text,
                      AT "%" PRId64 " bytes %s" REMEDY, from, offset, to - from, what);
     check->damaged = check->after_damage = true;
+    kf_verify_aborts_close(&check->aborts, &check->found->mark, false);
 }
 
 static void
@@ -234,6 +242,7 @@ check_files(check_t *check, int fd, const struct stat *about)
     check->sum = kf_segment_empty(base);
     check->offsets = kf_verify_index_open(check->verify, kind, base, KF_OFFSET_INDEX);
     check->times = kf_verify_index_open(check->verify, kind, base, KF_TIME_INDEX);
+    check->aborts = kf_verify_aborts_open(check->log, kind, base);
 
     meet_boundary(check);
     check_batches(check);
@@ -243,6 +252,7 @@ check_files(check_t *check, int fd, const struct stat *about)
 
     kf_verify_index_close(&check->offsets, &mark->offset_index, whole);
     kf_verify_index_close(&check->times, &mark->time_index, whole);
+    kf_verify_aborts_close(&check->aborts, mark, whole);
     kf_scan_free(&check->scan);
 }
 
@@ -262,7 +272,7 @@ kf_verify_segment(kf_verify_log_t *log, size_t index)
     }
 
     log->verify->segments++;
-    log->next_offset = index == 0 ? base : log->next_offset;
+    log->next_offset = index == 0 ? INT64_MAX : log->next_offset;
     check_gap(&check, 0, base);
 
     if (error == 0) {

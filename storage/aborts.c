@@ -98,7 +98,10 @@ find_start(kf_abort_search_t *search, int fd, const kf_segment_t *segment, size_
     kf_abort_entry_t entry;
 
     for (*low = 0; search->from > segment->base_offset && high - *low > PAGE_ENTRIES;) {
-        size_t middle = *low + (high - *low) / 2;
+        /* Most consumers are near the end, so the last page is tried first. */
+        size_t middle = high == segment->abort_index.entries && *low == 0
+                            ? high - PAGE_ENTRIES
+                            : *low + (high - *low) / 2;
         int    error = read_entries(search, fd, bytes, middle, 1);
 
         if (error != 0 || !kf_abort_decode(bytes, segment, &entry)) {

@@ -11,6 +11,9 @@
 #include "cleaning_plan.h"
 #include "files.h"
 #include "folder.h"
+#include "ledger.h"
+#include "outcomes.h"
+#include "read.h"
 #include "scan.h"
 #include "sieve.h"
 #include "swap.h"
@@ -40,11 +43,13 @@ struct kf_cleaning {
     kf_sieve_t     sieve;
     int64_t       *last_batches; /* of the live producers: base offsets, sorted */
     size_t         producer_count;
+    kf_ledger_t    ledger; /* of the batches that were copied or dropped so far */
 
     /* The segment in hand, which is open while `scan.fd` is. */
-    size_t      index;
-    kf_scan_t   scan;
-    kf_buffer_t large_batch;
+    size_t        index;
+    kf_scan_t     scan;
+    kf_buffer_t   large_batch;
+    kf_outcomes_t outcomes;
 
     /* The run in hand. */
     size_t          first;
@@ -75,6 +80,9 @@ note_producer(void *context, const kf_producer_t *producer)
     if (producer->batch_count > 0) {
         c->last_batches[c->producer_count++] =
             producer->batches[producer->batch_count - 1].base_offset;
+
+    } else if (producer->marker_offset >= 0) {
+        c->last_batches[c->producer_count++] = producer->marker_offset;
     }
 }
 
@@ -119,12 +127,16 @@ open_segment(kf_cleaning_t *c)
     const kf_segment_t *segment = &c->outline.segments[c->index];
     struct stat         about;
 
-    c->scan = (kf_scan_t){.size = segment->size,
+    c->scan = (kf_scan_t){.fd = -1,
+                          .size = segment->size,
                           .next_offset = segment->base_offset,
                           .end_offset = segment->end_offset};
 
-    int error = kf_segment_open(c->folder, segment->base_offset, KF_LOG_FILE, O_RDONLY,
-                                &c->scan.fd);
+    int error = kf_outcomes_load(&c->outcomes, c->folder, &c->outline, c->index);
+
+    error = error ? error
+                  : kf_segment_open(c->folder, segment->base_offset, KF_LOG_FILE,
+                                    O_RDONLY, &c->scan.fd);
 
     if (error != 0 || fstat(c->scan.fd, &about) != 0) {
         return error ? error : EIO;
@@ -174,6 +186,12 @@ next_batch(kf_cleaning_t *c, kf_batch_t *batch, const uint8_t **bytes)
     }
 }
 
+static kf_sieve_fate_t
+fate_of(const kf_cleaning_t *c, const kf_batch_t *batch)
+{
+    return kf_outcomes_aborted(&c->outcomes, batch) ? KF_SIEVE_ABORTED : KF_SIEVE_PLAIN;
+}
+
 static int
 map_batch(kf_cleaning_t *c)
 {
@@ -182,7 +200,7 @@ map_batch(kf_cleaning_t *c)
     int            error = next_batch(c, &batch, &bytes);
 
     if (error == 0 && bytes != NULL) {
-        error = kf_sieve_note(&c->sieve, bytes, &batch);
+        error = kf_sieve_note(&c->sieve, bytes, &batch, fate_of(c, &batch));
     }
 
     if (error == 0 && (c->sieve.full || c->index == c->end)) {
@@ -238,8 +256,8 @@ joins_run(const kf_cleaning_t *c)
 }
 
 /*
- * An empty batch still tells a replica a producer's sequence, or takes a consumer to the
- * end of what was cleaned.
+ * An empty batch still tells a replica a producer's sequence or epoch, or takes a
+ * consumer to the end of what was cleaned.
  */
 static bool
 stays_when_empty(const kf_cleaning_t *c, const kf_batch_t *batch)
@@ -249,13 +267,29 @@ stays_when_empty(const kf_cleaning_t *c, const kf_batch_t *batch)
                       sizeof(int64_t), kf_compare_offsets);
 }
 
+/* A marker, and an abort's index entry, outlast their transaction's batches by a pass. */
+static int
+follow_transaction(kf_cleaning_t *c, const uint8_t *bytes, const kf_batch_t *batch,
+                   kf_sieve_fate_t *fate)
+{
+    kf_ledger_news_t news;
+    int              error = kf_ledger_note(&c->ledger, bytes, batch, &news);
+
+    *fate = news.is_marker && !news.has_records ? KF_SIEVE_SPENT : fate_of(c, batch);
+
+    return error == 0 && news.aborts && news.has_records
+               ? kf_draft_add_abort(&c->draft, c->folder, &news.entry)
+               : error;
+}
+
 static int
 copy_batch(kf_cleaning_t *c)
 {
-    kf_batch_t     batch;
-    const uint8_t *bytes;
-    uint8_t       *sifted;
-    int            error = next_batch(c, &batch, &bytes);
+    kf_batch_t      batch;
+    const uint8_t  *bytes;
+    uint8_t        *sifted;
+    kf_sieve_fate_t fate;
+    int             error = next_batch(c, &batch, &bytes);
 
     if (error == 0 && bytes == NULL) {
         c->phase = joins_run(c) ? COPY : COMMIT;
@@ -267,7 +301,8 @@ copy_batch(kf_cleaning_t *c)
 
     c->run_bytes += batch.size;
 
-    if ((error = kf_sieve_sift(&c->sieve, bytes, &batch, &sifted)) != 0) {
+    if ((error = follow_transaction(c, bytes, &batch, &fate)) != 0
+        || (error = kf_sieve_sift(&c->sieve, bytes, &batch, fate, &sifted)) != 0) {
         return error;
     }
 
@@ -318,6 +353,11 @@ fail(kf_cleaning_t *c, int error)
 {
     if (error != EBADMSG) {
         return error ? kf_log_fail(&c->log, "compact", error) : KF_LOG_OK;
+    }
+
+    if (c->outcomes.damaged != NULL) {
+        return kf_log_read_outcome(&c->log, &c->rules, &c->outline.view,
+                                   c->outcomes.damaged->base_offset, error);
     }
 
     kf_log_report(&c->log, true,
@@ -470,6 +510,8 @@ kf_cleaning_free(kf_cleaning_t *c)
 
     kf_log_leave_office(&c->log, &c->log.head->cleaner);
     kf_keymap_free(c->sieve.map);
+    kf_ledger_clear(&c->ledger);
+    kf_outcomes_free(&c->outcomes);
     free(c->sieve.verdicts.data);
     free(c->large_batch.data);
     free(c->last_batches);

@@ -233,6 +233,16 @@ kf_producer_judge(const kf_producer_t *producer, const kf_batch_t *batch,
     return batch->base_sequence == next ? KF_SEQUENCE_NEW : KF_SEQUENCE_OUT_OF_ORDER;
 }
 
+/* Under KIP-890 a marker has the epoch of the transaction after the one that it ends. */
+static bool
+ends_probation(const kf_probation_t *probation, const kf_batch_t *batch)
+{
+    return kf_batch_is_control(batch)
+               ? !probation->bumping || probation->epoch != batch->producer_epoch
+               : kf_batch_is_transactional_data(batch)
+                     && batch->producer_epoch >= probation->epoch;
+}
+
 void
 kf_producer_remember(kf_producer_t *producer, const kf_batch_t *batch, int64_t now_ms)
 {
@@ -244,15 +254,11 @@ kf_producer_remember(kf_producer_t *producer, const kf_batch_t *batch, int64_t n
     producer->last_seen_ms = now_ms;
     producer->last_timestamp = batch->max_timestamp;
 
-    if (kf_batch_is_control(batch)) {
-        producer->marker_offset = batch->base_offset;
+    producer->marker_offset =
+        kf_batch_is_control(batch) ? batch->base_offset : producer->marker_offset;
 
-        /* Under KIP-890 a marker has the epoch of the transaction after the one it ends.
-         */
-        if (!producer->probation.bumping
-            || producer->probation.epoch != producer->epoch) {
-            producer->probation.ticket = 0;
-        }
+    if (ends_probation(&producer->probation, batch)) {
+        producer->probation.ticket = 0;
     }
 
     if (kf_batch_is_control(batch) || batch->base_sequence < 0) {

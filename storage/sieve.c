@@ -44,7 +44,8 @@ next_record(kf_sieve_t *sieve, kf_records_t *records, kf_record_t *record, int *
 }
 
 int
-kf_sieve_note(kf_sieve_t *sieve, const uint8_t *bytes, const kf_batch_t *batch)
+kf_sieve_note(kf_sieve_t *sieve, const uint8_t *bytes, const kf_batch_t *batch,
+              kf_sieve_fate_t fate)
 {
     kf_records_t records;
     kf_record_t  record = {0};
@@ -53,11 +54,15 @@ kf_sieve_note(kf_sieve_t *sieve, const uint8_t *bytes, const kf_batch_t *batch)
         return 0;
     }
 
+    if (fate == KF_SIEVE_ABORTED || kf_batch_is_control(batch)) {
+        sieve->mapped_offset = kf_batch_last_offset(batch) + 1;
+        return 0;
+    }
+
     int error = open_records(sieve, &records, bytes, batch);
 
     while (next_record(sieve, &records, &record, &error)) {
-        if (record.key.data != NULL && record.offset >= sieve->mapped_offset
-            && !(batch->attributes & KF_BATCH_CONTROL)) {
+        if (record.key.data != NULL && record.offset >= sieve->mapped_offset) {
             error = kf_keymap_put(sieve->map, record.key, record.offset);
         }
     }
@@ -85,8 +90,11 @@ judge(kf_sieve_t *sieve, kf_records_t records, int32_t *kept, bool *has_tombston
         bool    keep = record.offset >= sieve->mapped_offset;
         int64_t last;
 
-        if (!keep && record.key.data != NULL
-            && (error = kf_keymap_get(sieve->map, record.key, &last)) == 0) {
+        if (kf_batch_is_control(batch)) {
+            keep = !expired;
+
+        } else if (!keep && record.key.data != NULL
+                   && (error = kf_keymap_get(sieve->map, record.key, &last)) == 0) {
             keep = record.offset >= last && (record.value.data != NULL || !expired);
         }
 
@@ -96,7 +104,8 @@ judge(kf_sieve_t *sieve, kf_records_t records, int32_t *kept, bool *has_tombston
 
         sieve->verdicts.data[sieve->verdicts.len++] = keep;
         *kept += keep;
-        *has_tombstone |= keep && record.value.data == NULL;
+        *has_tombstone |=
+            keep && (record.value.data == NULL || kf_batch_is_control(batch));
     }
 
     return error;
@@ -141,7 +150,7 @@ rebuild(kf_sieve_t *sieve, kf_records_t records, bool empty, kf_batch_t *batch,
 
 int
 kf_sieve_sift(kf_sieve_t *sieve, const uint8_t *bytes, kf_batch_t *batch,
-              uint8_t **sifted)
+              kf_sieve_fate_t fate, uint8_t **sifted)
 {
     kf_records_t records;
     int32_t      kept = 0;
@@ -149,8 +158,12 @@ kf_sieve_sift(kf_sieve_t *sieve, const uint8_t *bytes, kf_batch_t *batch,
 
     *sifted = NULL;
 
+    if (fate == KF_SIEVE_ABORTED && batch->record_count > 0) {
+        return rebuild(sieve, (kf_records_t){0}, true, batch, sifted);
+    }
+
     if (batch->base_offset >= sieve->mapped_offset
-        || (batch->attributes & KF_BATCH_CONTROL)) {
+        || (kf_batch_is_control(batch) && fate != KF_SIEVE_SPENT)) {
         return 0;
     }
 

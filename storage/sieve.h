@@ -20,14 +20,23 @@ typedef struct {
     kf_buffer_t       verdicts; /* the caller frees its data, and the map */
 } kf_sieve_t;
 
+/* What the rest of its transaction says of a batch. */
+typedef enum {
+    KF_SIEVE_PLAIN,
+    KF_SIEVE_ABORTED,
+    KF_SIEVE_SPENT /* a marker whose transaction has no batch left; it goes as tombstones
+                      do */
+} kf_sieve_fate_t;
+
 /* Notes the keys from `mapped_offset` on, and moves that on, until the map is `full`. */
-int kf_sieve_note(kf_sieve_t *sieve, const uint8_t *bytes, const kf_batch_t *batch);
+int kf_sieve_note(kf_sieve_t *sieve, const uint8_t *bytes, const kf_batch_t *batch,
+                  kf_sieve_fate_t fate);
 
 /*
  * Sets `sifted` to NULL if the batch stays as it is.  Otherwise it is the batch's
  * successor, from malloc, which `batch` then describes and which may have no records.
  */
 int kf_sieve_sift(kf_sieve_t *sieve, const uint8_t *bytes, kf_batch_t *batch,
-                  uint8_t **sifted);
+                  kf_sieve_fate_t fate, uint8_t **sifted);
 
 #endif

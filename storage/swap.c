@@ -14,13 +14,14 @@ static const char *const draft_names[] = {
     [KF_OFFSET_INDEX] = "cleaned.index" KF_TEMPORARY_SUFFIX,
     [KF_TIME_INDEX] = "cleaned.timeindex" KF_TEMPORARY_SUFFIX,
     [KF_MARK_FILE] = "cleaned.synced" KF_TEMPORARY_SUFFIX,
+    [KF_ABORT_INDEX] = "cleaned.txnindex" KF_TEMPORARY_SUFFIX,
 };
 
 int
 kf_draft_open(kf_draft_t *draft, int folder, int64_t base_offset)
 {
-    *draft =
-        (kf_draft_t){true, {-1, -1, -1, -1}, .segment = kf_segment_empty(base_offset)};
+    *draft = (kf_draft_t){
+        true, {-1, -1, -1, -1, -1}, .segment = kf_segment_empty(base_offset)};
 
     /* A power cut must not bring the last swap's file back, to commit this draft. */
     int error = kf_file_sync(folder);
@@ -87,6 +88,17 @@ kf_draft_add(kf_draft_t *draft, const uint8_t *bytes, const kf_batch_t *batch,
 }
 
 int
+kf_draft_add_abort(kf_draft_t *draft, int folder, const kf_abort_entry_t *entry)
+{
+    int *fd = &draft->fds[KF_ABORT_INDEX];
+    int  error = *fd >= 0 ? 0
+                          : kf_file_open(folder, draft_names[KF_ABORT_INDEX],
+                                         O_WRONLY | O_CREAT | O_TRUNC, fd);
+
+    return error ? error : kf_aborts_add(&draft->segment.abort_index, *fd, entry);
+}
+
+int
 kf_draft_seal(kf_draft_t *draft, int folder, struct timespec modified)
 {
     kf_segment_t *segment = &draft->segment;
@@ -106,8 +118,8 @@ kf_draft_seal(kf_draft_t *draft, int folder, struct timespec modified)
         error = errno;
     }
 
-    for (int file = 0; file <= KF_MARK_FILE && error == 0; file++) {
-        error = kf_file_sync(draft->fds[file]);
+    for (int file = 0; file < KF_SEGMENT_FILES && error == 0; file++) {
+        error = draft->fds[file] < 0 ? 0 : kf_file_sync(draft->fds[file]);
     }
 
     return error ? error : kf_file_sync(folder);
@@ -116,7 +128,7 @@ kf_draft_seal(kf_draft_t *draft, int folder, struct timespec modified)
 void
 kf_draft_close(kf_draft_t *draft)
 {
-    for (int file = 0; draft->open && file <= KF_MARK_FILE; file++) {
+    for (int file = 0; draft->open && file < KF_SEGMENT_FILES; file++) {
         kf_file_close(&draft->fds[file]);
     }
 
@@ -137,7 +149,7 @@ kf_draft_discard(int folder)
 
     error = 0;
 
-    for (int file = 0; file <= KF_MARK_FILE && error == 0; file++) {
+    for (int file = 0; file < KF_SEGMENT_FILES && error == 0; file++) {
         error = kf_file_remove(folder, draft_names[file]);
     }
 
@@ -161,11 +173,14 @@ kf_swap_read(int folder, kf_swap_t *swap)
     return error;
 }
 
-/* A file that is missing has been renamed already. */
+/*
+ * A file that is missing has been renamed already, or is a .txnindex that the draft does
+ * not need.  The new mark then disowns the old one, for kf_aborts_trim() to remove.
+ */
 static int
 rename_draft(int folder, kf_swap_t swap)
 {
-    for (int file = 0; file <= KF_MARK_FILE; file++) {
+    for (int file = 0; file < KF_SEGMENT_FILES; file++) {
         if (kf_file_ops.renameat(folder, draft_names[file], folder,
                                  kf_segment_name(swap.first, file).text)
                 != 0
@@ -290,6 +305,7 @@ kf_swap_install(const kf_log_t *log, int folder, kf_swap_t swap,
         }
 
         kf_log_abandon(log, KF_JOB_PREPARE);
+        error = error ? error : kf_aborts_trim(folder, segment);
         error = error ? error : remove_replaced(folder, swap);
     }
 

@@ -1,7 +1,7 @@
 /*
  * Replacing a run of sealed segments by one, so that a crash leaves the old or the new.
  *
- * The new segment is drafted in four files named cleaned.*.tmp, and synced.  The file
+ * The new segment is drafted in files named cleaned.*.tmp, and synced.  The file
  * "swap", which names the run, commits it.  From then on any load finishes the swap: the
  * draft takes the names of the run's first segment, the others go, and "swap" goes last.
  * No file is written over, so a fetch goes on sending from the old one.
@@ -14,8 +14,8 @@
 
 #include <time.h>
 
+#include "aborts.h"
 #include "compress.h"
-#include "log.h"
 
 #define KF_SWAP_FILE "swap"
 
@@ -27,7 +27,7 @@ typedef struct {
 
 typedef struct {
     bool         open;
-    int          fds[KF_MARK_FILE + 1];
+    int          fds[KF_SEGMENT_FILES];
     kf_segment_t segment;
     kf_buffer_t  unwritten;
     uint32_t     synced_size;
@@ -37,6 +37,7 @@ typedef struct {
 int kf_draft_open(kf_draft_t *draft, int folder, int64_t base_offset);
 int kf_draft_add(kf_draft_t *draft, const uint8_t *bytes, const kf_batch_t *batch,
                  int64_t index_interval_bytes);
+int kf_draft_add_abort(kf_draft_t *draft, int folder, const kf_abort_entry_t *entry);
 
 /* Completes and syncs the files.  The .log gets the given time of last write. */
 int  kf_draft_seal(kf_draft_t *draft, int folder, struct timespec modified);
@@ -51,7 +52,7 @@ int kf_swap_commit(int folder, kf_swap_t swap);
 int kf_swap_read(int folder, kf_swap_t *swap);
 
 /*
- * Puts a committed draft in place, in the folder and in the head, which is busy for four
+ * Puts a committed draft in place, in the folder and in the head, which is busy for the
  * renames.  If `generation` is no longer the log's, it leaves that to the next load.
  */
 kf_log_status_t kf_swap_install(const kf_log_t *log, int folder, kf_swap_t swap,
