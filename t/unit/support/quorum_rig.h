@@ -45,13 +45,14 @@ typedef struct {
 typedef struct {
     /* For the next start. */
     uint64_t id; /* from 1, by position */
-    bool     may_found;
-    bool     may_join;
+    size_t   snapshot_padding;
     uint32_t timeout_ms;
     uint32_t election_ms;
-    size_t   snapshot_padding;
+    bool     may_found;
+    bool     may_join;
 
-    char         path[96]; /* the data directory, made by its first use */
+    bool         scripted; /* it has no quorum; see quorum_script.h */
+    char         path[96]; /* the data directory */
     int          directory_fd;
     int          door[2];
     kf_quorum_t *quorum;
@@ -66,16 +67,13 @@ typedef struct {
     bool             signals_blocked;
 
     /* From events.  All but DIAL and FOLLOWING are also kept, the latest few. */
-    bool              leading;
+    bool              leading, failed, stopped;
     uint64_t          leader, term;
-    bool              failed, stopped;
     char              message[KF_QUORUM_MESSAGE_SIZE]; /* the last of any */
     kf_quorum_event_t events[KEPT_EVENTS];
     size_t            event_count;
 
-    /* A scripted member has no quorum.  See quorum_script.h. */
-    bool scripted;
-    int  inbox, outbox;
+    int inbox, outbox; /* of a scripted member */
 } member_t;
 
 /* The first may found, the others may join. */
@@ -160,8 +158,6 @@ typedef enum {
     WIRE_CUT,    /* streams are closed */
     WIRE_STALLED /* or not read */
 } wire_state_t;
-
-extern unsigned wire_dials; /* in all */
 
 void wire_set(const member_t *from, const member_t *to, wire_state_t state);
 

@@ -23,8 +23,6 @@ typedef struct {
     uint8_t bytes[65536];
 } stream_t;
 
-unsigned wire_dials;
-
 static wire_t   wires[MEMBERS][MEMBERS];
 static stream_t streams[MAX_STREAMS];
 
@@ -75,8 +73,6 @@ wires_dial(member_t *from, uint64_t to_id, int fd)
     member_t *to = &members[(to_id - 1) % MEMBERS];
     stream_t *stream = streams;
     int       ends[2];
-
-    wire_dials++;
 
     if (to->scripted) {
         close(to->inbox);
@@ -179,6 +175,4 @@ wires_close(void)
     for (size_t i = 0; i < (size_t) MEMBERS * MEMBERS; i++) {
         wires[i / MEMBERS][i % MEMBERS] = (wire_t){WIRE_OPEN, 0};
     }
-
-    wire_dials = 0;
 }
