@@ -19,6 +19,7 @@ open_channels(kf_fellows_t *fellows, kf_node_t *node)
 {
     fellows->node = node;
     fellows->opened_ms = kf_now_ms();
+    fellows->all.count = 0;
     fellows->all.items = calloc(node->options.peers.count, sizeof(kf_fellow_t));
 
     KF_EACH (peer, node->options.peers) {

@@ -198,12 +198,13 @@ def test_only_a_silent_peer_is_closed_as_idle():
             )
         nodes.start()
 
-        # The election leaves streams between followers that have nothing more to carry.
+        # A deposed leader keeps a stream to the other follower, with nothing to carry.
         first = nodes.controller()
-        first.stop()
-        nodes.controller()
-        nodes.start()
-        nodes.controller().reload()
+        other = next(each for each in nodes if each is not first)
+        with first.frozen():
+            nodes.wait_for(
+                lambda: nodes.quorum(other).leader_id not in (-1, first.node_id), "an election"
+            )
         nodes.wait_until_whole()
 
         with dial(nodes[1], nodes[2].identity) as conn:
