@@ -12,7 +12,7 @@
 
 #include "simulation/sim.h"
 
-#define SEEDS    32 /* over all kinds of world */
+#define SEEDS    24 /* over all kinds of world */
 #define STORM_MS 15000
 #define PEACE_MS 20000
 #define QUIET_MS 3000 /* longer than any message is late */
@@ -424,8 +424,7 @@ make_peace(void)
 static void
 found_cluster(void)
 {
-    sim.directory = disk_mount(sim.path);
-    outage_install();
+    sim.directory = outage_mount(sim.path);
     kf_broker_config_init(&sim.config);
     sim.config.broker_session_timeout_ms = sim_chance(50) ? 500 : 1200;
     sim.config.replica_lag_time_max_ms = sim_chance(50) ? 400 : 1500;

@@ -128,7 +128,7 @@ survey(sim_node_t *node, part_t *part)
                                  .log_start_offset = -1, .diverging_epoch = {-1, -1}};
 
     if (part->refusal != KF_NONE || !sim_log(node, part->partition, &log, &rules)) {
-        result->error_code = part->refusal ?: KF_NOT_LEADER_OR_FOLLOWER;
+        result->error_code = (kf_error_t) (part->refusal ?: KF_NOT_LEADER_OR_FOLLOWER);
         return true;
     }
 

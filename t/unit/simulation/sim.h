@@ -196,7 +196,7 @@ void sim_check_acknowledgement(int32_t index, const kf_appended_t *appended,
 static inline int32_t
 sim_key(int64_t serial)
 {
-    return (int32_t) ((uint64_t) serial * 2654435761U >> 8) % SIM_KEYS;
+    return (int32_t) (((uint64_t) serial * 2654435761U >> 8) % SIM_KEYS);
 }
 
 /* NULL once all is in sync and every replica is the same, or else what is missing. */

@@ -128,9 +128,15 @@ mortal_unlinkat(int folder, const char *name, int flags)
     return below.unlinkat(folder, name, flags);
 }
 
-void
-outage_install(void)
+int
+outage_mount(char path[static 256])
 {
+    if (access("/dev/shm", W_OK) == 0) {
+        setenv("TMPDIR", "/dev/shm", 0);
+    }
+
+    int folder = disk_mount(path);
+
     if (files == NULL) {
         files = mmap(NULL, MAX_FILES * sizeof(file_t), PROT_READ | PROT_WRITE,
                      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -145,6 +151,8 @@ outage_install(void)
     kf_file_ops.fdatasync = mortal_fdatasync;
     kf_file_ops.renameat = mortal_renameat;
     kf_file_ops.unlinkat = mortal_unlinkat;
+
+    return folder;
 }
 
 static void

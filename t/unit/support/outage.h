@@ -8,8 +8,9 @@
 
 #include "disk.h"
 
-/* After disk_mount(), which disk_unmount() undoes with the rest. */
-void outage_install(void);
+/* As disk_mount(), but in memory unless TMPDIR says otherwise.  disk_unmount() undoes it.
+ */
+int outage_mount(char path[static 256]);
 
 /* Cuts each file of the tree to any length from what was synced to what was written. */
 void outage_cut_power(int folder, uint32_t (*random_below)(uint32_t));

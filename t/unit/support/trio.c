@@ -75,8 +75,7 @@ trio_setup(void **state)
 {
     (void) state;
     trio = (trio_t){.topic_id = kf_uuid_random(), .seed = 1, .min_isr = 2};
-    trio.directory = disk_mount(trio.path);
-    outage_install();
+    trio.directory = outage_mount(trio.path);
 
     TRIO_EACH (node) {
         site_open(&trio.sites[node], trio.directory, (char[]){(char) ('a' + node), 0});

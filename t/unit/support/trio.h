@@ -46,6 +46,7 @@ void trio_start_over(void);
 #define TRIO_TEST(name) cmocka_unit_test_setup_teardown(name, trio_setup, trio_teardown)
 #define TRIO_CASE(name) static void name(void **state __attribute__((unused)))
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `node` is a declarator */
 #define TRIO_EACH(node) for (int node = A; (node) < TRIO_NODES; (node)++)
 
 uint32_t trio_random(uint32_t below);
