@@ -105,11 +105,13 @@ check_followers(kf_call_t *call, kf_str_t name, const kf_trimmed_partition_t *re
 
     kf_log_status_t status = kf_log_leadership(&partition.log, &leadership);
 
-    return kf_log_try_again(status)
-                   || (status == KF_LOG_OK
-                       && kf_isr_low_watermark(&leadership) < result->low_watermark)
-               ? KF_REQUEST_TIMED_OUT
-               : kf_log_error(status);
+    if (kf_log_try_again(status)
+        || (status == KF_LOG_OK
+            && kf_isr_low_watermark(&leadership) < result->low_watermark)) {
+        return KF_REQUEST_TIMED_OUT;
+    }
+
+    return kf_log_error(status);
 }
 
 static void

@@ -70,11 +70,13 @@ check_role(const state_t *state, const part_t *part, const kf_view_t *view)
     int32_t                     epoch = MAX(wanted->current_leader_epoch, -1);
 
     /* Only the leader may say "out of range", since that resets a consumer. */
-    return state->reads_followers && view->role == KF_LOG_FOLLOWER && part->in_sync
-                   && kf_log_in_range(view, wanted->fetch_offset)
-                   && wanted->last_fetched_epoch < 0
-               ? kf_check_leader_epoch(view, epoch)
-               : kf_check_leader(view, epoch);
+    if (state->reads_followers && view->role == KF_LOG_FOLLOWER && part->in_sync
+        && kf_log_in_range(view, wanted->fetch_offset)
+        && wanted->last_fetched_epoch < 0) {
+        return kf_check_leader_epoch(view, epoch);
+    }
+
+    return kf_check_leader(view, epoch);
 }
 
 /* Only the first partition with records may go over the limits, to get past a large

@@ -74,11 +74,10 @@ kf_log_error(kf_log_status_t status)
     case KF_LOG_BUSY:
     case KF_LOG_UNPREPARED:
     case KF_LOG_COLD:
-        return KF_NOT_LEADER_OR_FOLLOWER; /* which every client retries, in every API */
     case KF_LOG_NOT_LEADER:
     case KF_LOG_NOT_FOLLOWER:
     case KF_LOG_GONE: /* deleted, or moved away: Metadata tells which */
-        return KF_NOT_LEADER_OR_FOLLOWER;
+        return KF_NOT_LEADER_OR_FOLLOWER; /* which every client retries, in every API */
     case KF_LOG_TOO_FEW_REPLICAS:
         return KF_NOT_ENOUGH_REPLICAS;
     case KF_LOG_LOST_REPLICAS:

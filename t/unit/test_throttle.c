@@ -9,7 +9,7 @@
 #include <cmocka.h>
 
 #define UNUSED   __attribute__((unused))
-#define START_MS 1000000
+#define START_MS 1000000LL
 
 static int64_t
 closed_for_ms(const _Atomic int64_t *paid_us, int64_t now_ms)
