@@ -15,8 +15,6 @@
 #include "storage/compress.h"
 #include "verify.h"
 
-#define REMEDY "; restore the data directory from a backup"
-
 #define COMMITTED_FILE       "committed"
 #define COMMITTED_SIZE       12
 #define TERM_FILE_SIZE       32
@@ -35,12 +33,22 @@ typedef struct {
     uint64_t     snapshot_index;
     uint64_t     committed_index;
     bool         torn;
+    bool         shared;     /* with other nodes, so that it may start empty */
+    bool         discarding; /* a crash came while segments were being dropped */
+    bool         begins_log; /* its first open entry could be the log's first */
 
     /* The file in hand. */
     const char *name;
     uint8_t    *bytes;
     size_t      len;
 } check_t;
+
+static const char *
+remedy(const check_t *check)
+{
+    return check->shared ? "empty the data directory, and the node copies it all anew"
+                         : "restore the data directory from a backup";
+}
 
 static void
 check_closed_segment(check_t *check, uint64_t first, uint64_t last)
@@ -50,8 +58,8 @@ check_closed_segment(check_t *check, uint64_t first, uint64_t last)
 
     if (end != check->len || first + entries != last + 1) {
         kf_verify_report(check->verify, KF_VERIFY_DAMAGE, check->name,
-                         "byte %zu, entry %" PRIu64 ": no sound entry is there" REMEDY,
-                         end, first + entries);
+                         "byte %zu, entry %" PRIu64 ": no sound entry is there; %s", end,
+                         first + entries, remedy(check));
     }
 
     /* Entries before a gap do not count, which is right if a snapshot has them. */
@@ -70,7 +78,7 @@ check_open_segment(check_t *check)
 
     if (check->torn && entries > 0) {
         kf_verify_report(check->verify, KF_VERIFY_DAMAGE, check->name,
-                         "follows a segment with unreadable entries" REMEDY);
+                         "follows a segment with unreadable entries; %s", remedy(check));
     }
 
     while (rest < check->len && check->bytes[rest] == 0) {
@@ -83,6 +91,10 @@ check_open_segment(check_t *check)
                          "byte %zu: no sound entry is there; the next start cuts it off, "
                          "unless it was committed",
                          end);
+    }
+
+    if (check->open_entries == 0 && entries > 0) {
+        check->begins_log = kf_quorum_begins_log(check->bytes);
     }
 
     check->open_entries += entries;
@@ -139,7 +151,7 @@ check_snapshot(check_t *check, uint64_t index)
                || (uint32_t) kf_get32(check->bytes + WORD_SIZE)
                       != kf_crc32c(0, check->bytes + SNAPSHOT_HEADER_SIZE, len)) {
         kf_verify_report(check->verify, KF_VERIFY_DAMAGE, check->name,
-                         "does not match its checksum" REMEDY);
+                         "does not match its checksum; %s", remedy(check));
     }
 
     check->snapshot_index = MAX(check->snapshot_index, index);
@@ -189,14 +201,33 @@ has_meta(const check_t *check)
 }
 
 static void
+note_flag(check_t *check, const char *name)
+{
+    uint64_t number;
+
+    check->shared |= kf_quorum_parse_name(name, KF_QUORUM_MEMBER, &number, 1);
+
+    if (kf_quorum_parse_name(name, KF_QUORUM_TRUNCATING, &number, 1)
+        || kf_quorum_parse_name(name, KF_QUORUM_INSTALLING, &number, 1)) {
+        check->discarding = true;
+        kf_verify_report(check->verify, KF_VERIFY_NOTE, name,
+                         "entries were being dropped; the next start ends that, and "
+                         "the segments are not checked until then");
+    }
+}
+
+static void
 check_file(check_t *check)
 {
     uint64_t numbers[3];
+    bool     has_segments = !check->discarding;
 
-    if (kf_quorum_parse_name(check->name, "", numbers, 2) && load(check)) {
+    if (has_segments && kf_quorum_parse_name(check->name, "", numbers, 2)
+        && load(check)) {
         check_closed_segment(check, numbers[0], numbers[1]);
 
-    } else if (kf_quorum_parse_name(check->name, "open-", numbers, 1) && load(check)) {
+    } else if (has_segments && kf_quorum_parse_name(check->name, "open-", numbers, 1)
+               && load(check)) {
         check_open_segment(check);
 
     } else if (kf_quorum_parse_name(check->name, "snapshot-", numbers, 3)
@@ -223,20 +254,29 @@ check_whole(const check_t *check)
 
     if (!check->has_term) {
         kf_verify_report(check->verify, KF_VERIFY_DAMAGE, "metadata1",
-                         "is missing or cut short" REMEDY);
+                         "is missing or cut short; %s", remedy(check));
     }
 
-    if (check->closed_index == 0 ? snapshot == 0 : check->first_index > snapshot + 1) {
+    if (check->discarding) {
+        return;
+    }
+
+    bool is_whole_in_open =
+        check->shared && (check->open_entries == 0 || check->begins_log);
+
+    if (check->closed_index == 0 ? snapshot == 0 && !is_whole_in_open
+                                 : check->first_index > snapshot + 1) {
         kf_verify_report(check->verify, KF_VERIFY_DAMAGE, NULL,
-                         "entry %" PRIu64 " is in no segment and no snapshot" REMEDY,
-                         MAX(check->first_index, 2) - 1);
+                         "entry %" PRIu64 " is in no segment and no snapshot; %s",
+                         MAX(check->first_index, 2) - 1, remedy(check));
 
     } else if (MAX(last, snapshot) < check->committed_index) {
-        kf_verify_report(check->verify, KF_VERIFY_DAMAGE, NULL,
-                         "is readable up to entry %" PRIu64 ", but %" PRIu64 " were "
-                         "committed" REMEDY ", or delete \"" COMMITTED_FILE
-                         "\" to accept the loss",
-                         last, check->committed_index);
+        kf_verify_report(
+            check->verify, KF_VERIFY_DAMAGE, NULL,
+            "is readable up to entry %" PRIu64 ", but %" PRIu64 " were "
+            "committed; %s%s",
+            last, check->committed_index, remedy(check),
+            check->shared ? "" : ", or delete \"" COMMITTED_FILE "\" to accept the loss");
     }
 }
 
@@ -250,6 +290,10 @@ kf_verify_metadata(kf_verify_t *verify)
     if (count < 0) {
         kf_verify_unreadable(verify, NULL, errno);
         return;
+    }
+
+    for (int i = 0; i < count; i++) {
+        note_flag(&check, entries[i]->d_name);
     }
 
     for (int i = 0; i < count; i++) {

@@ -329,13 +329,6 @@ class MovingLedger(Ledger):
         made = create(self.nodes, self.PARTITIONS, 3, configs=configs | self.configs)
         return api.Topic(made.name, made.topic_id)
 
-    def _note(self, error, message):
-        """librdkafka has no offset for a batch that only the next one's success vouches for."""
-        super()._note(error, message)
-        acknowledged = self._acknowledged[message.partition()]
-        if None in acknowledged:
-            acknowledged[int(message.value()) // self.PARTITIONS] = acknowledged.pop(None)
-
     def _read(self, partition):
         with self.nodes.leader(self.topic, partition).connect() as conn:
             return api.read_log(conn, self.topic, partition)

@@ -14,7 +14,7 @@ from rig import api, groups, records
 from rig.errors import Error
 from rig.islands import Islands
 from rig.nodes import Nodes
-from rig.observe import needs_root
+from rig.observe import needs_root, verify
 from rig.workload import SETTINGS, Workload, coordinator, group_in
 
 QUICK = SETTINGS | {"broker.session.timeout.ms": 1500}
@@ -22,8 +22,13 @@ QUICK = SETTINGS | {"broker.session.timeout.ms": 1500}
 
 @contextlib.contextmanager
 def busy(kind=Nodes):
-    with kind(settings=QUICK) as nodes, Workload(nodes).running() as load:
-        yield nodes, load
+    with kind(settings=QUICK) as nodes:
+        with Workload(nodes).running() as load:
+            yield nodes, load
+        for each in nodes:
+            each.kill()
+            result = verify(each.data)
+            assert result.returncode == 0, result.stdout
 
 
 def pick(nodes, role):
@@ -46,6 +51,23 @@ def test_a_node_is_killed(role):
         pick(nodes, role).kill()
         load.advance()
         nodes.start()
+
+
+def test_verify_tells_a_node_with_a_damaged_metadata_log_to_start_empty():
+    with Nodes() as nodes:
+        nodes.create_topic()
+        nodes[3].kill()
+        folder = nodes[3].data / "metadata"
+        for each in folder.glob("open-*"):
+            each.unlink()
+
+        damaged = verify(nodes[3].data)
+        assert damaged.returncode == 1
+        assert "empty the data directory" in damaged.stdout and "backup" not in damaged.stdout
+
+        (folder / "installing-9").touch()
+        unfinished = verify(nodes[3].data)
+        assert unfinished.returncode == 0 and "the next start ends that" in unfinished.stdout
 
 
 def test_a_rolling_restart():

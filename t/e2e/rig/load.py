@@ -137,4 +137,8 @@ class Ledger:
         if error:
             self._failures.append(error)
         else:
-            self._acknowledged[message.partition() or 0][message.offset()] = message.value()
+            # librdkafka has no offset for a batch that only the next one's success vouches for.
+            offset = message.offset()
+            if offset is None:
+                offset = int(message.value() or b"") // self.PARTITIONS
+            self._acknowledged[message.partition() or 0][offset] = message.value()
