@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "bytes.h"
 #include "files.h"
@@ -284,7 +285,11 @@ kf_segment_read_mark(int folder, int64_t base_offset, kf_segment_t *mark)
     int error = kf_segment_open(folder, base_offset, KF_MARK_FILE, O_RDONLY, &fd);
 
     error = error ? error : kf_file_read(fd, bytes, sizeof(bytes), 0, true);
-    error = error == ENODATA ? kf_file_read(fd, bytes, SHORT_MARK_SIZE, 0, true) : error;
+
+    if (error == ENODATA && lseek(fd, 0, SEEK_END) == SHORT_MARK_SIZE) {
+        error = kf_file_read(fd, bytes, SHORT_MARK_SIZE, 0, true);
+    }
+
     kf_file_close(&fd);
 
     if (error != 0) {

@@ -62,10 +62,11 @@ expect_batches(const char *expected)
     for (int64_t offset = 0; site_read(LOG, &view, offset, &batch);
          offset = batch.base_offset + 1) {
         memset(found + offset, '.', batch.base_offset - offset);
-        found[batch.base_offset] = batch.record_count == 0                      ? '_'
-                                   : !kf_batch_is_control(&batch)               ? 'r'
-                                   : batch.attributes & KF_BATCH_DELETE_HORIZON ? 'h'
-                                                                                : 'm';
+        found[batch.base_offset] =
+            (char) (batch.record_count == 0                      ? '_'
+                    : !kf_batch_is_control(&batch)               ? 'r'
+                    : batch.attributes & KF_BATCH_DELETE_HORIZON ? 'h'
+                                                                 : 'm');
     }
 
     assert_string_equal(found, expected);
