@@ -1,0 +1,70 @@
+/* What the files of Fetch share.  A call's state is a kf_fetching_t. */
+
+#ifndef KF_FETCH_H
+#define KF_FETCH_H
+
+#include "broker/partition.h"
+
+typedef struct {
+    kf_fetch_entry_t *entry;
+    kf_call_watch_t   watch;
+    kf_log_t          log;       /* no head until the partition has been found */
+    kf_error_t        refusal;   /* final; set on the event loop */
+    bool              in_sync;   /* this node is */
+    int32_t           preferred; /* the replica to read from instead, or -1 */
+    bool              unnoted;   /* where the follower is, since the log was not loaded */
+
+    /* What the last survey found. */
+    kf_error_t                     error;
+    uint32_t                       generation;
+    int64_t                        high_watermark;
+    int64_t                        stable_offset;
+    int64_t                        log_start_offset;
+    kf_diverging_epoch_t           diverging;
+    kf_slice_t                     slice;
+    size_t                         len;
+    bool                           awaited; /* the follower is about to join the ISR */
+    kf_aborted_transaction_array_t aborted; /* from malloc */
+
+    kf_handle_t *handle;
+} kf_fetch_part_t;
+
+typedef struct {
+    kf_fetch_session_t *session;
+    KF_ARRAY_OF(kf_fetch_part_t) parts;
+    kf_log_rules_t rules; /* only its time is used */
+    size_t         min_bytes;
+    size_t         max_bytes;
+    int64_t        answer_by_ms;
+    int32_t        peer;
+    bool           by_follower;
+    bool           reads_followers; /* the client knows that it may */
+    bool           reads_committed;
+    bool           throttling;
+    int32_t        noted; /* parts so far */
+
+    /* What the last survey found. */
+    bool             surveyed; /* in a thread, and not yet acted on */
+    kf_fetch_part_t *stalled;
+    kf_log_status_t  stall;
+    size_t           bytes_ready;
+    size_t           bytes_taken;
+    bool             urgent;
+    bool             moved; /* a high watermark or a log start */
+} kf_fetching_t;
+
+static inline bool
+kf_fetch_has_moved(const kf_fetch_part_t *part)
+{
+    return part->high_watermark != part->entry->told_high_watermark
+           || part->log_start_offset != part->entry->told_log_start_offset;
+}
+
+/* Stops at the first part that is `stalled`.  Only a thread `may_block`. */
+void kf_fetch_survey(kf_fetching_t *state, bool may_block);
+
+/* Both end the call: with what the last survey found, or with nothing, for a quota. */
+void kf_fetch_answer(kf_call_t *call, kf_fetching_t *state);
+void kf_fetch_withhold(kf_call_t *call, kf_fetch_session_t *session);
+
+#endif

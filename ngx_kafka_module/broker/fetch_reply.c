@@ -1,0 +1,147 @@
+/* The reply to a Fetch holds ranges of files; the outbox reads or sends them. */
+
+#include "broker/cluster.h"
+#include "broker/fetch.h"
+#include "replication/throttle.h"
+
+static kf_payload_t
+open_records(kf_call_t *call, kf_fetch_part_t *part, bool first)
+{
+    kf_payload_t records = {.len = part->len, .position = part->slice.position};
+    kf_view_t    view = {.generation = part->generation};
+
+    /* What is left out now comes with the next fetch, which follows at once. */
+    if (part->len == 0
+        || (!first && kf_handles_exhausted(call->broker->node.store.handles))) {
+        return (kf_payload_t){0};
+    }
+
+    kf_log_status_t status =
+        kf_log_open_slice(&part->log, &view, &part->slice, &part->handle, &records.fd);
+
+    if (status != KF_LOG_OK && !kf_log_try_again(status)) {
+        part->error = kf_log_error(status);
+    }
+
+    return status == KF_LOG_OK ? records : (kf_payload_t){0};
+}
+
+static void
+describe(kf_call_t *call, const kf_fetch_part_t *part, kf_fetched_partition_t *result)
+{
+    const kf_fetch_request_t *in = call->req->in;
+
+    result->partition_index = part->entry->wanted.partition;
+    result->error_code = kf_error_before(part->error, call->req->version < 6);
+    result->aborted_transactions.is_null = in->isolation_level == 0;
+    result->high_watermark = -1;
+
+    if (part->error == KF_NONE) {
+        result->high_watermark = part->high_watermark;
+        result->last_stable_offset = part->stable_offset;
+        result->aborted_transactions.items = part->aborted.items;
+        result->aborted_transactions.count =
+            result->records.len > 0 ? part->aborted.count : 0;
+        result->log_start_offset = part->log_start_offset;
+        result->diverging_epoch = part->diverging;
+        result->preferred_read_replica =
+            part->awaited ? kf_peer_of(call->req->session) : part->preferred;
+
+    } else if (kf_peer_of(call->req->session) >= 0) {
+        result->log_start_offset =
+            part->error == KF_OFFSET_OUT_OF_RANGE ? part->log_start_offset : -1;
+
+    } else if (call->req->version >= 16) {
+        result->current_leader =
+            kf_leader_hint(call, part->entry->topic, part->entry->topic_id,
+                           result->partition_index, part->error);
+    }
+}
+
+static bool
+same_topic(const kf_fetched_topic_t *topic, const kf_fetch_entry_t *entry)
+{
+    return kf_uuid_equal(topic->topic_id, entry->topic_id)
+           && kf_str_compare(topic->topic, entry->topic) == 0;
+}
+
+static bool
+is_news(const kf_fetch_part_t *part)
+{
+    return part->error != KF_NONE || part->len > 0 || part->diverging.end_offset >= 0
+           || part->preferred >= 0 || kf_fetch_has_moved(part);
+}
+
+void
+kf_fetch_answer(kf_call_t *call, kf_fetching_t *state)
+{
+    kf_fetch_response_t         *out = call->req->out;
+    kf_fetched_topic_t          *topic = NULL;
+    kf_fetched_partition_array_t results = {0};
+    bool                         first = true;
+    size_t                       count = 0, throttled_bytes = 0;
+
+    KF_EACH (part, state->parts) {
+        count += !state->session->incremental || is_news(part);
+    }
+
+    if (!KF_RESERVE(call, results, kf_fetched_partition, count)
+        || !KF_RESERVE(call, out->responses, kf_fetched_topic, count)) {
+        return;
+    }
+
+    KF_EACH (part, state->parts) {
+        kf_fetch_entry_t *entry = part->entry;
+
+        if (state->session->incremental && !is_news(part)) {
+            continue;
+        }
+
+        kf_fetched_partition_t *result = KF_PUSH(results);
+
+        if (topic == NULL || !same_topic(topic, entry)) {
+            topic = KF_PUSH(out->responses);
+            *topic =
+                (kf_fetched_topic_t){entry->topic, entry->topic_id, {.items = result}};
+        }
+
+        topic->partitions.count++;
+        result->records = open_records(call, part, first);
+        describe(call, part, result);
+
+        if (!kf_list_leader(call, &out->node_endpoints,
+                            result->current_leader.leader_id)) {
+            return;
+        }
+
+        entry->told_high_watermark = result->high_watermark;
+        entry->told_log_start_offset = result->log_start_offset;
+
+        if (result->records.len > 0) {
+            first = false;
+            throttled_bytes += entry->throttled ? result->records.len : 0;
+            kf_fetch_session_rotate(state->session, entry);
+        }
+    }
+
+    if (throttled_bytes > 0) {
+        kf_throttle_charge(
+            &call->broker->node.options.zone->shared->leader_paid_us, throttled_bytes,
+            call->image->config->leader_replication_throttled_rate, kf_now_ms());
+    }
+
+    out->session_id = state->session->id;
+    kf_call_reply(call);
+    kf_fetch_session_rest(state->session);
+}
+
+/* A session stays as it was told last, but an empty reply cannot open one. */
+void
+kf_fetch_withhold(kf_call_t *call, kf_fetch_session_t *session)
+{
+    kf_fetch_response_t *out = call->req->out;
+
+    out->session_id = session->id = session->incremental ? session->id : 0;
+    kf_call_reply(call);
+    kf_fetch_session_rest(session);
+}
