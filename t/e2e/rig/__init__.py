@@ -8,6 +8,7 @@ expect      whole-reply assertions              cases          pytest parameters
 replies     the usual shapes of replies         host           paths, ports, waits
 clients     kcat, the Python clients and Java
 groups      raw members of groups, and offsets
+transactions  raw transactional producers
 consumers   real clients as members of groups
 secured     brokers with logins and ACLs        sasl           a raw SASL client
 access      ACLs, users and quotas, by API      authority      client certificates

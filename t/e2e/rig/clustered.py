@@ -18,6 +18,7 @@ class Home(Node):
         self.cluster.start()
         with self.connect() as conn:
             conn.call("FindCoordinator", 4, coordinator_keys=["any"])
+            conn.call("FindCoordinator", 4, coordinator_keys=["any"], key_type=1)
             for each in conn.call("Metadata", 12, topics=None).topics:
                 api.gather(conn, api.Topic(each.name, each.topic_id))
 
