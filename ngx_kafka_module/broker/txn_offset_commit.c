@@ -48,8 +48,7 @@ await_enlistment(kf_call_t *call)
         kf_call_forward(call, KF_DUTY_GROUPS, (kf_envelope_t){.guard = state->guard},
                         await_coordinator);
 
-    } else if (error == KF_COORDINATOR_NOT_AVAILABLE
-               || error == KF_CONCURRENT_TRANSACTIONS) {
+    } else if (error == KF_COORDINATOR_NOT_AVAILABLE) {
         /* Clients retry it, and look for no other group coordinator. */
         refuse(call, KF_COORDINATOR_LOAD_IN_PROGRESS);
 

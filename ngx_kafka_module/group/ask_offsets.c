@@ -49,6 +49,11 @@ check_committer(kf_coordinator_t *c, kf_ask_t *ask, kf_group_t **group)
     const kf_offset_commit_request_t *in = ask->in;
     kf_error_t                        error = kf_status_for(c, ask, in->group_id);
 
+    /* Only a plain commit may still use the group without a name. */
+    if (ask->transaction != NULL && in->group_id.len == 0) {
+        return KF_INVALID_GROUP_ID;
+    }
+
     if (error != KF_NONE
         || (ask->transaction && (error = kf_pending_admit(c, ask)) != KF_NONE)) {
         return error;

@@ -212,9 +212,7 @@ kf_ask_add_partitions_to_txn(kf_coordinator_t *c, kf_ask_t *ask)
             *KF_PUSH(wanted.partitions) = (kf_txn_partition_t){topic->name, *index};
         }
 
-        if (results.count > 0) {
-            *KF_PUSH(topics) = (kf_txn_topic_result_t){topic->name, results};
-        }
+        *KF_PUSH(topics) = (kf_txn_topic_result_t){topic->name, results};
     }
 
     if (error == KF_NONE && (error = add(c, ask, &wanted)) == PARKED) {

@@ -17,6 +17,8 @@ Fields = dict[str, Any]
 TOPIC = Error.TOPIC_AUTHORIZATION_FAILED
 GROUP = Error.GROUP_AUTHORIZATION_FAILED
 CLUSTER = Error.CLUSTER_AUTHORIZATION_FAILED
+TRANSACTION = Error.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
+NO_SUCH_PRODUCER = (Error.INVALID_PRODUCER_ID_MAPPING,)
 
 
 @dataclass(frozen=True)
@@ -192,6 +194,51 @@ def no_offsets(item: Item, code: Error) -> Fields:
     return named(item, partitions=[{"partition_index": 0, "error_code": code} | nothing])
 
 
+def transaction(_: int, item: Item) -> Fields:
+    return {"transactional_id": item.new, "producer_id": 1}
+
+
+def add_partitions(_: int, item: Item) -> Fields:
+    topics = [{"name": item.topic.name, "partitions": [0]}]
+    return {"v3_and_below_transactional_id": item.new, "v3_and_below_topics": topics}
+
+
+def not_added(code: Error) -> Callable[[Item, int], Fields]:
+    results = [{"partition_index": 0, "partition_error_code": code}]
+    return lambda item, _: {
+        "results_by_topic_v3_and_below": [named(item, results_by_partition=results)]
+    }
+
+
+def add_offsets(version: int, item: Item) -> Fields:
+    return transaction(version, item) | {"group_id": item.group}
+
+
+def txn_commit(version: int, *items: Item) -> Fields:
+    return transaction(version, items[-1]) | offset_commit(version, *items)
+
+
+def txn_commit_case(needs: tuple[str, ...], code: Error) -> Case:
+    """The producer is unknown, which Kafka reports with either of two errors."""
+    allowed = (*NO_SUCH_PRODUCER, Error.INVALID_TXN_STATE)
+    if code == TOPIC:
+        return Case(needs, txn_commit, not_committed(code), "topics", allowed=allowed)
+    return Case(
+        needs, txn_commit, lambda *given: {"topics": [not_committed(code)(*given)]}, allowed=allowed
+    )
+
+
+def hidden_transaction(name: str) -> Fields:
+    numbers = "transaction_timeout_ms transaction_start_time_ms producer_id producer_epoch"
+    nothing = dict.fromkeys(numbers.split(), 0) | {"transaction_state": "", "topics": []}
+    return failed(TRANSACTION, transactional_id=name) | nothing
+
+
+def write_markers(_: int, item: Item) -> Fields:
+    topics = [{"name": item.topic.name, "partition_indexes": [0]}]
+    return {"markers": [{"producer_id": 1, "topics": topics}]}
+
+
 def new_acl(item: Item) -> access.Acl:
     return access.allow(f"User:{item.new}", "read", "topic", item.new)
 
@@ -282,10 +329,68 @@ CASES: dict[str, Case] = {
     "InitProducerId-transactional": whole(
         "write transactional_id",
         lambda _, item: {"transactional_id": item.new, "producer_id": 1},
-        Error.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+        TRANSACTION,
         fields=NO_PRODUCER,
         allowed=(Error.INVALID_REQUEST,),
         first=3,
+    ),
+    "AddPartitionsToTxn": Case(
+        ("write topic", "write transactional_id"),
+        add_partitions,
+        not_added(TRANSACTION),
+        allowed=NO_SUCH_PRODUCER,
+        last=3,
+    ),
+    "AddPartitionsToTxn-topic": Case(
+        ("write transactional_id", "write topic"),
+        add_partitions,
+        not_added(TOPIC),
+        allowed=NO_SUCH_PRODUCER,
+        last=3,
+    ),
+    "AddOffsetsToTxn": Case(
+        ("read group", "write transactional_id"),
+        add_offsets,
+        lambda _, __: failed(TRANSACTION),
+        allowed=NO_SUCH_PRODUCER,
+    ),
+    "AddOffsetsToTxn-group": Case(
+        ("write transactional_id", "read group"),
+        add_offsets,
+        lambda _, __: failed(GROUP),
+        allowed=NO_SUCH_PRODUCER,
+    ),
+    "EndTxn": whole(
+        "write transactional_id",
+        transaction,
+        TRANSACTION,
+        fields=NO_PRODUCER,
+        allowed=NO_SUCH_PRODUCER,
+    ),
+    "TxnOffsetCommit": txn_commit_case(
+        ("read topic", "read group", "write transactional_id"), TRANSACTION
+    ),
+    "TxnOffsetCommit-group": txn_commit_case(
+        ("read topic", "write transactional_id", "read group"), GROUP
+    ),
+    "TxnOffsetCommit-topic": txn_commit_case(
+        ("write transactional_id", "read group", "read topic"), TOPIC
+    ),
+    "DescribeTransactions": Case(
+        ("describe transactional_id",),
+        lambda _, *items: {"transactional_ids": [each.new for each in items]},
+        lambda item, _: hidden_transaction(item.new),
+        "transaction_states",
+        allowed=(Error.TRANSACTIONAL_ID_NOT_FOUND,),
+    ),
+    "WriteTxnMarkers": Case(
+        ("alter cluster",),
+        write_markers,
+        lambda *given: {
+            "markers": [{"producer_id": 1, "topics": [not_committed(CLUSTER)(*given)]}]
+        },
+        instead=("cluster_action cluster",),
+        alters=True,
     ),
     "Metadata": Case(
         ("describe topic",),
@@ -352,7 +457,7 @@ CASES: dict[str, Case] = {
     **coordinator_cases(
         1,
         "transactional_id",
-        Error.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+        TRANSACTION,
         allowed=(Error.COORDINATOR_NOT_AVAILABLE,),
     ),
     "JoinGroup": Case(
@@ -556,4 +661,11 @@ CASES: dict[str, Case] = {
 }
 
 # These are never refused. What they show of others' resources has tests of its own.
-OPEN_TO_ALL = {"ApiVersions", "SaslHandshake", "SaslAuthenticate", "DescribeCluster", "ListGroups"}
+OPEN_TO_ALL = {
+    "ApiVersions",
+    "SaslHandshake",
+    "SaslAuthenticate",
+    "DescribeCluster",
+    "ListGroups",
+    "ListTransactions",
+}

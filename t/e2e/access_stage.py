@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from access_cases import Item, new_acl, old_acl
-from rig import access, api, groups, records, schema
+from rig import access, api, groups, records, schema, transactions
 from rig.access import allow, deny
 from rig.errors import Error
 from rig.expect import expect
@@ -63,8 +63,7 @@ class Stage(contextlib.ExitStack):
         self.cast = cast
         self.admin = self.enter_context(cast.broker.connect())
         self.client = functools.cache(self._client)
-        groups.wait_for_coordinator(cast.broker)
-        api.new_producer_id(self.admin)
+        transactions.wait_for_coordinators(cast.broker)
         self.own = self.item(cast.mine)
         self.foreign = self.item("other-")
         access.create_acls(self.admin, old_acl(self.own), old_acl(self.foreign))
@@ -90,6 +89,7 @@ class Stage(contextlib.ExitStack):
             conn.call("DescribeConfigs", 4, resources=[resource]),
             groups.committed(conn, item.group),
             groups.listing(conn, item.new),
+            transactions.describe(conn, item.new),
             [access.has_acl(conn, each) for each in (new_acl(item), old_acl(item))],
             access.quotas(conn, {"user": item.new}),
             conn.call("DescribeUserScramCredentials", 0, users=[{"name": item.new}]),

@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-pytest.register_assert_rewrite("rig", "access_stage", "scripted")
+pytest.register_assert_rewrite("rig", "access_stage", "scripted", "transacting")
 
 from rig import api, disk, groups  # noqa: E402
 from rig.broker import Broker, Settings  # noqa: E402

@@ -7,7 +7,6 @@ from access_cases import (
     CLUSTER,
     GROUP,
     NO_MEMBER,
-    NO_PRODUCER,
     TOPIC,
     Case,
     Fields,
@@ -16,8 +15,6 @@ from access_cases import (
     failed,
     hidden_group,
     named,
-    not_committed,
-    offset_commit,
     whole,
 )
 from rig import schema
@@ -27,54 +24,12 @@ from rig.expect import ANY, MAYBE_TEXT
 from rig.replies import one_of
 from rig.schema import ZERO_ID
 
-TRANSACTION = Error.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
-NO_SUCH_PRODUCER = (Error.INVALID_PRODUCER_ID_MAPPING,)
 NOT_SUBSCRIBED = (Error.UNKNOWN_SERVER_ERROR,)  # for a partition that its share group lacks
 NO_GROUP = (Error.GROUP_ID_NOT_FOUND,)
 
 
 def since(api: str, **options: Any) -> Fields:
     return {"first": schema.stable_versions(api).start} | options
-
-
-def transaction(_: int, item: Item) -> Fields:
-    return {"transactional_id": item.new, "producer_id": 1}
-
-
-def add_partitions(_: int, item: Item) -> Fields:
-    topics = [{"name": item.topic.name, "partitions": [0]}]
-    return {"v3_and_below_transactional_id": item.new, "v3_and_below_topics": topics}
-
-
-def not_added(code: Error) -> Callable[[Item, int], Fields]:
-    results = [{"partition_index": 0, "partition_error_code": code}]
-    return lambda item, _: {
-        "results_by_topic_v3_and_below": [named(item, results_by_partition=results)]
-    }
-
-
-def add_offsets(version: int, item: Item) -> Fields:
-    return transaction(version, item) | {"group_id": item.group}
-
-
-def txn_commit(version: int, *items: Item) -> Fields:
-    return transaction(version, items[-1]) | offset_commit(version, *items)
-
-
-def txn_commit_case(needs: tuple[str, ...], code: Error) -> Case:
-    """The producer is unknown, which Kafka reports with either of two errors."""
-    allowed = (*NO_SUCH_PRODUCER, Error.INVALID_TXN_STATE)
-    if code == TOPIC:
-        return Case(needs, txn_commit, not_committed(code), "topics", allowed=allowed)
-    return Case(
-        needs, txn_commit, lambda *given: {"topics": [not_committed(code)(*given)]}, allowed=allowed
-    )
-
-
-def hidden_transaction(name: str) -> Fields:
-    numbers = "transaction_timeout_ms transaction_start_time_ms producer_id producer_epoch"
-    nothing = dict.fromkeys(numbers.split(), 0) | {"transaction_state": "", "topics": []}
-    return failed(TRANSACTION, transactional_id=name) | nothing
 
 
 def member(_: int, item: Item) -> Fields:
@@ -171,55 +126,6 @@ def operation(request: Fields, *allowed: Error, **fields: Any) -> Case:
 OTHER_VOTER = {"cluster_id": "another", "voter_id": 99}
 
 RELAYED_CASES: dict[str, Case] = {
-    "AddPartitionsToTxn": Case(
-        ("write topic", "write transactional_id"),
-        add_partitions,
-        not_added(TRANSACTION),
-        allowed=NO_SUCH_PRODUCER,
-        last=3,
-    ),
-    "AddPartitionsToTxn-topic": Case(
-        ("write transactional_id", "write topic"),
-        add_partitions,
-        not_added(TOPIC),
-        allowed=NO_SUCH_PRODUCER,
-        last=3,
-    ),
-    "AddOffsetsToTxn": Case(
-        ("read group", "write transactional_id"),
-        add_offsets,
-        lambda _, __: failed(TRANSACTION),
-        allowed=NO_SUCH_PRODUCER,
-    ),
-    "AddOffsetsToTxn-group": Case(
-        ("write transactional_id", "read group"),
-        add_offsets,
-        lambda _, __: failed(GROUP),
-        allowed=NO_SUCH_PRODUCER,
-    ),
-    "EndTxn": whole(
-        "write transactional_id",
-        transaction,
-        TRANSACTION,
-        fields=NO_PRODUCER,
-        allowed=NO_SUCH_PRODUCER,
-    ),
-    "TxnOffsetCommit": txn_commit_case(
-        ("read topic", "read group", "write transactional_id"), TRANSACTION
-    ),
-    "TxnOffsetCommit-group": txn_commit_case(
-        ("read topic", "write transactional_id", "read group"), GROUP
-    ),
-    "TxnOffsetCommit-topic": txn_commit_case(
-        ("write transactional_id", "read group", "read topic"), TOPIC
-    ),
-    "DescribeTransactions": Case(
-        ("describe transactional_id",),
-        lambda _, *items: {"transactional_ids": [each.new for each in items]},
-        lambda item, _: hidden_transaction(item.new),
-        "transaction_states",
-        allowed=(Error.TRANSACTIONAL_ID_NOT_FOUND,),
-    ),
     "ShareGroupHeartbeat": Case(
         ("describe topic", "read group"),
         share_heartbeat,
@@ -359,4 +265,4 @@ RELAYED_CASES: dict[str, Case] = {
     "RemoveRaftVoter": operation(OTHER_VOTER, Error.INCONSISTENT_CLUSTER_ID),
 }
 
-RELAYED_OPEN_TO_ALL = {"GetTelemetrySubscriptions", "PushTelemetry", "ListTransactions"}
+RELAYED_OPEN_TO_ALL = {"GetTelemetrySubscriptions", "PushTelemetry"}

@@ -17,6 +17,13 @@ NO_FEATURES = {
     "finalized_features": [],
     "zk_migration_ready": False,
 }
+FEATURES = NO_FEATURES | {
+    "supported_features": [{"name": "transaction.version", "min_version": 2, "max_version": 2}],
+    "finalized_features_epoch": 0,
+    "finalized_features": [
+        {"name": "transaction.version", "min_version_level": 2, "max_version_level": 2}
+    ],
+}
 
 
 def advertised(conn, version=3):
@@ -39,7 +46,7 @@ def expect_refusal(reply, error):
 def test_every_version_lists_the_same_apis(broker, conn, version):
     reply = conn.call("ApiVersions", version, **SOFTWARE)
 
-    features = NO_FEATURES if differs(broker, "no-features") else dict.fromkeys(NO_FEATURES, ANY)
+    features = FEATURES if differs(broker, "few-features") else dict.fromkeys(NO_FEATURES, ANY)
     expect(reply, error_code=Error.NONE, api_keys=ANY, throttle_time_ms=0, **features)
     keys = [each.api_key for each in reply.api_keys]
     assert keys == sorted(set(keys))
@@ -50,7 +57,10 @@ def test_advertised_versions_are_the_documented_ones(broker, conn):
     rows = documented_apis()
     for name, key, ours, kafkas in rows:
         assert (key, kafkas) == (schema.api_key(name), schema.stable_versions(name))
-        assert ours == range(kafkas.stop), f"{name} must be served from 0 to Kafka's newest"
+        short = name == "AddPartitionsToTxn"  # Its later versions are for Kafka's brokers.
+        assert ours == range(4 if short else kafkas.stop), (
+            f"{name} must be served from 0 to Kafka's newest"
+        )
 
     if differs(broker, "old-versions"):
         assert advertised(conn) == {key: ours for _, key, ours, _ in rows}

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import pytest
 
-from rig import access, api, groups, records, schema
+from rig import access, api, groups, records, schema, transactions
 from rig.binary import uvarint
 from rig.compression import CODECS, compress
 from rig.errors import Error
@@ -163,8 +163,12 @@ def test_a_client_id_cannot_forge_log_lines(nginx):
     assert len(nginx.log_lines("forged")) == 1
 
 
-def valid_requests(topic, version=0):
-    """Fields that suit that version of each API."""
+def valid_requests(topic, version=0, producer_id=0, epoch=0):
+    """Fields that suit that version of each API. The producer is that of the id "open"."""
+    producer = {"transactional_id": "open", "producer_id": producer_id, "producer_epoch": epoch}
+    added = producer | {"topics": [{"name": topic.name, "partitions": [0]}]}
+    pending = [groups.commit_topic(topic, {0: 1}, committed_metadata="m")]
+    marker = {"producer_id": 77, "topics": [{"name": topic.name, "partition_indexes": [0]}]}
     listed = [{"partition_index": 0, "timestamp": 1}]
     named = {"topic_id": topic.id} if version >= 10 else {"name": topic.name}
     indexed = [named | {"partition_indexes": [0]}]
@@ -184,7 +188,21 @@ def valid_requests(topic, version=0):
         "ApiVersions": {"client_software_name": "rig", "client_software_version": "1"},
         "CreateTopics": {"topics": [api.creatable("made", 2, {"segment.ms": 9})], "timeout_ms": 99},
         "DeleteTopics": {"topic_names": ["made"], "topics": [{"name": "made"}], "timeout_ms": 99},
-        "InitProducerId": {"transactional_id": None},
+        "InitProducerId": {
+            "transactional_id": "renewed" if version % 2 else None,
+            "transaction_timeout_ms": 60000,
+        },
+        "AddPartitionsToTxn": {f"v3_and_below_{key}": value for key, value in added.items()},
+        "AddOffsetsToTxn": producer | {"group_id": "plain"},
+        "TxnOffsetCommit": producer | {"group_id": "plain", "topics": pending},
+        "EndTxn": producer | {"committed": True},
+        "WriteTxnMarkers": {"markers": [marker]},
+        "DescribeTransactions": {"transactional_ids": ["open", "renewed"]},
+        "ListTransactions": {
+            "state_filters": ["Ongoing"],
+            "producer_id_filters": [producer_id],
+            "transactional_id_pattern": "(o|r)[a-z]*.+",
+        },
         "OffsetForLeaderEpoch": {"topics": [{"topic": topic.name, "partitions": [{}]}]},
         "DescribeCluster": {},
         "JoinGroup": member
@@ -270,7 +288,7 @@ def mutate(source, data):
 
 def test_mutated_requests_crash_no_worker(nginx):
     source = random.Random(1)
-    groups.wait_for_coordinator(nginx)
+    transactions.wait_for_coordinators(nginx)
     topic = write_topic(nginx, b"record")
     requests = valid_requests(topic)
     names = {schema.api_key(name): name for name in requests}
@@ -283,7 +301,10 @@ def test_mutated_requests_crash_no_worker(nginx):
         name = names[each.api_key]
         for version in range(each.min_version, each.max_version + 1):
             head = request_header(name, version)
-            body = schema.encode(f"{name}Request", version, valid_requests(topic, version)[name])
+            with nginx.connect() as conn:
+                producer = transactions.Producer(conn, name="open").init()
+            fields = valid_requests(topic, version, producer.id, producer.epoch)[name]
+            body = schema.encode(f"{name}Request", version, fields)
             for turn in range(40):
                 payload = head + mutate(source, body) if turn % 8 else mutate(source, head + body)
                 with nginx.connect() as conn:

@@ -8,6 +8,7 @@ from rig.errors import Error
 from rig.expect import MAYBE_TEXT, Where, expect
 from rig.groups import OFFSETS
 from rig.host import wait_for
+from rig.transactions import STATE
 
 GROUP, TRANSACTION, SHARE = 0, 1, 2
 
@@ -47,11 +48,6 @@ def expect_no_producer_id(reply, error):
 @pytest.mark.parametrize("key_type", [GROUP, TRANSACTION])
 def test_coordinator_is_looked_up(broker, conn, version, key_type):
     keys = ["b", "a", ""]
-    if version >= 1 and key_type == TRANSACTION and differs(broker, "no-transactions"):
-        reply = find(conn, version, key_type, *keys)
-        expect_coordinator(reply, keys, Error.COORDINATOR_NOT_AVAILABLE)
-        return
-
     wait_for(lambda: find(conn, min(version, 3), key_type, "a").node_id >= 0, "a coordinator")
     reply = find(conn, version, key_type, *keys)
     address = broker.advertised(broker.node_id, conn.tls)
@@ -59,17 +55,18 @@ def test_coordinator_is_looked_up(broker, conn, version, key_type):
 
 
 @pytest.mark.one_node("the rig of a cluster has made it already")
-def test_first_lookup_creates_the_offsets_topic(own_broker):
+@pytest.mark.parametrize(("key_type", "made"), [(GROUP, OFFSETS), (TRANSACTION, STATE)])
+def test_first_lookup_creates_the_coordinators_topic(own_broker, key_type, made):
     broker = own_broker({"auto.create.topics.enable": "false"})
     with broker.connect() as conn:
-        assert api.describe(conn, OFFSETS).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
-        reply = find(conn, 6, GROUP, "a")
+        assert api.describe(conn, made).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
+        reply = find(conn, 6, key_type, "a")
         if differs(broker, "auto-create"):
             address = broker.advertised(broker.node_id, conn.tls)
             expect_coordinator(reply, "a", Error.NONE, broker.node_id, *address)
         else:
             expect_coordinator(reply, "a", Error.COORDINATOR_NOT_AVAILABLE)
-        wait_for(lambda: len(api.describe(conn, OFFSETS).partitions) == 50, "the offsets topic")
+        wait_for(lambda: len(api.describe(conn, made).partitions) == 50, made.name)
 
 
 @versions("FindCoordinator", first=1)
@@ -115,17 +112,6 @@ def test_id_and_epoch_come_together_or_not_at_all(conn, version, half):
 def test_empty_transactional_id_is_refused(conn, version):
     reply = conn.call("InitProducerId", version, transactional_id="", transaction_timeout_ms=1000)
     expect_no_producer_id(reply, Error.INVALID_REQUEST)
-
-
-@versions("InitProducerId")
-def test_transactional_id_needs_a_coordinator(broker, conn, version):
-    fields = {"transactional_id": api.unique_name(), "transaction_timeout_ms": 1000}
-    if differs(broker, "no-transactions"):
-        reply = conn.call("InitProducerId", version, **fields)
-        expect_no_producer_id(reply, Error.COORDINATOR_NOT_AVAILABLE)
-    else:
-        find(conn, 3, TRANSACTION, "a")
-        wait_for(lambda: conn.call("InitProducerId", version, **fields).producer_id >= 0, "an id")
 
 
 def test_producer_ids_are_unique_across_connections_and_blocks(broker):

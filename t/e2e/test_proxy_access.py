@@ -45,7 +45,7 @@ SETTINGS = groups.QUICK | {
     "group.share.assignor.offload.enable": "false",
     "group.streams.initial.rebalance.delay.ms": 0,
 }
-TABLE = CASES | RELAYED_CASES
+TABLE = {name: case for name, case in CASES.items() if name != "WriteTxnMarkers"} | RELAYED_CASES
 TOKEN_APIS = [f"{verb}DelegationToken" for verb in ("Create", "Renew", "Expire", "Describe")]
 SOFTWARE = {"client_software_name": "rig", "client_software_version": "1"}
 ACCEPT = {"acknowledgement_batches": [{"acknowledge_types": [1]}]}

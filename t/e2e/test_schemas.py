@@ -11,7 +11,6 @@ from rig.host import KAFKA_3, KAFKA_4, MODULE
 
 # What brokers and controllers send to each other over a broker's listener. The proxy refuses them.
 REFUSED = {
-    "WriteTxnMarkers",
     "InitializeShareGroupState",
     "ReadShareGroupState",
     "WriteShareGroupState",
