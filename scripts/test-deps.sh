@@ -1,8 +1,8 @@
 #!/bin/sh
 # Installs what the end-to-end tests need under build/: a Python environment, kafka-python 2.0 and
 # the jars of Apache Kafka. Each part keeps a copy of the file it was made from, and is made again
-# only when that file changes. With the argument "all", also Kafka Streams and the Go and
-# Node.js clients, and with "bench", Kroxylicious.
+# only when that file changes. With the argument "all", also Kafka Streams, Connect,
+# MirrorMaker 2 and the Go and Node.js clients, and with "bench", Kroxylicious.
 
 set -eu
 cd "$(dirname "$0")/.."
@@ -53,6 +53,7 @@ fi
 
 if [ "${1:-}" = all ]; then
     install_part build/streams t/java/streams-4.4.0.pom.xml jars
+    install_part build/connect t/java/connect-4.3.1.pom.xml jars
     install_part build/node t/node/package-lock.json node_modules
     go build -C t/go -buildvcs=false -o ../../build/go/clients .
 fi

@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,12 +24,14 @@ def properties(settings: Mapping[str, object]) -> str:
 
 
 class Application:
-    """`with Application(...)` starts it and then kills it. `jars` is a folder of build/.
+    """`with Application(...)` starts it and then kills it. Its first argument is a file of `config`.
 
-    The program's first argument is a file that holds `config`.
+    `jars` is a folder of build/, which adds to Kafka's jars or, if `alone`, replaces them.
     """
 
-    def __init__(self, folder: Path, jars: str, main: object, config: str, *more: object) -> None:
+    def __init__(
+        self, folder: Path, jars: str, main: object, config: str, *more: object, alone: bool = False
+    ) -> None:
         found = REPO / "build" / jars
         if not found.is_dir():
             raise FileNotFoundError(f"{found} is missing; run scripts/test-deps.sh all")
@@ -36,10 +39,12 @@ class Application:
         self.output = folder / "output.log"
         file = folder / "application.properties"
         file.write_text(config)
-        self.command = java(main, file, *more, class_path=[found / "*"])
 
         # A JVM that is killed leaves the native libraries that it has unpacked.
-        self.command.insert(1, f"-Djava.io.tmpdir={folder}")
+        arguments = f"-Djava.io.tmpdir={folder}", main, file, *more
+        self.command = (
+            java(*arguments, jars=found) if alone else java(*arguments, class_path=[found / "*"])
+        )
 
     def __enter__(self) -> Self:
         self.start()
@@ -88,7 +93,9 @@ class Application:
         def caught() -> Open | None:
             self.process.send_signal(signal.SIGSTOP)
             if found := open_transaction(nodes, topic):
-                return found
+                time.sleep(0.5)  # An EndTxn may have left just before the signal.
+                if found == open_transaction(nodes, topic):
+                    return found
             self.process.send_signal(signal.SIGCONT)
             feed()
             return None

@@ -4,6 +4,7 @@ import base64
 import subprocess
 import uuid
 from collections.abc import Sequence
+from pathlib import Path
 
 from .broker import Broker, Settings
 from .host import KAFKA_3, KAFKA_4, REPO, kafka_jars
@@ -17,14 +18,18 @@ def java(
     version: str = KAFKA_4,
     jvm_options: Sequence[str] = QUICK_JVM,
     class_path: Sequence[object] = (),
+    jars: Path | None = None,
 ) -> list[str]:
-    """The command that runs a class or a source file with Kafka's jars, logging to stderr."""
+    """The command that runs a class or a source file with Kafka's jars, logging to stderr.
+
+    `jars` is a folder to take in place of those.
+    """
     logging = [
         f"-Dlog4j.configuration={(REPO / 't/java/log4j.properties').as_uri()}"
         if version == KAFKA_3
         else f"-Dlog4j2.configurationFile={REPO / 't/java/log4j2.properties'}"
     ]
-    classes = ["-cp", ":".join(map(str, [kafka_jars(version) / "*", *class_path]))]
+    classes = ["-cp", ":".join(map(str, [(jars or kafka_jars(version)) / "*", *class_path]))]
     return ["java", *jvm_options, *logging, *classes, *map(str, arguments)]
 
 
