@@ -254,7 +254,20 @@ kf_ask_add_offsets_to_txn(kf_coordinator_t *c, kf_ask_t *ask)
     }
 }
 
-/* The leader has found the partitions in its image, which ours may not have reached. */
+/* One that our image has yet to show would pass for deleted, and get no marker. */
+static bool
+knows_all(const kf_coordinator_t *c, kf_txn_partition_array_t partitions)
+{
+    KF_EACH (partition, partitions) {
+        if (!kf_topic_partition(kf_image_topic(c->image, partition->topic),
+                                partition->index)) {
+            return false;
+        }
+    }
+
+    return true;
+}
+
 void
 kf_ask_enlist(kf_coordinator_t *c, kf_ask_t *ask)
 {
@@ -264,6 +277,9 @@ kf_ask_enlist(kf_coordinator_t *c, kf_ask_t *ask)
 
     if (in->partitions.count > KF_MAX_ENLISTED) {
         /* As it stands. */
+
+    } else if (!knows_all(c, in->partitions)) {
+        out.error_code = KF_COORDINATOR_LOAD_IN_PROGRESS;
 
     } else if (in->adds) {
         out.error_code = add(c, ask, in);

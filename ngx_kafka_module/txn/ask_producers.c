@@ -29,12 +29,18 @@ is_of_previous_id(const kf_txn_value_t *value, int64_t producer_id, int16_t epoc
 static bool
 may_renew(const kf_txn_value_t *value, const kf_init_producer_id_request_t *in)
 {
-    return in->producer_id == KF_NO_PRODUCER_ID
-           || is_of_previous_id(value, in->producer_id, in->producer_epoch)
-           || (in->producer_id == value->producer_id
-               && (in->producer_epoch == value->producer_epoch
-                   || (in->producer_epoch == value->last_producer_epoch
-                       && value->state != KF_TXN_ONGOING)));
+    bool is_current = in->producer_id == value->producer_id;
+
+    if (in->producer_id == KF_NO_PRODUCER_ID || in->producer_id == value->next_producer_id
+        || (is_current && in->producer_epoch == value->producer_epoch)) {
+        return true;
+    }
+
+    /* It has missed the last move, unless a transaction has begun since. */
+    return in->producer_epoch == value->last_producer_epoch
+           && value->state != KF_TXN_ONGOING
+           && (is_current
+               || is_of_previous_id(value, in->producer_id, in->producer_epoch));
 }
 
 static void
@@ -49,10 +55,10 @@ renew(kf_coordinator_t *c, const kf_ask_t *ask, const kf_txn_value_t *old)
 
     value.previous_producer_id = old->previous_producer_id;
     value.last_producer_epoch = in->producer_epoch;
+    value.recalls = old->recalls;
 
     if (old->producer_epoch + !moved > KF_LAST_EPOCH) {
-        value.previous_producer_id = old->producer_id;
-        value.producer_id = ask->spare_producer_id;
+        kf_txn_rotate(&value, ask->spare_producer_id);
     } else {
         value.producer_epoch = (int16_t) (old->producer_epoch + !moved);
     }
@@ -97,7 +103,9 @@ init(kf_coordinator_t *c, kf_ask_t *ask, kf_txn_t **txn)
     }
 
     if ((*txn)->value->state == KF_TXN_ONGOING) {
-        kf_txn_prepare(c, *txn, false, true, KF_NO_PRODUCER_ID);
+        kf_txn_prepare(c, *txn, false,
+                       in->producer_id == KF_NO_PRODUCER_ID ? KF_TXN_FENCE : KF_TXN_BUMP,
+                       KF_NO_PRODUCER_ID);
     }
 
     if (kf_txn_is_prepared((*txn)->value)) {
@@ -150,7 +158,36 @@ end_classic(kf_coordinator_t *c, kf_txn_t *txn, const kf_end_txn_request_t *in)
         return confirm(txn->value, in->committed);
     }
 
-    kf_txn_prepare(c, txn, in->committed, false, KF_NO_PRODUCER_ID);
+    kf_txn_prepare(c, txn, in->committed, KF_TXN_KEEP, KF_NO_PRODUCER_ID);
+
+    return KF_NONE;
+}
+
+/* The producer has yet to learn the epoch that the end of its transaction has brought. */
+static kf_error_t
+confirm_bump(kf_coordinator_t *c, kf_txn_t *txn, const kf_ask_t *ask)
+{
+    const kf_end_txn_request_t *in = ask->in;
+    kf_txn_value_t              value = *txn->value;
+    kf_error_t                  error = confirm(&value, in->committed);
+
+    /* A commit has lost the race with the timeout. */
+    if (error != KF_NONE) {
+        return in->committed ? KF_PRODUCER_FENCED : error;
+    }
+
+    if (value.producer_epoch <= KF_LAST_EPOCH
+        || value.next_producer_id != KF_NO_PRODUCER_ID) {
+        return KF_NONE;
+    }
+
+    /* The timeout has used up its epochs, and had no id to give. */
+    if (kf_txn_is_prepared(&value)) {
+        return KF_CONCURRENT_TRANSACTIONS;
+    }
+
+    kf_txn_rotate(&value, ask->spare_producer_id);
+    kf_txn_store(c, txn->entry.key, value);
 
     return KF_NONE;
 }
@@ -162,19 +199,17 @@ end_bumping(kf_coordinator_t *c, kf_txn_t *txn, const kf_ask_t *ask)
 {
     const kf_end_txn_request_t *in = ask->in;
     const kf_txn_value_t       *value = txn->value;
-    bool is_decided = value->state != KF_TXN_EMPTY && value->state != KF_TXN_ONGOING;
+    bool was_bumped = value->state != KF_TXN_EMPTY && value->state != KF_TXN_ONGOING
+                      && value->transaction_version >= KF_BUMPING_TRANSACTIONS;
 
     if (in->producer_id == value->next_producer_id) {
         return KF_CONCURRENT_TRANSACTIONS;
     }
 
-    if (is_decided
+    if (was_bumped && in->producer_epoch == value->last_producer_epoch
         && (in->producer_id != value->producer_id
             || in->producer_epoch + 1 == value->producer_epoch)) {
-        kf_error_t error = confirm(value, in->committed);
-
-        /* Its commit has lost the race with the timeout, or with its successor. */
-        return error != KF_NONE && in->committed ? KF_PRODUCER_FENCED : error;
+        return confirm_bump(c, txn, ask);
     }
 
     if (in->producer_id != value->producer_id
@@ -191,7 +226,7 @@ end_bumping(kf_coordinator_t *c, kf_txn_t *txn, const kf_ask_t *ask)
         return KF_INVALID_TXN_STATE;
     }
 
-    kf_txn_prepare(c, txn, in->committed, true,
+    kf_txn_prepare(c, txn, in->committed, KF_TXN_BUMP,
                    in->producer_epoch == KF_LAST_EPOCH ? ask->spare_producer_id
                                                        : KF_NO_PRODUCER_ID);
 

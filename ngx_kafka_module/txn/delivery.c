@@ -1,5 +1,7 @@
 #include "txn/delivery.h"
 
+#include "protocol/names.h"
+
 #define CROSSED_OUT (-1) /* in place of a partition's index */
 
 /* A round's request to one leader. */
@@ -13,6 +15,7 @@ struct kf_leg {
     bool         is_local;
     kf_marking_t marking;
     bool         is_away;
+    bool         is_lost;
     kf_errand_t  errand;
 };
 
@@ -104,7 +107,7 @@ returned(kf_errand_t *errand, bool ok)
     kf_leg_t *leg = KF_OWNER(errand, kf_leg_t, errand);
 
     leg->is_away = false;
-    errand->out = ok ? errand->out : NULL;
+    leg->is_lost = !ok;
     kf_timer_post(leg->wake);
 }
 
@@ -177,7 +180,7 @@ kf_delivery_start_round(kf_delivery_t *d, kf_depot_t *depot)
 
 /* A producer's later epoch in a partition means that this transaction has ended there. */
 static void
-cross_out(const kf_leg_t *leg, const kf_marker_result_t *result)
+cross_out(kf_delivery_t *d, const kf_leg_t *leg, const kf_marker_result_t *result)
 {
     int32_t next = 0;
 
@@ -190,6 +193,10 @@ cross_out(const kf_leg_t *leg, const kf_marker_result_t *result)
                     || partition->error_code == KF_INVALID_PRODUCER_EPOCH)) {
                 *place = CROSSED_OUT;
             }
+
+            /* The leader has given up on its group coordinator, which may not have. */
+            d->in_doubt |= partition->error_code == KF_REQUEST_TIMED_OUT
+                           && kf_str_is(topic->name, KF_OFFSETS_TOPIC);
         }
     }
 }
@@ -207,9 +214,11 @@ kf_delivery_end_round(kf_delivery_t *d)
         const kf_write_txn_markers_response_t *out = leg->errand.out;
 
         if (leg->is_local) {
-            cross_out(leg, &leg->marking.result);
+            cross_out(d, leg, &leg->marking.result);
+        } else if (leg->is_lost) {
+            d->in_doubt = true;
         } else if (out != NULL && out->markers.count == 1) {
-            cross_out(leg, out->markers.items);
+            cross_out(d, leg, out->markers.items);
         }
     }
 

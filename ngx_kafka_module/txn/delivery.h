@@ -31,7 +31,8 @@ typedef struct kf_delivery {
     int64_t pause_ms;
     TAILQ_ENTRY(kf_delivery) link;
 
-    bool       in_round;
+    bool in_doubt; /* a marker of some round may yet be written; the duty clears it */
+    bool in_round;
     kf_arena_t round;
     KF_ARRAY_OF(kf_leg_t) legs;
 } kf_delivery_t;

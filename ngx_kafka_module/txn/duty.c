@@ -14,7 +14,7 @@ take_orders(kf_txn_duty_t *duty)
            && kf_txn_take_order(host->machine, ++duty->last_ticket, &order)) {
         const kf_shard_t *shard = &host->shards.items[order.partition];
 
-        order.marker.coordinator_epoch = shard->leader_epoch;
+        order.marker.coordinator_epoch += shard->leader_epoch;
 
         kf_delivery_t *delivery = kf_delivery_new(&order);
 
@@ -37,18 +37,11 @@ discard(kf_txn_duty_t *duty, kf_delivery_t *delivery)
 }
 
 typedef struct {
-    size_t   rounds;
-    uint64_t strays; /* the partitions with a round whose order no longer stands */
-    int64_t  due_ms;
+    size_t  rounds;
+    int64_t due_ms;
 } tally_t;
 
-static uint64_t
-bit_of(const kf_delivery_t *delivery)
-{
-    return 1ULL << delivery->order.partition % 64;
-}
-
-/* Gives true if it has completed its transaction. */
+/* Gives true if it has handed the machine an event. */
 static bool
 review(kf_txn_duty_t *duty, kf_delivery_t *delivery, tally_t *tally)
 {
@@ -60,11 +53,16 @@ review(kf_txn_duty_t *duty, kf_delivery_t *delivery, tally_t *tally)
         tally->rounds++;
 
         if (!stands) {
-            tally->strays |= bit_of(delivery);
             kf_delivery_cancel(delivery);
         }
 
         return false;
+    }
+
+    if (stands && delivery->in_doubt) {
+        delivery->in_doubt = false;
+        kf_coordinator_duty_settle(host, kf_txn_order_in_doubt(host->machine, order->id));
+        return true;
     }
 
     bool completes = stands && kf_delivery_is_done(delivery);
@@ -85,10 +83,7 @@ advance(kf_txn_duty_t *duty, kf_delivery_t *delivery, tally_t *tally)
 {
     const kf_shard_t *shard = &duty->host.shards.items[delivery->order.partition];
 
-    /* Under the classic protocol, a stray marker could end the transaction after its own.
-     */
-    if (delivery->in_round || shard->replicated_offset < delivery->decided_offset
-        || (tally->strays & bit_of(delivery))) {
+    if (delivery->in_round || shard->replicated_offset < delivery->decided_offset) {
         return;
     }
 
@@ -112,7 +107,7 @@ attend(kf_coordinator_duty_t *host)
     tally_t        tally;
     bool           again;
 
-    /* A completion lets parked requests in, and one of them may leave a new order. */
+    /* A recall leaves a new order, and so may the requests that a completion lets in. */
     do {
         tally = (tally_t){.due_ms = INT64_MAX};
         again = false;

@@ -4,6 +4,10 @@
  * It has one more effect than other coordinators: a transaction that is decided leaves an
  * order for its markers.  The host may send them once the writes before the order are
  * committed, and says when every partition has its own.
+ *
+ * A classic producer keeps its epoch, so a marker that came late would end its next
+ * transaction.  If one may still be on its way, the order is recalled: the next has a
+ * higher coordinator epoch, and a partition that has its marker refuses the earlier one.
  */
 
 #ifndef KF_TXN_MACHINE_H
@@ -30,7 +34,9 @@ kf_txn_partition_t kf_offsets_partition(const kf_image_t         *image,
                                         const kf_broker_config_t *config,
                                         kf_str_t                  group_id);
 
-/* It borrows from the state until the next event.  The coordinator epoch is the host's.
+/*
+ * It borrows from the state until the next event.  To the coordinator epoch, the host
+ * adds the leader epoch of `partition`.
  */
 typedef struct {
     kf_str_t        id;
@@ -42,10 +48,11 @@ typedef struct {
  */
 bool kf_txn_take_order(kf_coordinator_t *c, int64_t ticket, kf_txn_order_t *order);
 
-/* False once its partition has been unloaded.  The next load orders it anew. */
+/* False once it is recalled, or its partition unloaded.  Another takes its place. */
 bool kf_txn_order_stands(const kf_coordinator_t *c, kf_str_t id, int64_t ticket);
 
-/* An event, for an order that stands. */
+/* Events, for an order that stands.  The second is for a marker whose fate is unknown. */
 bool kf_txn_order_done(kf_coordinator_t *c, kf_str_t id);
+bool kf_txn_order_in_doubt(kf_coordinator_t *c, kf_str_t id);
 
 #endif

@@ -50,10 +50,19 @@ kf_txn_t *kf_txn_find(const kf_coordinator_t *c, kf_str_t id); /* or NULL */
 /* Writes and applies it, with the time.  `value` may borrow from the one before. */
 void kf_txn_store(kf_coordinator_t *c, kf_str_t id, kf_txn_value_t value);
 
-/* Decides it.  With `bump` the markers carry a new epoch, and the producer goes on there.
- */
-void kf_txn_prepare(kf_coordinator_t *c, kf_txn_t *txn, bool commit, bool bump,
+/* Which epoch the markers carry. */
+typedef enum {
+    KF_TXN_KEEP,
+    KF_TXN_BUMP, /* the next, where the producer may go on */
+    KF_TXN_FENCE /* the next, where it may not */
+} kf_txn_epoch_t;
+
+/* Decides it. */
+void kf_txn_prepare(kf_coordinator_t *c, kf_txn_t *txn, bool commit, kf_txn_epoch_t epoch,
                     int64_t next_producer_id);
+
+/* Gives the producer that id in place of its own, whose epochs are used up. */
+void kf_txn_rotate(kf_txn_value_t *value, int64_t producer_id);
 
 /*
  * For a request that a prepared transaction holds up: it is put again when that is

@@ -142,7 +142,7 @@ kf_txn_store(kf_coordinator_t *c, kf_str_t id, kf_txn_value_t value)
 }
 
 void
-kf_txn_prepare(kf_coordinator_t *c, kf_txn_t *txn, bool commit, bool bump,
+kf_txn_prepare(kf_coordinator_t *c, kf_txn_t *txn, bool commit, kf_txn_epoch_t epoch,
                int64_t next_producer_id)
 {
     kf_txn_value_t value = *txn->value;
@@ -151,14 +151,25 @@ kf_txn_prepare(kf_coordinator_t *c, kf_txn_t *txn, bool commit, bool bump,
         value.start_timestamp = c->wall_ms;
     }
 
-    if (bump) {
-        value.last_producer_epoch = value.producer_epoch++;
+    if (epoch != KF_TXN_KEEP) {
+        value.last_producer_epoch =
+            (int16_t) (epoch == KF_TXN_BUMP ? value.producer_epoch : -1);
+        value.producer_epoch++;
     }
 
     value.state = commit ? KF_TXN_PREPARE_COMMIT : KF_TXN_PREPARE_ABORT;
     value.next_producer_id = next_producer_id;
-    value.transaction_version = bump ? KF_BUMPING_TRANSACTIONS : 0;
+    value.transaction_version = epoch == KF_TXN_KEEP ? 0 : KF_BUMPING_TRANSACTIONS;
     kf_txn_store(c, txn->entry.key, value);
+}
+
+void
+kf_txn_rotate(kf_txn_value_t *value, int64_t producer_id)
+{
+    value->previous_producer_id = value->producer_id;
+    value->producer_id = producer_id;
+    value->next_producer_id = KF_NO_PRODUCER_ID;
+    value->producer_epoch = 0;
 }
 
 bool
@@ -208,11 +219,11 @@ kf_txn_take_order(kf_coordinator_t *c, int64_t ticket, kf_txn_order_t *order)
 
     LIST_REMOVE(txn, ordered);
     txn->ticket = ticket;
-    *order = (kf_txn_order_t){
-        txn->entry.key,
-        txn->partition,
-        {value->producer_id, value->producer_epoch, value->state == KF_TXN_PREPARE_COMMIT,
-         value->topics, .transaction_version = (int8_t) value->transaction_version}};
+    *order = (kf_txn_order_t){txn->entry.key,
+                              txn->partition,
+                              {value->producer_id, value->producer_epoch,
+                               value->state == KF_TXN_PREPARE_COMMIT, value->topics,
+                               value->recalls, (int8_t) value->transaction_version}};
 
     return true;
 }
@@ -235,10 +246,7 @@ complete(kf_coordinator_t *c, kf_txn_t *txn)
     value.topics.count = 0;
 
     if (value.next_producer_id != KF_NO_PRODUCER_ID) {
-        value.previous_producer_id = value.producer_id;
-        value.producer_id = value.next_producer_id;
-        value.next_producer_id = KF_NO_PRODUCER_ID;
-        value.producer_epoch = 0;
+        kf_txn_rotate(&value, value.next_producer_id);
     }
 
     kf_txn_store(c, txn->entry.key, value);
@@ -257,19 +265,51 @@ kf_txn_order_done(kf_coordinator_t *c, kf_str_t id)
     return true;
 }
 
+/* A marker with a new epoch needs none: the next transaction's records refuse it. */
+static void
+recall(kf_coordinator_t *c, kf_txn_t *txn)
+{
+    kf_txn_value_t value = *txn->value;
+
+    if (kf_txn_is_prepared(&value)
+        && value.transaction_version < KF_BUMPING_TRANSACTIONS) {
+        value.recalls++;
+        kf_txn_store(c, txn->entry.key, value);
+    }
+}
+
+bool
+kf_txn_order_in_doubt(kf_coordinator_t *c, kf_str_t id)
+{
+    if (setjmp(c->out_of_memory) != 0) {
+        return false;
+    }
+
+    recall(c, kf_txn_find(c, id));
+
+    return true;
+}
+
 static void
 replay(kf_coordinator_t *c, const kf_write_t *found)
 {
     kf_record_apply(c, &kf_txn_record, found->key, found->value);
 }
 
-/* Its transactions may have timed out meanwhile. */
+/* Markers of the last holder may be on their way, and time has passed. */
 static void
 resume(kf_coordinator_t *c, int32_t partition)
 {
-    (void) partition;
+    for (kf_txn_t *txn = LIST_FIRST(&((lists_t *) c->own)->under_way), *next; txn != NULL;
+         txn = next) {
+        next = LIST_NEXT(txn, under_way);
 
-    c->deadline_ms = MIN(c->deadline_ms, c->now_ms);
+        if (txn->partition == partition) {
+            recall(c, txn);
+        }
+    }
+
+    c->deadline_ms = c->next_cleanup_ms = c->now_ms;
 }
 
 static void
@@ -306,7 +346,7 @@ look_after(kf_coordinator_t *c, kf_txn_t *txn)
             return timeout_of(c, txn->value);
         }
 
-        kf_txn_prepare(c, txn, false, true, KF_NO_PRODUCER_ID);
+        kf_txn_prepare(c, txn, false, KF_TXN_BUMP, KF_NO_PRODUCER_ID);
     }
 
     if (c->now_ms >= txn->park_until_ms) {

@@ -6,6 +6,7 @@
 #include "group/classic.h"
 #include "group/consumer.h"
 #include "group/offsets.h"
+#include "group/pending.h"
 
 #define WALL_START_MS 1700000000000
 
@@ -49,8 +50,8 @@ keep(kf_str_t text)
     return text.data ? kf_arena_copy(&coord.arena, text) : text;
 }
 
-static void
-take_effects(bool event_succeeded)
+void
+coord_take_effects(bool event_succeeded)
 {
     const kf_write_t *write;
 
@@ -93,18 +94,22 @@ take_effects(bool event_succeeded)
     kf_coordinator_rest(coord.c);
 }
 
+void
+coord_start_machine(const kf_machine_t *machine)
+{
+    coord = (coord_t){machine, .c = kf_coordinator_new(machine, 1),
+                      .image = kf_image_new(), .arena.limit = SIZE_MAX, .now_ms = 1000};
+
+    kf_broker_config_init(&coord.config);
+    coord_take_effects(kf_coordinator_resume(ready(coord.c), 0));
+}
+
 int
 coord_start(void **state)
 {
     (void) state;
 
-    coord = (coord_t){.c = kf_coordinator_new(&kf_group_machine, 1),
-                      .image = kf_image_new(),
-                      .arena.limit = SIZE_MAX,
-                      .now_ms = 1000};
-
-    kf_broker_config_init(&coord.config);
-    take_effects(kf_coordinator_resume(ready(coord.c), 0));
+    coord_start_machine(&kf_group_machine);
 
     return 0;
 }
@@ -115,7 +120,7 @@ coord_stop(void **state)
     (void) state;
 
     /* Whatever no group owns has leaked. */
-    take_effects(kf_coordinator_unload(ready(coord.c), 0, KF_NOT_COORDINATOR));
+    coord_take_effects(kf_coordinator_unload(ready(coord.c), 0, KF_NOT_COORDINATOR));
     assert_int_equal(coord.c->bytes, 0);
 
     kf_coordinator_free(coord.c);
@@ -221,13 +226,13 @@ coord_grow(int topic, int32_t partitions)
 void
 coord_announce(void)
 {
-    take_effects(kf_coordinator_topics_changed(ready(coord.c)));
+    coord_take_effects(kf_coordinator_topics_changed(ready(coord.c)));
 }
 
 coord_call_t *
 coord_send(kf_api_key_t key, int16_t version, const void *in)
 {
-    const kf_api_t *api = kf_api_find((int16_t) key);
+    const kf_api_t *api = coord.machine->find_api((int16_t) key);
     kf_format_t     format = kf_api_format(api, version);
     coord_call_t   *call = kf_arena_alloc(&coord.arena, 1, sizeof(*call));
     kf_encoded_t    wire;
@@ -243,10 +248,12 @@ coord_send(kf_api_key_t key, int16_t version, const void *in)
                            .arena = &coord.arena,
                            .repeated = coord.repeating,
                            .principal = kf_str(coord.principal),
-                           .permit = coord.permit};
+                           .permit = coord.permit,
+                           .guard = coord.guard,
+                           .spare_producer_id = ++coord.last_producer_id};
 
     assert_non_null(call->ask.in);
-    take_effects(kf_coordinator_ask(ready(coord.c), &call->ask));
+    coord_take_effects(kf_coordinator_ask(ready(coord.c), &call->ask));
 
     return call;
 }
@@ -268,10 +275,39 @@ coord_advance(int64_t ms)
 
     while (coord.c->deadline_ms <= until_ms) {
         coord.now_ms = MAX(coord.now_ms, coord.c->deadline_ms);
-        take_effects(kf_coordinator_expire(ready(coord.c)));
+        coord_take_effects(kf_coordinator_expire(ready(coord.c)));
     }
 
     coord.now_ms = until_ms;
+    ready(coord.c);
+}
+
+/* The marker that ends the transaction of that record, or NULL. */
+static const kf_marker_t *
+marker_for(size_t record)
+{
+    for (size_t i = record; i < coord.log_len; i++) {
+        if (coord.log[i].key.data == NULL
+            && coord.log[i].transaction->producer_id
+                   == coord.log[record].transaction->producer_id) {
+            return coord.log[i].transaction;
+        }
+    }
+
+    return NULL;
+}
+
+static size_t
+stable_len(void)
+{
+    size_t len = 0;
+
+    while (len < coord.log_len
+           && (coord.log[len].transaction == NULL || marker_for(len) != NULL)) {
+        len++;
+    }
+
+    return len;
 }
 
 /* Which records compaction has removed.  When it is thorough, tombstones go too. */
@@ -282,10 +318,13 @@ compact(coord_log_t log)
     kf_entry_t *entries = calloc(coord.log_len + 1, sizeof(*entries));
     kf_map_t    later = {0};
 
-    for (size_t i = coord.log_len; log != COORD_WHOLE && i-- > 0;) {
-        entries[i].key = coord.log[i].key;
+    for (size_t i = log == COORD_WHOLE ? 0 : stable_len(); i-- > 0;) {
+        if ((entries[i].key = coord.log[i].key).data == NULL) {
+            continue;
+        }
 
-        bool is_last = kf_map_add(&later, &entries[i]);
+        bool is_aborted = coord.log[i].transaction != NULL && !marker_for(i)->commit;
+        bool is_last = !is_aborted && kf_map_add(&later, &entries[i]);
 
         is_gone[i] = log == COORD_COMPACTED ? !is_last || coord.log[i].value.data == NULL
                                             : !is_last && coord_random(2);
@@ -299,7 +338,7 @@ compact(coord_log_t log)
 static kf_coordinator_t *
 replay(coord_log_t log)
 {
-    kf_coordinator_t *c = ready(kf_coordinator_new(&kf_group_machine, 1));
+    kf_coordinator_t *c = ready(kf_coordinator_new(coord.machine, 1));
     bool             *is_gone = compact(log);
 
     for (size_t i = 0; i < coord.log_len; i++) {
@@ -316,12 +355,12 @@ replay(coord_log_t log)
 void
 coord_reload(coord_log_t log)
 {
-    take_effects(kf_coordinator_unload(ready(coord.c), 0, KF_NOT_COORDINATOR));
+    coord_take_effects(kf_coordinator_unload(ready(coord.c), 0, KF_NOT_COORDINATOR));
     assert_int_equal(coord.c->bytes, 0);
     kf_coordinator_free(coord.c);
 
     coord.c = replay(log);
-    take_effects(kf_coordinator_resume(coord.c, 0));
+    coord_take_effects(kf_coordinator_resume(coord.c, 0));
 }
 
 static void
@@ -404,14 +443,16 @@ print_classic_group(FILE *out, const kf_classic_t *classic)
     }
 }
 
-/* The caller frees it. */
-static char *
-print_group(const kf_coordinator_t *c, bool with_classic)
+static void
+print_group(FILE *out, const kf_coordinator_t *c)
 {
     const kf_group_t *group = kf_group_find(c, kf_str(COORD_GROUP));
-    char             *text;
-    size_t            len;
-    FILE             *out = open_memstream(&text, &len);
+    const kf_group_t *live = kf_group_find(coord.c, kf_str(COORD_GROUP));
+
+    /* A classic group's rebalance is not in the log. */
+    bool with_classic = live == NULL || live->classic == NULL
+                        || live->classic->state == KF_CLASSIC_STABLE
+                        || live->classic->state == KF_CLASSIC_EMPTY;
 
     if (group != NULL && group->consumer != NULL) {
         print_consumer_group(out, group->consumer);
@@ -428,25 +469,37 @@ print_group(const kf_coordinator_t *c, bool with_classic)
         }
     }
 
+    for (int i = 0; i < COORD_TOPICS * COORD_MAX_PARTITIONS; i++) {
+        char name[] = {'t', (char) ('0' + i / COORD_MAX_PARTITIONS), '\0'};
+
+        if (kf_offset_is_pending(group, kf_str(name), i % COORD_MAX_PARTITIONS)) {
+            fprintf(out, "\n%s-%d pending", name, i % COORD_MAX_PARTITIONS);
+        }
+    }
+}
+
+/* The caller frees it. */
+static char *
+printed(void (*print)(FILE *out, const kf_coordinator_t *c), const kf_coordinator_t *c)
+{
+    char  *text;
+    size_t len;
+    FILE  *out = open_memstream(&text, &len);
+
+    print(out, c);
     fclose(out);
 
     return text;
 }
 
 void
-coord_expect_replay(void)
+coord_expect_replay_of(void (*print)(FILE *out, const kf_coordinator_t *c))
 {
-    const kf_group_t *group = kf_group_find(coord.c, kf_str(COORD_GROUP));
-
-    /* A classic group's rebalance is not in the log. */
-    bool is_kept = group == NULL || group->classic == NULL
-                   || group->classic->state == KF_CLASSIC_STABLE
-                   || group->classic->state == KF_CLASSIC_EMPTY;
-    char *live = print_group(coord.c, is_kept);
+    char *live = printed(print, coord.c);
 
     for (coord_log_t log = COORD_WHOLE; log <= COORD_COMPACTED; log++) {
         kf_coordinator_t *c = replay(log);
-        char             *replayed = print_group(c, is_kept);
+        char             *replayed = printed(print, c);
 
         assert_string_equal(replayed, live);
         free(replayed);
@@ -454,4 +507,10 @@ coord_expect_replay(void)
     }
 
     free(live);
+}
+
+void
+coord_expect_replay(void)
+{
+    coord_expect_replay_of(print_group);
 }

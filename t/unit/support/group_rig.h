@@ -1,5 +1,5 @@
 /*
- * A group coordinator with a clock, some topics and a log that the test controls.  All
+ * A coordinator with a clock, some topics and a log that the test controls.  All
  * memory lasts until coord_stop().  Requests and answers go through their wire form.
  */
 
@@ -7,6 +7,7 @@
 #define GROUP_RIG_H
 
 #include <stdarg.h>
+#include <stdio.h>
 
 #include "group/group.h"
 
@@ -24,18 +25,21 @@ typedef uint64_t parts_t;
 #define PARTS(topic, bits) ((parts_t) (bits) << (COORD_MAX_PARTITIONS * (topic)))
 
 typedef struct {
-    kf_coordinator_t  *c;
-    kf_broker_config_t config;
-    kf_image_t        *image;
-    kf_arena_t         arena;
-    uint64_t           seed;
-    int64_t            now_ms;
-    bool               repeating; /* asks are marked as put again */
-    const char        *principal; /* of asks; NULL with no authorizer */
-    kf_permit_t       *permit;    /* of asks */
-    kf_write_t        *log;
-    size_t             log_len;
-    size_t             log_room;
+    const kf_machine_t *machine;
+    kf_coordinator_t   *c;
+    kf_broker_config_t  config;
+    kf_image_t         *image;
+    kf_arena_t          arena;
+    uint64_t            seed;
+    int64_t             now_ms;
+    bool                repeating;        /* asks are marked as put again */
+    const char         *principal;        /* of asks; NULL with no authorizer */
+    kf_permit_t        *permit;           /* of asks */
+    int64_t             guard;            /* of asks */
+    int64_t             last_producer_id; /* each ask has the next to spare */
+    kf_write_t         *log;
+    size_t              log_len;
+    size_t              log_room;
 } coord_t;
 
 extern coord_t coord;
@@ -45,7 +49,8 @@ typedef struct {
     const void *out; /* NULL while it is parked, and for a draft */
 } coord_call_t;
 
-int      coord_start(void **state);
+int      coord_start(void **state); /* of groups */
+void     coord_start_machine(const kf_machine_t *machine);
 int      coord_stop(void **state);
 uint32_t coord_random(uint32_t below);
 void     coord_set(const char *key, const char *value);
@@ -59,6 +64,9 @@ void                     coord_announce(void);
 kf_str_t                 coord_name(int topic);
 const kf_topic_record_t *coord_topic(int topic); /* or NULL */
 parts_t                  coord_partitions(int topic);
+
+/* After an event that the test has handed to `coord.c` itself. */
+void coord_take_effects(bool event_succeeded);
 
 coord_call_t *coord_send(kf_api_key_t key, int16_t version, const void *in);
 const void *coord_ask(kf_api_key_t key, int16_t version, const void *in); /* not parked */
@@ -74,7 +82,10 @@ typedef enum {
 /* A new coordinator takes over from the log.  Parked requests get NOT_COORDINATOR. */
 void coord_reload(coord_log_t log);
 
-/* Each form of the log gives the live state, as far as that is meant to be kept. */
+/* Each form of the log gives the live state, as `print` shows it. */
+void coord_expect_replay_of(void (*print)(FILE *out, const kf_coordinator_t *c));
+
+/* The same for COORD_GROUP, as far as it is meant to be kept. */
 void coord_expect_replay(void);
 
 /* group_requests.c: the requests of a consumer in COORD_GROUP. */
