@@ -454,6 +454,34 @@ ask_about_token(round_t *round)
     explicit_bzero((char *) token.data, token.len);
 }
 
+/* Clients show only the final error's message, so Kafka repeats the complaint in it. */
+static void
+keep_complaint(kf_login_t *login, kafka_text_t reply)
+{
+    for (size_t i = 0; i < reply.len; i++) {
+        if (reply.data[i] < ' ' || reply.data[i] > '~') {
+            return;
+        }
+    }
+
+    if (reply.len > 0 && reply.len < sizeof(login->complaint)) {
+        memcpy(login->complaint, reply.data, reply.len);
+        login->complaint[reply.len] = '\0';
+    }
+}
+
+static const char *
+refusal_of(const kf_login_t *login, kafka_verdict_t verdict)
+{
+    if (login->complaint[0] != '\0') {
+        return login->complaint;
+    }
+
+    return verdict == KAFKA_FAIL
+               ? "Authentication failed: the credentials could not be checked"
+               : "Authentication failed: the credentials are not valid";
+}
+
 static void
 authenticate(kf_request_t *req, round_t *round)
 {
@@ -470,10 +498,7 @@ authenticate(kf_request_t *req, round_t *round)
     if (session->login.failed && answer->verdict != KAFKA_CONTINUE) {
         kf_login_end(session);
         out->error_code = KF_SASL_AUTHENTICATION_FAILED;
-        out->error_message =
-            kf_str(answer->verdict == KAFKA_FAIL
-                       ? "Authentication failed: the credentials could not be checked"
-                       : "Authentication failed: the credentials are not valid");
+        out->error_message = kf_str(refusal_of(&session->login, answer->verdict));
 
         if (req->raw) {
             kf_request_fail(req, NULL);
@@ -485,6 +510,10 @@ authenticate(kf_request_t *req, round_t *round)
     }
 
     out->auth_bytes = (kf_str_t){answer->reply.data, answer->reply.len};
+
+    if (session->login.failed) {
+        keep_complaint(&session->login, answer->reply);
+    }
 
     if (answer->verdict == KAFKA_ALLOW) {
         out->session_lifetime_ms = set_lifetime(

@@ -31,6 +31,7 @@ typedef struct {
     int64_t               expires_ms; /* monotonic; 0 is never */
     int64_t               renewed_ms;
     char                  principal[KAFKA_MAX_NAME_LEN];
+    char                  complaint[256]; /* what a round has said of the failure */
 } kf_login_t;
 
 /* As the session starts.  It may refuse the session. */

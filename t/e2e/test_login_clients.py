@@ -1,11 +1,14 @@
 """Real clients log in over TLS with each mechanism they have, then write and read."""
 
+import json
+
 import pytest
 
 from rig import api, bearer, groups, sasl
 from rig.access import allow
 from rig.clients import clients, kcat, login_environment, run
 from rig.consumers import programs
+from rig.errors import Error
 from rig.host import REPO
 from rig.kafka import java
 from rig.records import Record, records_of, values_of
@@ -33,6 +36,14 @@ def owner_of(secured, topic, mechanism):
         user = ALICE if mechanism == PLAIN else secured.new_user(mechanism)
     secured.grant(*(allow(user, each, "topic", topic.name) for each in ("write", "read")))
     return user
+
+
+def test_error_for_a_refused_token_has_its_status(secured):
+    """franz-go shows its user only this message."""
+    with secured.dial() as conn, pytest.raises(sasl.LoginError) as refusal:
+        sasl.login(conn, bearer.user(seconds=-3600))
+    assert refusal.value.code == Error.SASL_AUTHENTICATION_FAILED
+    assert json.loads(refusal.value.message)["status"] == "invalid_token"
 
 
 def cases():

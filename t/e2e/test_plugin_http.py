@@ -197,6 +197,7 @@ def test_refused_token_has_an_error_round(running, asked):
         assert conn.receive().auth_bytes == b'{"status":"invalid_token"}'
         answer = conn.call("SaslAuthenticate", 2, auth_bytes=b"\1")
         assert answer.error_code == Error.SASL_AUTHENTICATION_FAILED
+        assert answer.error_message == '{"status":"invalid_token"}'
 
 
 @pytest.mark.parametrize(
