@@ -19,9 +19,13 @@ from rig.nodes import Node, Nodes
 from rig.secured import ALICE
 from rig.service import Service, reply
 
+MODULE = REPO / "t/go"
 PACKAGE = "github.com/twmb/franz-go/pkg/kgo"
 RECORDS = os.environ.get("KGO_TEST_RECORDS", "500000")
 SECONDS = 1500
+RACES = 20
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(SECONDS + 300)]
 
 
 class LoginNode(Node):
@@ -78,35 +82,59 @@ def environment(nodes):
     }
 
 
-def run(program, source, not_run, nodes):
-    """Returns the exit status and the report."""
-    command = [program, "-test.v", f"-test.timeout={SECONDS}s"]
-    command += [f"-test.skip=^({'|'.join(not_run)})$"]
-    report, log = program.with_suffix(".report"), program.with_suffix(".log")
-    with report.open("w") as out, log.open("w") as err:
-        status = subprocess.call(
-            command, cwd=source, env=environment(nodes), stdout=out, stderr=err
-        )
-    print(report.read_text(), f"The clients' logs, and any panic, are in {log}.")
-    return status, report.read_text()
+class Suite:
+    """The compiled tests, and the nodes that they run against."""
+
+    def __init__(self, folder, nodes):
+        self.program = folder / "kgo.test"
+        self.nodes = nodes
+        output("go", "test", "-C", MODULE, "-c", "-vet=off", "-o", self.program, PACKAGE)
+        self.source = output("go", "list", "-C", MODULE, "-f", "{{.Dir}}", PACKAGE).strip()
+        self.names = set(output(self.program, "-test.list=^(Test|Fuzz)").split())
+
+    def run(self, folder, *options):
+        """Returns the exit status and the report."""
+        command = [self.program, "-test.v", f"-test.timeout={SECONDS}s", *options]
+        report, log = folder / "report.txt", folder / "clients.log"
+        with report.open("w") as out, log.open("w") as err:
+            status = subprocess.call(
+                command, cwd=self.source, env=environment(self.nodes), stdout=out, stderr=err
+            )
+        print(report.read_text(), f"The clients' logs, and any panic, are in {log}.")
+        return status, report.read_text()
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(SECONDS + 300)
-def test_franz_go_passes_all_but_the_documented_tests(tmp_path):
-    program = tmp_path / "kgo.test"
-    output("go", "test", "-C", REPO / "t/go", "-c", "-vet=off", "-o", program, PACKAGE)
-    source = output("go", "list", "-C", REPO / "t/go", "-f", "{{.Dir}}", PACKAGE).strip()
-    known = set(output(program, "-test.list=^(Test|Fuzz)").split())
-    not_run, skipping = documented("Not run"), documented("Skips itself")
-    assert not_run | skipping <= known
-
+@pytest.fixture(scope="module")
+def suite(tmp_path_factory):
     with Service() as service, LoginNodes(service=service) as nodes:
         service.answer = judge_unsigned_token
-        status, report = run(program, source, not_run, nodes)
+        yield Suite(tmp_path_factory.mktemp("franz"), nodes)
 
-    outcomes = dict(re.findall(r"--- (?=\w+: (\S+) \()(PASS|FAIL|SKIP)", report))
-    others = {name: outcome for name, outcome in outcomes.items() if outcome != "PASS"}
+
+def test_all_pass_but_the_documented_ones(suite, tmp_path):
+    left_out, skipping = documented("Not run") | documented("Races"), documented("Skips itself")
+    assert left_out | skipping <= suite.names
+
+    status, report = suite.run(tmp_path, f"-test.skip=^({'|'.join(left_out)})$")
+
+    outcomes = {name: word for word, name in re.findall(r"--- (PASS|FAIL|SKIP): (\S+)", report)}
+    others = {name: word for name, word in outcomes.items() if word != "PASS"}
     assert others == dict.fromkeys(skipping, "SKIP")
-    assert known - outcomes.keys() == not_run
+    assert suite.names - outcomes.keys() == left_out
     assert status == 0
+
+
+def test_the_racing_one_fails_only_by_its_race(suite, tmp_path):
+    """It stops polling once any two topics have given records, though it subscribes to three.
+
+    A topic that was really withheld would keep it polling for 30 s, or fail every run.
+    """
+    (name,) = documented("Races")
+
+    _, report = suite.run(tmp_path, f"-test.run=^{name}$", f"-test.count={RACES}")
+
+    runs = re.findall(r"--- (PASS|FAIL): \S+ \(([\d.]+)s\)", report)
+    failures = [float(seconds) for word, seconds in runs if word == "FAIL"]
+    assert len(failures) < len(runs) == RACES
+    assert len(failures) == report.count("did not consume from")
+    assert all(seconds < 30 for seconds in failures)
