@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 
@@ -24,7 +24,7 @@ def properties(settings: Mapping[str, object]) -> str:
 
 
 class Application:
-    """`with Application(...)` starts it and then kills it. Its first argument is a file of `config`.
+    """`with Application(...)` starts it and then kills it. Its first argument holds `config`.
 
     `jars` is a folder of build/, which adds to Kafka's jars or, if `alone`, replaces them.
     """
@@ -182,7 +182,7 @@ def read_committed(
                 assert error.code() == KafkaError._PARTITION_EOF, error
                 unfinished.discard(index)
             else:
-                headers = tuple(each.headers() or ())
+                headers: Any = tuple(each.headers() or ())
                 fields = each.value(), each.key(), headers, each.timestamp()[1], each.offset()
                 logs[index].append(records.Record(*fields))
         return not unfinished
