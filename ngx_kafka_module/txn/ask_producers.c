@@ -172,13 +172,13 @@ confirm_bump(kf_coordinator_t *c, kf_txn_t *txn, const kf_ask_t *ask)
     kf_error_t                  error = confirm(&value, in->committed);
 
     /* A commit has lost the race with the timeout. */
-    if (error != KF_NONE) {
-        return in->committed ? KF_PRODUCER_FENCED : error;
+    if (error != KF_NONE && in->committed) {
+        return KF_PRODUCER_FENCED;
     }
 
-    if (value.producer_epoch <= KF_LAST_EPOCH
+    if (error != KF_NONE || value.producer_epoch <= KF_LAST_EPOCH
         || value.next_producer_id != KF_NO_PRODUCER_ID) {
-        return KF_NONE;
+        return error;
     }
 
     /* The timeout has used up its epochs, and had no id to give. */
@@ -250,14 +250,17 @@ end(kf_coordinator_t *c, kf_ask_t *ask, kf_txn_t **txn)
     const kf_txn_value_t *value = (*txn)->value;
     bool                  is_current = in->producer_id == value->producer_id;
 
-    if (ask->version < BUMPING_END_VERSION) {
-        return is_current ? end_classic(c, *txn, in) : KF_INVALID_PRODUCER_ID_MAPPING;
+    if (ask->version < BUMPING_END_VERSION && is_current) {
+        return end_classic(c, *txn, in);
     }
 
-    return is_current || in->producer_id == value->next_producer_id
-                   || is_of_previous_id(value, in->producer_id, in->producer_epoch)
-               ? end_bumping(c, *txn, ask)
-               : KF_INVALID_PRODUCER_ID_MAPPING;
+    if (ask->version >= BUMPING_END_VERSION
+        && (is_current || in->producer_id == value->next_producer_id
+            || is_of_previous_id(value, in->producer_id, in->producer_epoch))) {
+        return end_bumping(c, *txn, ask);
+    }
+
+    return KF_INVALID_PRODUCER_ID_MAPPING;
 }
 
 void

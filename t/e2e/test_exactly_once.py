@@ -7,6 +7,7 @@ duplicate, and no stable offset left stuck. KAFKA_SEEDS, as "first-last", picks 
 import contextlib
 import os
 import random
+import signal
 import time
 
 import pytest
@@ -103,8 +104,10 @@ def test_a_decided_commit_outlives_its_coordinator_while_a_leader_is_down(bumpin
         assert transactions.stable_fetch(conn, group, near) == (Error.NONE, 7)
 
 
-def test_a_marker_from_before_a_reload_cannot_end_the_next_transaction():
-    with running(settings=transactions.SETTINGS) as (nodes, conn):
+@pytest.mark.parametrize("fault", ["reload", "lost answer"])
+def test_a_late_marker_cannot_end_the_next_transaction(fault):
+    unreplicated = {"transaction.state.log.replication.factor": 1}
+    with running(settings=transactions.SETTINGS | unreplicated) as (nodes, conn):
         topic = nodes.create_topic(2)
         producer = Producer(conn, name=name_led_by(nodes, STATE, nodes[1])).init()
         producer.write(topic, b"first")
@@ -113,10 +116,20 @@ def test_a_marker_from_before_a_reload_cannot_end_the_next_transaction():
 
         # Its marker is sent, and the worker that has sent it never hears what became of it.
         producer.write(topic, b"second")
-        with nodes[2].frozen(), nodes[1].connect() as direct:
-            direct.send("EndTxn", 4, committed=COMMIT, **producer.names())
-            direct.is_silent_for(0.2)
-            nodes[1].reload()
+        workers = nodes[2].worker_pids()
+        for pid in workers:
+            os.kill(pid, signal.SIGSTOP)
+        try:
+            producer.decide(COMMIT)
+            assert producer.describe().transaction_state == "PrepareCommit"
+            if fault == "reload":
+                nodes[1].reload()
+        finally:
+            for pid in workers:
+                if fault == "reload":
+                    os.kill(pid, signal.SIGCONT)
+                else:
+                    nodes[2].kill_worker(pid)
         producer.end(COMMIT)
 
         third = producer.write(topic, b"third")
