@@ -131,8 +131,9 @@ def test_transactions_go_on_after_a_restart(own_broker, group, clean):
 
 
 def test_dead_producers_offset_is_pending_across_a_restart_until_its_timeout(own_broker, group):
-    """T3"""
-    broker = own_broker(transactions.SETTINGS)
+    """T3: Kafka loses the marker of an abort that comes while it starts, so it must look later."""
+    later = {"transaction.abort.timed.out.transaction.cleanup.interval.ms": 15000}
+    broker = own_broker(transactions.SETTINGS | later)
     transactions.wait_for_coordinators(broker)
     with broker.connect() as conn:
         topic, other = api.create_topic(conn), api.create_topic(conn)

@@ -20,6 +20,7 @@ from rig.transactions import (
     stable_fetch,
     stable_offset,
 )
+from rig.wire import ClosedError
 
 pytest_plugins = ["transacting"]
 
@@ -311,3 +312,34 @@ def test_repeated_marker_of_the_bumping_protocol_cannot_end_the_next_transaction
     offset = producer.write(topic, b"b")
     assert producer.try_mark(COMMIT, topic, **repeated) == Error.INVALID_PRODUCER_EPOCH
     assert stable_offset(conn, topic) == offset
+
+
+@pytest.mark.nginx_only
+def test_request_adds_100000_partitions_at_most(conn, producer, topic):
+    (result,) = producer.try_add({topic: [0] * 100000}).results_by_topic_v3_and_below
+    assert {each.partition_error_code for each in result.results_by_partition} == {Error.NONE}
+
+    with pytest.raises(ClosedError):
+        producer.try_add({topic: [0] * 100001})
+
+
+@pytest.mark.slow
+@pytest.mark.nginx_only
+def test_write_adds_100000_partitions_at_most(conn, producer, topic):
+    request = api.produce_request(topic, producer.batch(topic, b"a"))
+    request["topic_data"][0]["partition_data"] *= 100001
+
+    (reply,) = conn.call("Produce", 12, transactional_id=producer.name, **request).responses
+
+    assert {each.error_code for each in reply.partition_responses} == {Error.INVALID_REQUEST}
+
+
+@both_protocols
+def test_write_without_a_coordinator_gets_an_error_that_clients_retry(nginx, group, bumping):
+    groups.wait_for_coordinator(nginx)
+    with nginx.connect() as conn:
+        topic, producer = api.create_topic(conn), Producer(conn, bumping).twin(id=1, epoch=0)
+
+        assert producer.try_write(topic, b"a").error_code == Error.NOT_ENOUGH_REPLICAS
+        assert producer.try_offset(group, topic, 1) == Error.COORDINATOR_LOAD_IN_PROGRESS
+        assert contents(conn, topic) == []
