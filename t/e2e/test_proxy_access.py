@@ -118,7 +118,7 @@ TRIALS = list(trials())
 
 def test_every_api_has_a_case():
     rows = (REPO / "ngx_kafka_module/session/access.def").read_text()
-    tested = {*map(api_of, TABLE), *OPEN_TO_ALL, *RELAYED_OPEN_TO_ALL, *TOKEN_APIS}
+    tested = {*map(api_of, CASES | TABLE), *OPEN_TO_ALL, *RELAYED_OPEN_TO_ALL, *TOKEN_APIS}
 
     assert set(re.findall(r"(?m)^ACCESS\((\w+),", rows)) == tested
 
