@@ -71,8 +71,9 @@ def test_faults_that_overlap(count, seed):
                 pause()
                 node.start(ready=False)
             elif fault == "frozen":
+                # Within its session: a deposed coordinator takes new producers for zombies.
                 with node.frozen():
-                    pause()
+                    time.sleep(dice.choice([0.1, 0.5]))
             elif fault == "reload":
                 node.reload()
             else:

@@ -9,6 +9,7 @@ import itertools
 import random
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import confluent_kafka
@@ -38,6 +39,12 @@ ELSEWHERE = {
     Error.NOT_ENOUGH_REPLICAS_AFTER_APPEND,
 }
 
+# A deposed coordinator still answers what needs no write, so its requests move together.
+COORDINATORS = {
+    **dict.fromkeys(["OffsetFetch", "TxnOffsetCommit"], "group"),
+    **dict.fromkeys(["InitProducerId", "AddPartitionsToTxn", "AddOffsetsToTxn", "EndTxn"], "id"),
+}
+
 
 def _found(value: Any, *endings: str) -> Iterator[Any]:
     """The fields with such names, at any depth."""
@@ -61,7 +68,8 @@ class Router(Connection):
             self._open.popitem()[1].close()
 
     def call(self, api: str, version: int, body: bytes | None = None, /, **fields: Any) -> Struct:
-        route = api, *_found(fields, "index", "partition")
+        route = COORDINATORS.get(api) or (api, *_found(fields, "index", "partition"))
+        fields |= {"timeout_ms": 1000} if api == "Produce" else {}
         deadline, nodes = time.monotonic() + PATIENCE, list(self.nodes)
         heard: dict[int, object] = {}
 
@@ -83,7 +91,7 @@ class Router(Connection):
             if time.monotonic() > deadline:
                 break
             time.sleep(0.02 if tries >= len(nodes) else 0)
-        raise TimeoutError(f"{api} {fields} has only got {heard}")
+        raise AssertionError(f"{api} {fields} has only got {heard}")
 
 
 def prepare(conn: Router) -> None:
@@ -157,6 +165,9 @@ class Processor:
         if self.dice.random() < 0.3:
             self.check_position()
 
+    def has_committed(self, times: int) -> bool:
+        return len(self.commits) >= times
+
     def check_position(self) -> None:
         found = transactions.stable_fetch(self.conn, self.name, self.input)
         assert found == (Error.NONE, self.position or -1), self.name
@@ -194,7 +205,7 @@ class WireProcessor(Processor):
         moves: list[Callable[[], int]] = [lambda: self._send_offset(producer, numbers.stop)]
         for index in range(OUTPUTS):
             if values := self.values(self.attempts, numbers, index):
-                moves.append(lambda i=index, v=values: self._write(producer, i, v))  # type: ignore[misc]
+                moves.append(partial(self._write, producer, index, values))
         self.dice.shuffle(moves)
         fenced_at = self.dice.randint(0, len(moves)) if fate == "zombie" else None
         moves.append(lambda: self._end(producer, COMMIT if fate != "abort" else ABORT))
@@ -239,7 +250,7 @@ class LibrdkafkaProcessor(Processor):
         self.producer = self._successor()
 
     def _successor(self) -> confluent_kafka.Producer:
-        own = {"transactional.id": self.name, "linger.ms": 0}
+        own = {"transactional.id": self.name, "linger.ms": 0, "request.timeout.ms": 1000}
         producer = confluent_kafka.Producer(librdkafka_settings(self.nodes) | own)
         producer.init_transactions(PATIENCE)
         producer.list_topics(self.output.name, PATIENCE)
@@ -329,16 +340,20 @@ class Pipeline:
             del self._threads[1:]
             self._check()
 
-    def advance(self, commits: int = 3) -> None:
-        """Waits until each processor has committed that often, and a consumer has seen it."""
-        goals = [(each, len(each.commits) + commits) for each in self.processors]
-        self._wait_for(lambda: all(len(it.commits) >= goal for it, goal in goals), "commits")
+    def advance(self) -> None:
+        """Waits until each processor has committed more, and a consumer has seen it."""
+        goals = [(each, len(each.commits) + 3) for each in self.processors]
+        for each, goal in goals:
+            self._wait_for(partial(each.has_committed, goal), f"commits by {each.name}")
         self._wait_for_watcher()
 
     def _wait_for(self, condition: Callable[[], bool], what: str) -> None:
         def holds() -> bool:
-            for check in self._threads:
-                check(0)
+            try:
+                for check in self._threads:
+                    check(0)
+            except OSError as error:
+                raise AssertionError("a client has failed") from error
             return condition()
 
         self.nodes.wait_for(holds, what, PATIENCE + 5)
