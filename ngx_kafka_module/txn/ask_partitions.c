@@ -207,7 +207,10 @@ kf_ask_add_partitions_to_txn(kf_coordinator_t *c, kf_ask_t *ask)
         KF_EACH (index, topic->partitions) {
             kf_error_t own = check_partition(c, topic->name, *index);
 
-            error = own == KF_NONE ? error : KF_OPERATION_NOT_ATTEMPTED;
+            if (own != KF_NONE) {
+                error = KF_OPERATION_NOT_ATTEMPTED;
+            }
+
             *KF_PUSH(results) = (kf_txn_partition_result_t){*index, own};
             *KF_PUSH(wanted.partitions) = (kf_txn_partition_t){topic->name, *index};
         }
