@@ -179,7 +179,11 @@ def move(source, target, tools, folder, unread, configs):
 
 @pytest.mark.parametrize(("version", "size"), [(KAFKA_4, 3), (KAFKA_3, 1)])
 def test_topics_settings_and_groups_move_here_and_back(version, size, tools, tmp_path):
-    with Kafka(version=version) as kafka, Nodes() if size > 1 else Nginx() as ours:
+    settings = {"auto.create.topics.enable": "false"}
+    with (
+        Kafka(settings, version=version) as kafka,
+        Nodes(settings=settings) if size > 1 else Nginx(settings) as ours,
+    ):
         old, new = Side([kafka]), Side(list(ours) if size > 1 else [ours])
         old.create(ORDERS, COPIED[ORDERS] | (ONLY_IN_KAFKA_3 if version == KAFKA_3 else {}))
         old.create(PRICES, COPIED[PRICES] | EXCLUDED)
