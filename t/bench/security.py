@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 from contenders import Plan, cpu_seconds, pss_megabytes
 from figures import Figure
@@ -137,14 +138,17 @@ def stranger_figures(plan: Plan, source: Source, tls: bool) -> list[Figure]:
             with crowd(nginx, tls, [kind]):
                 memory[kind].add(nginx, (pss_megabytes(nginx) - before) * 1e6 / 1024 / STRANGERS)
 
+    # One write takes well under a second, and varies by more than the limit.
+    def typical_seconds() -> float:
+        return median(produce(nginx, tls, source, PRODUCER).seconds for _ in range(plan.rounds))
+
     with secured() as nginx:
         for _ in range(plan.warm_rounds):
             produce(nginx, tls, source, PRODUCER)
         for _ in range(plan.rounds):
-            alone = produce(nginx, tls, source, PRODUCER)
+            alone = typical_seconds()
             with crowd(nginx, tls, kinds):
-                crowded = produce(nginx, tls, source, PRODUCER)
-            lost.add(nginx, 100 * (1 - alone.seconds / crowded.seconds))
+                lost.add(nginx, 100 * (1 - alone / typical_seconds()))
     return [lost, *memory.values()]
 
 
