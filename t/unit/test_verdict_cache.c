@@ -72,8 +72,9 @@ TEST(test_new_answer_replaces_the_old_and_its_time)
 
     kf_verdict_cache_put(&cache, kf_str("a"), 0, 10, false);
     assert_int_equal(ask(kf_str("a"), 9), DENIED);
-    assert_int_equal(ask(kf_str("a"), 10), UNKNOWN);
     assert_int_equal(cache.bytes, bytes);
+    assert_int_equal(ask(kf_str("a"), 10), UNKNOWN);
+    assert_int_equal(cache.bytes, 0);
 }
 
 TEST(test_answer_holds_only_for_its_version)

@@ -41,8 +41,8 @@ static void
 complete(kafka_ticket_t ticket, const kafka_answer_t *answer)
 {
     assert_int_equal(ticket, exchange.ticket);
-    assert_int_equal(answer->cache_ms, 0);
     answers++;
+    fake.is_cached = answer->cache_ms > 0;
     fake.verdict = answer->verdict;
     fake.reason = answer->reason != NULL ? answer->reason : "";
     copy_text(fake.name, sizeof(fake.name), answer->name);
@@ -238,5 +238,8 @@ fake_authorize(const kafka_access_t *access)
     begin_question();
     plugin->authorize(self, &exchange, access);
     assert_int_equal(answers, 1);
+    assert_int_equal(fake.is_cached, fake.verdict == KAFKA_ALLOW
+                                         && (access->operation == KAFKA_READ
+                                             || access->operation == KAFKA_WRITE));
     return fake.verdict == KAFKA_ALLOW;
 }

@@ -27,6 +27,7 @@ typedef struct {
 
     /* The last answer. */
     kafka_verdict_t verdict;
+    bool            is_cached;
     char            name[KAFKA_MAX_NAME_LEN];
     char            reply[2048];
     const char     *reason;
