@@ -7,6 +7,9 @@ CFLAGS    ?= -O2 -g -fstack-protector-strong -D_FORTIFY_SOURCE=2
 LDFLAGS   ?=
 PORT      ?= 9092
 
+# End-to-end tests mostly wait, so this many files of them run at a time.
+TESTERS   ?= 3
+
 JOBS      := $(shell nproc)
 MAKEFLAGS += --no-print-directory $(if $(filter 0,$(MAKELEVEL)),-j$(JOBS))
 
@@ -39,10 +42,11 @@ pam_LIBS  := -lpam
 MODULE := $(BUILD)/ngx_stream_kafka_module.so
 NGINX  := $(BUILD)/nginx
 VENV   := build/venv/bin
-PYTEST := KAFKA_BUILD=$(abspath $(BUILD)) $(VENV)/pytest
+PYTEST := KAFKA_BUILD=$(abspath $(BUILD)) $(VENV)/pytest \
+          --numprocesses=$(TESTERS) --dist=loadfile
 
 .PHONY: all deps test-deps run run-cluster unit e2e test test-all sanitize lint bench clean FORCE
-.PRECIOUS: $(BUILD)/obj/%.o
+.PRECIOUS: $(BUILD)/obj/%.o $(BUILD)/t/%
 
 all: $(MODULE) $(PLUGINS) $(BUILD)/ngx-kafka
 
@@ -112,9 +116,11 @@ run run-cluster:
 	@$(MAKE) all
 	@exec scripts/$@.sh $(BUILD) $(PORT)
 
-unit: all $(UNITS:%.c=$(BUILD)/%)
-	@set -e; for test in $(UNITS:%.c=$(BUILD)/%); do \
-	    NGX_KAFKA=$(BUILD)/ngx-kafka $$test; done
+unit: $(UNITS:%.c=$(BUILD)/%.run)
+
+$(BUILD)/t/%.run: $(BUILD)/t/% all
+	@NGX_KAFKA=$(BUILD)/ngx-kafka $< >$@.log 2>&1 || { cat $@.log; exit 1; }
+	@echo "$(<F): $$(grep -c '^\[ *OK ' $@.log) passed"
 
 e2e: all $(PROBES:%.c=$(BUILD)/%)
 	$(PYTEST) -m 'not slow' $(TESTS)

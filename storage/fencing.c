@@ -55,7 +55,7 @@ kf_fence_batch(const kf_log_t *log, const kf_log_rules_t *rules, kf_producer_t *
         return KF_LOG_OUT_OF_ORDER;
     }
 
-    if (rules->unguarded || (open && batch->producer_epoch == producer->epoch)) {
+    if (open && batch->producer_epoch == producer->epoch) {
         return KF_LOG_OK;
     }
 

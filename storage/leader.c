@@ -353,16 +353,15 @@ kf_log_note_fetch(const kf_log_t *log, const kf_log_rules_t *rules, kf_lag_rules
     if (at->leader_epoch != view.leader_epoch) {
         status = KF_LOG_NOT_LEADER;
 
-    } else if (index < 0) {
-        status = KF_LOG_NOT_FOLLOWER;
-
-    } else if (kf_log_compare(log, &view, at->last_epoch, at->offset, &divergence)
-                   != KF_LOG_OK
-               || divergence.epoch >= 0) {
+    } else if (index >= 0
+               && (kf_log_compare(log, &view, at->last_epoch, at->offset, &divergence)
+                       != KF_LOG_OK
+                   || divergence.epoch >= 0)) {
         /* The read tells the follower. */
 
-    } else if (kf_isr_note_fetch(&leadership, index, fetch->broker_epoch, at->offset,
-                                 at->log_start_offset, lag)) {
+    } else if (index >= 0
+               && kf_isr_note_fetch(&leadership, index, fetch->broker_epoch, at->offset,
+                                    at->log_start_offset, lag)) {
         *could_join = kf_isr_could_join(&leadership, index);
 
     } else {

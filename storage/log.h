@@ -32,14 +32,11 @@ typedef struct {
      * A batch that would open a transaction gets UNVERIFIED, with a guard.  The caller
      * asks the coordinator, and repeats the append with that guard here.  A marker, a
      * load or a new leader epoch in between spoils it, which gives WRONG_TRANSACTION;
-     * when `bumping`, a marker of the batch's own epoch does not.  A batch with no
-     * sequence, which only the broker can make, is checked for its epoch but not its
-     * order.
+     * when `bumping`, a marker of the batch's own epoch does not.
      */
     uint64_t guard;
-    bool     unguarded; /* it needs none */
-    bool     vetted;    /* the caller has made every check of the producer itself */
-    bool     bumping;   /* KIP-890: a producer that is new here starts at sequence 0 */
+    bool     vetted;  /* the caller has checked the producer, and gives no sequence */
+    bool     bumping; /* KIP-890: a producer that is new here starts at sequence 0 */
 } kf_log_rules_t;
 
 typedef struct {

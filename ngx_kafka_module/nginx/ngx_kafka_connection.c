@@ -138,22 +138,24 @@ static ngx_int_t
 ngx_kafka_give_service(ngx_stream_session_t *s, ngx_kafka_srv_conf_t *kscf,
                        kf_session_t *session)
 {
-    ngx_pool_t      *pool = s->connection->pool;
-    kf_relay_t      *relay = kscf->proxy ? ngx_pcalloc(pool, sizeof(*relay)) : NULL;
-    kf_peer_visit_t *visit = kscf->for_peers ? ngx_pcalloc(pool, sizeof(*visit)) : NULL;
-
-    if (kscf->proxy
-            ? relay == NULL || !ngx_kafka_dial_for(s, &relay->link, &kscf->pass.dial)
-            : kscf->for_peers && visit == NULL) {
-        return NGX_ERROR;
-    }
-
     session->listener = &kscf->listener;
 
-    if (relay != NULL) {
+    if (kscf->proxy != NULL) {
+        kf_relay_t *relay = ngx_pcalloc(s->connection->pool, sizeof(*relay));
+
+        if (relay == NULL || !ngx_kafka_dial_for(s, &relay->link, &kscf->pass.dial)) {
+            return NGX_ERROR;
+        }
+
         kf_relay_init(relay, kscf->proxy, session);
 
-    } else if (visit != NULL) {
+    } else if (kscf->for_peers) {
+        kf_peer_visit_t *visit = ngx_pcalloc(s->connection->pool, sizeof(*visit));
+
+        if (visit == NULL) {
+            return NGX_ERROR;
+        }
+
         kf_peer_visit_init(visit, kscf->broker->broker, session);
 
     } else {

@@ -338,7 +338,7 @@ ngx_kafka_try_next(ngx_kafka_dialler_t *d)
         return;
     }
 
-    if (peer->get != ngx_kafka_next_address) {
+    if (d->s != NULL && peer->get != ngx_kafka_next_address) {
         ngx_kafka_name_server(d);
     }
 

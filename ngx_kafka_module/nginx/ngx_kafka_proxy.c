@@ -232,7 +232,7 @@ ngx_kafka_pass_with_tls(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
     const char      *problem =
         (dial->certificate.len == 0) != (dial->certificate_key.len == 0)
                  ? "\"kafka_proxy_ssl_certificate\" and \"kafka_proxy_ssl_certificate_key\" "
-                        "need each other"
+                   "need each other"
              : !ngx_kafka_prepare_tls(cf, dial)
                  ? "cannot use the files of \"kafka_proxy_ssl\" for the server"
                  : NULL;

@@ -45,7 +45,7 @@ flow_in_hand(const kf_outbox_t *outbox)
 {
     const kf_parcel_t *parcel = STAILQ_FIRST(&outbox->parcels);
 
-    return outbox->piece > 2 * (size_t) parcel->encoded.splices.count
+    return parcel != NULL && outbox->piece > 2 * (size_t) parcel->encoded.splices.count
                    && outbox->piece_done < parcel->flow_len
                ? parcel->flow
                : NULL;
@@ -228,6 +228,11 @@ advance(kf_outbox_t *outbox)
 
         if (n > 0 && (outbox->gathered_sent += n) == outbox->gathered_len) {
             outbox->gathered_len = outbox->gathered_sent = 0;
+        }
+
+        /* A flow that ran dry must learn that it is waiting for us, and is not late. */
+        if (n == KF_SOCKET_AGAIN && flow_in_hand(outbox) != NULL) {
+            peek_flow(outbox, flow_in_hand(outbox), &piece);
         }
 
         return n;

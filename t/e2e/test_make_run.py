@@ -43,7 +43,7 @@ def make_run(clone, user, port, target="run"):
     identity = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
     with output.open("w") as file:
         make = subprocess.Popen(
-            ["make", target, f"PORT={port}"],
+            ["env", "--default-signal=INT", "make", target, f"PORT={port}"],
             cwd=clone,
             env={"HOME": str(clone.parent), "PATH": "/usr/local/bin:/usr/bin:/bin"},
             stdin=subprocess.DEVNULL,

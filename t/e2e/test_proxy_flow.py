@@ -370,7 +370,7 @@ def test_a_slow_reader_of_large_fetches_holds_little_memory(upstream, front, tls
 
     with gateway.dial(tls) as conn:
         conn.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
-        conn.call("Fetch", 16, max_bytes=1)
+        conn.call("Fetch", 16, max_bytes=1, max_wait_ms=30000)
         before = memory(gateway)
         for _ in range(2):
             conn.send("Fetch", 16, max_bytes=len(data), max_wait_ms=30000)
@@ -382,6 +382,27 @@ def test_a_slow_reader_of_large_fetches_holds_little_memory(upstream, front, tls
         for _ in range(2):
             assert conn.receive().responses[0].partitions[0].records == data
         check_growth(gateway, before, MIB)
+
+
+def test_a_client_that_pauses_in_a_trickling_fetch_does_not_make_the_upstream_late(upstream, front):
+    data = bytes(8 * MIB)
+
+    def trickle(request):
+        reply = request.frame(fetched(data))
+        for start in range(0, len(reply), 16384):
+            request.link.send(reply[start : start + 16384])
+            time.sleep(0.001)
+
+    upstream.on["Fetch"] = trickle
+    gateway = front(upstream, workers=1, server="kafka_proxy_timeout 1s;")
+
+    with gateway.dial() as conn:
+        conn.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+        conn.send("Fetch", 16, max_wait_ms=30000)
+        wait_for(lambda: upstream.links and upstream.links[0].sent > MIB, "the reply to begin")
+        once_steady(lambda: upstream.links[0].sent)
+        time.sleep(1.2)
+        assert conn.receive().responses[0].partitions[0].records == data
 
 
 def test_a_client_that_reads_no_small_replies_holds_little_memory(upstream, front):

@@ -164,6 +164,8 @@ def test_kafkas_decoder_reads_the_record_of_a_guarded_member(secured, group, ste
     reach(member, topics[0])
     folder = secured.partition_folder("__consumer_offsets", groups.partition_of(group))
     (segment,) = folder.glob("*.log")
-    command = java("kafka.tools.DumpLogSegments", "--offsets-decoder", "--files", segment)
+    command = java(
+        "org.apache.kafka.tools.DumpLogSegments", "--offsets-decoder", "--files", segment
+    )
     text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert f'"subscribedTopicRegex":"{stem}.*"' in text

@@ -286,9 +286,9 @@ TEST(test_every_response_with_the_field_tells_the_wait)
         }
     }
 
-    /* All but that Produce, and the two of SASL and DescribeQuorum, which have no field.
-     */
-    assert_int_equal(told, kf_apis.count - 4);
+    /* All but that Produce; and SASL's two, DescribeQuorum and WriteTxnMarkers, which
+     * have no field. */
+    assert_int_equal(told, kf_apis.count - 5);
 }
 
 TEST(test_clock_is_not_read_without_a_request_quota)
