@@ -222,15 +222,17 @@ TRIO_CASE(test_guard_does_not_outlive_the_transaction_that_it_opened)
     assert_int_equal(produce(0, 1, guard), KF_LOG_WRONG_TRANSACTION);
 }
 
-TRIO_CASE(test_batches_with_no_sequence_are_checked_for_their_epoch)
+TRIO_CASE(test_vetted_batches_need_no_guard_or_sequence_and_still_count)
 {
     txn_alone();
-    RULES.unguarded = true;
+    RULES.vetted = true;
     assert_int_equal(produce(2, -1, 0), KF_LOG_OK);
     assert_int_equal(produce(2, -1, 0), KF_LOG_OK);
     trio_checkpoint(A);
     trio_restart(A);
-    assert_int_equal(produce(1, -1, 0), KF_LOG_OLD_PRODUCER_EPOCH);
+    RULES.vetted = false;
+    assert_int_equal(produce(1, 0, 0), KF_LOG_OLD_PRODUCER_EPOCH);
+    RULES.vetted = true;
     assert_int_equal(txn_stable_offset(LOG), 0);
     end((kf_marker_t){.producer_epoch = 3, .commit = true}, KF_LOG_OK);
     assert_int_equal(produce(3, -1, 0), KF_LOG_OK);
@@ -385,7 +387,7 @@ main(void)
         TRIO_TEST(test_marker_fences_zombies),
         TRIO_TEST(test_late_repeat_of_a_bumped_marker_ends_nothing),
         TRIO_TEST(test_guard_does_not_outlive_the_transaction_that_it_opened),
-        TRIO_TEST(test_batches_with_no_sequence_are_checked_for_their_epoch),
+        TRIO_TEST(test_vetted_batches_need_no_guard_or_sequence_and_still_count),
         TRIO_TEST(test_marker_needs_no_share),
         TRIO_TEST(test_producer_in_a_transaction_never_expires),
         TRIO_TEST(test_state_keeps_its_first_version_until_there_is_a_transaction),
