@@ -372,7 +372,12 @@ def test_one_user_cannot_take_every_producer(make_nginx):
 
 
 def test_anonymous_clients_may_take_the_whole_pool(make_nginx):
-    nginx, topic = started(make_nginx(broker="zone_size 1m;"))
-    with nginx.connect() as conn:
-        assert take_producers(conn, topic) > 2000
+    taken = []
+    for secured in True, False:
+        nginx, topic = started(make_nginx(secured=secured, broker="zone_size 1m;"))
+        with nginx.connect() as conn:
+            taken.append(take_producers(conn, topic))
+
+    # A quarter, against all but the eighth that recovery keeps.
+    assert taken[1] == pytest.approx(3.5 * taken[0], abs=4)
     assert not nginx.log_lines("principal")

@@ -318,9 +318,10 @@ def test_no_other_api_is_served_before_login(secured, admin, stage):
 
 
 @pytest.mark.parametrize("stage", STAGES)
-def test_a_write_before_login_changes_nothing(secured, admin, stranger, stage):
+def test_a_write_before_login_changes_nothing(secured, admin, stranger, stage, request):
     topic = api.create_topic(admin)
-    secured.grant(allow("User:*", "all", "topic", topic.name))
+    secured.grant(everyone := allow("User:*", "all", "topic", topic.name))
+    request.addfinalizer(lambda: secured.revoke(everyone))
     STAGES[stage][0](stranger)
 
     stranger.send("Produce", 9, **api.produce_request(topic, records.batch([b"early"]), acks=0))
