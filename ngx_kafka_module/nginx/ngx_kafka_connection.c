@@ -180,7 +180,7 @@ ngx_kafka_connection_handler(ngx_stream_session_t *s)
 
     /* Why a broker cannot run has been logged once already. */
     if (rc != NGX_DECLINED || ctx->expelled
-        || (kscf->broker && kscf->broker->broker == NULL) || ngx_exiting) {
+        || (kscf->proxy == NULL && kscf->broker->broker == NULL) || ngx_exiting) {
         ngx_kafka_cut(s, NGX_STREAM_SERVICE_UNAVAILABLE);
         return;
     }
