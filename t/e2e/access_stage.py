@@ -111,6 +111,8 @@ def every_version(cases):
         for version in (every := versions_of(name, case)):
             marks = [] if version in schema.stable_versions(api_of(name)) else [pytest.mark.dropped]
             marks += [] if version in (every[0], every[-1]) else [pytest.mark.slow]
+            if name == "WriteTxnMarkers":
+                marks.append(pytest.mark.direct("the proxy refuses WriteTxnMarkers"))
             yield pytest.param(Trial(name, case, version), id=f"{name}-v{version}", marks=marks)
 
 

@@ -8,6 +8,7 @@ from rig import api, schema
 from rig.cases import COMPATIBILITY, differs, versions
 from rig.errors import Error
 from rig.expect import ANY, expect
+from rig.proxied import Proxied
 from rig.wire import decode_response, frame, request_header
 
 SOFTWARE = {"client_software_name": "rig", "client_software_version": "1.0-b"}
@@ -61,6 +62,11 @@ def test_advertised_versions_are_the_documented_ones(broker, conn):
         assert ours == range(4 if short else kafkas.stop), (
             f"{name} must be served from 0 to Kafka's newest"
         )
+
+    if isinstance(broker, Proxied):
+        markers = schema.api_key("WriteTxnMarkers")
+        assert markers not in advertised(conn)
+        rows = [row for row in rows if row[1] != markers]
 
     if differs(broker, "old-versions"):
         assert advertised(conn) == {key: ours for _, key, ours, _ in rows}
