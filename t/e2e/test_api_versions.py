@@ -64,9 +64,13 @@ def test_advertised_versions_are_the_documented_ones(broker, conn):
         )
 
     if isinstance(broker, Proxied):
-        markers = schema.api_key("WriteTxnMarkers")
-        assert markers not in advertised(conn)
-        rows = [row for row in rows if row[1] != markers]
+        # The proxy withholds what is for brokers.
+        assert schema.api_key("WriteTxnMarkers") not in advertised(conn)
+        rows = [
+            (name, key, ours, range(4) if name == "AddPartitionsToTxn" else kafkas)
+            for name, key, ours, kafkas in rows
+            if name != "WriteTxnMarkers"
+        ]
 
     if differs(broker, "old-versions"):
         assert advertised(conn) == {key: ours for _, key, ours, _ in rows}

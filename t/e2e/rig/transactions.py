@@ -59,7 +59,12 @@ def wait_for_coordinators(broker: Broker) -> None:
 
 
 def describe(conn: Connection, name: str) -> Struct:
-    return conn.call("DescribeTransactions", 0, transactional_ids=[name]).transaction_states[0]
+    """Sorts the topics and partitions, which Kafka lists in no fixed order."""
+    state = conn.call("DescribeTransactions", 0, transactional_ids=[name]).transaction_states[0]
+    state.topics.sort(key=lambda each: each.topic)
+    for each in state.topics:
+        each.partitions.sort()
+    return state
 
 
 def producers(conn: Connection, topic: Topic, partition: int = 0) -> list[Struct]:
