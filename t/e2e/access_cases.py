@@ -304,7 +304,10 @@ CASES: dict[str, Case] = {
     ),
     "DeleteRecords": Case(
         ("delete topic",),
-        each_topic(partitions=[{"partition_index": 0, "offset": 1}]),
+        lambda version, *items: (
+            {"timeout_ms": 30000}
+            | each_topic(partitions=[{"partition_index": 0, "offset": 1}])(version, *items)
+        ),
         lambda item, _: named(
             item, partitions=[failed(TOPIC, partition_index=0, low_watermark=-1)]
         ),

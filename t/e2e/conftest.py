@@ -2,7 +2,7 @@
 
 Kafka 4.4 is the reference, except for tests marked `dropped`, where it is Kafka 3.9.
 The `proxy-` kinds are the proxy in front of Kafka 4.4, routing by SNI or by port, or of our broker.
-The kind `cluster` is three of our nodes; it leaves out the tests of logins and rights.
+The kind `cluster` is three of our nodes.
 """
 
 from collections.abc import Callable, Iterator
@@ -48,7 +48,7 @@ SECURED_KINDS: dict[str, Callable[..., Secured]] = {
     "nginx": SecuredNginx,
     "kafka": SecuredKafka,
     "kafka3": partial(SecuredKafka, version=KAFKA_3),
-    **{kind: partial(KINDS[kind], secured=True) for kind in PROXIES},
+    **{kind: partial(KINDS[kind], secured=True) for kind in [*PROXIES, "cluster"]},
 }
 
 SHARED = pytest.StashKey[dict[str, Broker]]()
@@ -78,9 +78,7 @@ def applies(item: pytest.Item, kinds: list[str]) -> bool:
     kind = item.callspec.params["broker_kind"]  # type: ignore[attr-defined]
     if item.get_closest_marker("nginx_only"):
         return kind == "nginx"
-    if kind == "cluster" and (
-        {"secured", "own_secured"} & set(fixtures) or item.get_closest_marker("one_node")
-    ):
+    if kind == "cluster" and item.get_closest_marker("one_node"):
         return False
     if item.get_closest_marker("dropped"):
         return kind in ("nginx", "cluster", "proxy-nginx", "kafka3")
@@ -111,8 +109,6 @@ def shared_broker(broker_kind: str, pytestconfig: pytest.Config) -> Iterator[Cal
     with ExitStack() as stack:
 
         def get(settings: Settings, secured: bool = False, **options: Any) -> Broker:
-            if secured and broker_kind not in SECURED_KINDS:
-                pytest.skip(f"{broker_kind} has no secured form")
             key = repr((secured, options, sorted(settings.items())))
             if key not in running:
                 make = (SECURED_KINDS if secured else KINDS)[broker_kind]

@@ -74,7 +74,7 @@ def test_metadata_lists_only_what_may_be_described(client, grant, topics, versio
 
 
 @versions("Metadata")
-def test_metadata_does_not_tell_a_hidden_topic_from_none(client, grant, topics, version):
+def test_metadata_does_not_tell_a_hidden_topic_from_none(secured, client, grant, topics, version):
     grant("read", "topic", topics[1].name)
 
     for name in (topics[0].name, api.unique_name(), "not legal", groups.OFFSETS.name):
@@ -82,7 +82,7 @@ def test_metadata_does_not_tell_a_hidden_topic_from_none(client, grant, topics, 
 
         (only,) = reply.topics
         expect(only, **hidden_topic(name))
-        assert len(reply.brokers) == 1
+        assert len(reply.brokers) == len(secured.nodes)
 
 
 def test_metadata_by_id_ignores_names(client, grant, topics):
@@ -143,12 +143,12 @@ def test_authorized_operations_of_a_topic(client, grant, topic):
     ] * 3
 
 
-def test_authorized_operations_of_the_cluster_need_describe(client, grant):
+def test_authorized_operations_of_the_cluster_need_describe(secured, client, grant):
     def shown():
         asked = {"include_cluster_authorized_operations": True}
         replies = [client.call("DescribeCluster", v, **asked) for v in (0, 2)]
         replies += [client.call("Metadata", v, topics=[], **asked) for v in (8, 10)]
-        assert all(len(each.brokers) == 1 for each in replies)
+        assert all(len(each.brokers) == len(secured.nodes) for each in replies)
         return {each.cluster_authorized_operations for each in replies}
 
     grant("create", "cluster")

@@ -3,29 +3,11 @@
 import pytest
 from confluent_kafka import Producer
 
-from rig import access, api, records, sasl
+from rig import access, api, records
+from rig.clustered import SecuredNodes
 from rig.errors import Error
 from rig.gateway import PORT, Gateway
-from rig.nodes import Node, Nodes
-from rig.secured import ADMIN, Secured
-
-
-class GuardedNode(Secured, Node):
-    """The plugins stand at the level of `stream`, and the peer port needs no login."""
-
-    def write_config(self):
-        users = self.prefix / "kafka.users"
-        users.write_text(sasl.users_file(ADMIN))
-        self.stream = f"""
-            kafka_plugin users password file={users};
-            kafka_plugin rules acl super_users={ADMIN.principal};
-            kafka_authorize rules;"""
-        self.server = f"kafka_sasl {sasl.PLAIN} users; kafka_sasl {sasl.SCRAM_256} users;"
-        super().write_config()
-
-
-class GuardedNodes(Nodes):
-    node_class = GuardedNode
+from rig.nodes import Nodes
 
 
 def write(node, user, topic):
@@ -36,7 +18,7 @@ def write(node, user, topic):
 
 
 def test_what_one_node_is_told_holds_on_all_and_on_one_that_was_wiped():
-    with GuardedNodes() as nodes:
+    with SecuredNodes() as nodes:
         topics = {each: nodes.create_topic(each.node_id, each.node_id % 3 + 1) for each in nodes}
         user = nodes[1].new_user()
         right = access.allow(user, "write", "topic", "*")

@@ -33,7 +33,10 @@ from rig.replies import fetch_reply, fetched, not_fetched
 from test_authorization_details import bits
 from test_regex_access import held, reach
 
-pytestmark = pytest.mark.direct("it starts proxies of its own")
+pytestmark = [
+    pytest.mark.direct("it starts proxies of its own"),
+    pytest.mark.one_node("it needs Kafka's share and streams groups"),
+]
 
 SETTINGS = groups.QUICK | {
     "offsets.topic.num.partitions": 1,

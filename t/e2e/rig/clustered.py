@@ -4,9 +4,12 @@ Those tests send everything on one connection, so the rig has node 1 lead what t
 other two follow. Real clients and topics that a test makes itself use all three.
 """
 
+from typing import Any
+
 from . import api
 from .broker import Settings
 from .nodes import Node, Nodes
+from .secured import SecuredNginx
 from .wire import Connection
 
 
@@ -41,9 +44,40 @@ class Home(Node):
             self.cluster.close()
 
 
-def three_nodes(settings: Settings | None = None) -> Home:
-    cluster = Nodes((), settings)
-    home = cluster.nodes[1] = Home(cluster, 1, None)
+class SecuredNode(SecuredNginx, Node):
+    """The plugins stand at the level of `stream`, and the peer port needs no login."""
+
+    def listens(self) -> list[str]:
+        return [f"{self.port}", f"{self.tls_port} ssl", f"{self.certificate_port} ssl"]
+
+    def server_block(self, ports: list[str], directives: str = "") -> str:
+        """A server for each port, which advertises the same one of every node."""
+        blocks = []
+        for listen in ports:
+            which = self.listens().index(listen)
+            advertised = "".join(
+                f"kafka_advertise {each.host}:{each.listens()[which].split()[0]} node={node_id}; "
+                for node_id, each in self.cluster.nodes.items()
+                if isinstance(each, SecuredNode)
+            )
+            blocks.append(super().server_block([listen], advertised + directives))
+        return "\n".join(blocks)
+
+    def servers(self) -> str:
+        return f"{super().servers()}\n{self.peer_server()}"
+
+
+class SecuredNodes(Nodes):
+    node_class = SecuredNode
+
+
+class SecuredHome(Home, SecuredNode):
+    pass
+
+
+def three_nodes(settings: Settings | None = None, secured: bool = False, **options: Any) -> Home:
+    cluster = (SecuredNodes if secured else Nodes)((), settings, **options)
+    home = cluster.nodes[1] = (SecuredHome if secured else Home)(cluster, 1, None, **options)
     for node_id in 2, 3:
         other = cluster.add(node_id)
         other.certificate, other.key = home.certificate, home.key

@@ -13,7 +13,7 @@ from typing import Any
 
 from . import access, bearer, sasl
 from .authority import Authority, Identity
-from .broker import Broker, Settings
+from .broker import Broker
 from .host import BUILD, wait_for
 from .kafka import Kafka
 from .nginx import Nginx
@@ -126,14 +126,13 @@ class SecuredNginx(Secured, Nginx):
 
     def __init__(
         self,
-        settings: Settings | None = None,
-        *,
+        *arguments: Any,
         users: str | None = None,
         acls: str = "",
         sasl_lines: str | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(settings, **options)
+        super().__init__(*arguments, **options)
         self.users = sasl.users_file(*USERS) if users is None else users
         self.acls = acls
         self.sasl_lines = sasl_lines
