@@ -9,6 +9,7 @@ import pytest
 from access_cases import Item, new_acl, old_acl
 from rig import access, api, groups, records, schema, transactions
 from rig.access import allow, deny
+from rig.cases import writes_markers
 from rig.errors import Error
 from rig.expect import expect
 
@@ -112,7 +113,7 @@ def every_version(cases):
             marks = [] if version in schema.stable_versions(api_of(name)) else [pytest.mark.dropped]
             marks += [] if version in (every[0], every[-1]) else [pytest.mark.slow]
             if name == "WriteTxnMarkers":
-                marks.append(pytest.mark.direct("the proxy refuses WriteTxnMarkers"))
+                marks.append(writes_markers)
             yield pytest.param(Trial(name, case, version), id=f"{name}-v{version}", marks=marks)
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rig import api, groups, transactions
-from rig.cases import versions
+from rig.cases import versions, writes_markers
 from rig.errors import Error
 from rig.expect import ANY, Where, expect
 from rig.host import now_ms, wait_for
@@ -205,7 +205,7 @@ def test_tool_lists_and_describes(tools, broker, producer, topic):
     ]
 
 
-@pytest.mark.direct("the proxy refuses WriteTxnMarkers")
+@writes_markers
 def test_tool_finds_and_aborts_a_transaction_that_its_coordinator_has_lost(tools, own_broker):
     broker = own_broker(transactions.SETTINGS)
     transactions.wait_for_coordinators(broker)

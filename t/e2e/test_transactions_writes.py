@@ -3,7 +3,7 @@
 import pytest
 
 from rig import api, groups, records
-from rig.cases import differs, versions
+from rig.cases import differs, versions, writes_markers
 from rig.errors import Error
 from rig.expect import Where, expect
 from rig.replies import not_produced, produced
@@ -23,8 +23,6 @@ from rig.transactions import (
 from rig.wire import ClosedError
 
 pytest_plugins = ["transacting"]
-
-markers = pytest.mark.direct("the proxy refuses WriteTxnMarkers")
 
 
 @pytest.fixture(scope="session")
@@ -222,7 +220,7 @@ def test_partition_describes_its_transactions(conn, producer, topic, bumping):
     )
 
 
-@markers
+@writes_markers
 @versions("WriteTxnMarkers")
 @both_outcomes
 def test_marker_ends_the_transaction_in_its_partitions(conn, producer, topic, version, commit):
@@ -251,7 +249,7 @@ def test_marker_ends_the_transaction_in_its_partitions(conn, producer, topic, ve
     assert producers(conn, topic)[0].coordinator_epoch == 7
 
 
-@markers
+@writes_markers
 def test_one_request_carries_the_markers_of_several_producers(conn, topic):
     both = [Producer(conn).init() for _ in range(2)]
     for each in both:
@@ -266,7 +264,7 @@ def test_one_request_carries_the_markers_of_several_producers(conn, topic):
     assert read_committed(conn, topic) == [both[1].name.encode()]
 
 
-@markers
+@writes_markers
 @both_outcomes
 def test_marker_ends_pending_offsets(conn, producer, topic, group, commit):
     producer.send_offset(group, topic, 4)
@@ -277,7 +275,7 @@ def test_marker_ends_pending_offsets(conn, producer, topic, group, commit):
     assert stable_fetch(conn, group, topic) == (Error.NONE, 4 if commit else -1)
 
 
-@markers
+@writes_markers
 @pytest.mark.parametrize("field", ["producer_id", "producer_epoch"])
 def test_marker_needs_a_producer(broker, conn, producer, topic, field):
     named = differs(broker, "odd-transactions")
@@ -287,7 +285,7 @@ def test_marker_needs_a_producer(broker, conn, producer, topic, field):
     assert contents(conn, topic) == []
 
 
-@markers
+@writes_markers
 def test_marker_of_an_older_producer_or_coordinator_is_refused(conn, producer, topic):
     producer.init().write(topic, b"a")
     assert producer.try_mark(COMMIT, topic, coordinator_epoch=5) == Error.NONE
@@ -301,7 +299,7 @@ def test_marker_of_an_older_producer_or_coordinator_is_refused(conn, producer, t
     assert contents(conn, topic) == [b"a", COMMIT, b"b"]
 
 
-@markers
+@writes_markers
 def test_repeated_marker_of_the_bumping_protocol_cannot_end_the_next_transaction(conn, topic):
     producer = Producer(conn, bumping=True).init()
     producer.write(topic, b"a")

@@ -11,6 +11,8 @@ from .host import REPO
 
 COMPATIBILITY = REPO / "docs/compatibility.md"
 
+writes_markers = pytest.mark.direct("the proxy refuses WriteTxnMarkers")
+
 
 def versions(api: str, first: int = 0, last: int | None = None) -> pytest.MarkDecorator:
     """Runs a test with each `version` of an API; those that Kafka 4 dropped are marked so."""
