@@ -1,16 +1,17 @@
 #include "records.h"
 
+#define PREFETCHED_RECORDS 8
+
 /* The part of a record that is still unread. */
 typedef struct {
     const uint8_t *at;
     const uint8_t *end;
 } cursor_t;
 
-/* A zigzag varint.  Bits beyond its width are refused, as clients differ on them. */
-static inline bool
-read_number(cursor_t *cursor, unsigned bits, int64_t *number)
+static bool
+read_long_varint(cursor_t *cursor, unsigned bits, uint64_t *value)
 {
-    uint64_t value = 0;
+    *value = 0;
 
     for (unsigned shift = 0; cursor->at < cursor->end; shift += 7) {
         uint64_t byte = *cursor->at++;
@@ -19,10 +20,9 @@ read_number(cursor_t *cursor, unsigned bits, int64_t *number)
             return false;
         }
 
-        value |= (byte & 0x7f) << shift;
+        *value |= (byte & 0x7f) << shift;
 
         if (byte < 0x80) {
-            *number = (int64_t) ((value >> 1) ^ -(value & 1));
             return true;
         }
     }
@@ -30,7 +30,40 @@ read_number(cursor_t *cursor, unsigned bits, int64_t *number)
     return false;
 }
 
-static inline bool
+/* A zigzag varint.  Bits beyond its width are refused, as clients differ on them. */
+static inline __attribute__((always_inline)) bool
+read_number(cursor_t *cursor, unsigned bits, int64_t *number)
+{
+    const uint8_t *at = cursor->at;
+    uint64_t       value;
+
+    if (at < cursor->end && at[0] < 0x80) {
+        value = at[0];
+        cursor->at += 1;
+
+    } else if (cursor->end - at >= 2 && at[1] < 0x80) {
+        value = (at[0] & 0x7f) | at[1] << 7;
+        cursor->at += 2;
+
+    } else {
+        /* Copies, so that the caller's can stay in registers. */
+        cursor_t rest = *cursor;
+        uint64_t long_value;
+
+        if (!read_long_varint(&rest, bits, &long_value)) {
+            return false;
+        }
+
+        value = long_value;
+        cursor->at = rest.at;
+    }
+
+    *number = (int64_t) ((value >> 1) ^ -(value & 1));
+
+    return true;
+}
+
+static inline __attribute__((always_inline)) bool
 read_blob(cursor_t *cursor, kf_blob_t *blob)
 {
     int64_t len;
@@ -76,7 +109,8 @@ static inline const char *
 read_record(kf_records_t *records, kf_record_t *record)
 {
     const kf_batch_t *batch = &records->batch;
-    cursor_t          body = {records->at, records->end};
+    const uint8_t    *start = records->at;
+    cursor_t          body = {start, records->end};
     int64_t           len, timestamp_delta, offset_delta;
 
     if (!read_number(&body, 32, &len) || len < 1 || len > body.end - body.at) {
@@ -86,6 +120,12 @@ read_record(kf_records_t *records, kf_record_t *record)
     body.end = body.at + len;
     records->at = body.end;
     records->record_bytes = (size_t) len;
+
+    /* Each length leads to the next, so the CPU cannot look ahead.  Records are much
+     * alike. */
+    if (body.end - start < (records->end - body.end) / PREFETCHED_RECORDS) {
+        __builtin_prefetch(body.end + PREFETCHED_RECORDS * (body.end - start));
+    }
 
     /* No attribute is defined, and kafka-python reads the byte as a varint. */
     if (*body.at++ >= 0x80 && records->from_producer) {

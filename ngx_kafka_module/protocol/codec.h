@@ -44,8 +44,17 @@ void kf_schema_defaults(const kf_schema_t *schema, void *value);
 /* `count` structs that hold their defaults, or NULL. */
 void *kf_schema_new(kf_arena_t *arena, const kf_schema_t *schema, size_t count);
 
-bool kf_field_in_version(const kf_field_t *field, int16_t version);
-bool kf_field_nullable(const kf_field_t *field, int16_t version);
+static inline bool
+kf_field_in_version(const kf_field_t *field, int16_t version)
+{
+    return version >= field->since && (field->before == 0 || version < field->before);
+}
+
+static inline bool
+kf_field_nullable(const kf_field_t *field, int16_t version)
+{
+    return field->is_nullable && version >= field->nullable_since;
+}
 
 /* Reads one struct into `value`, which holds its defaults.  Bytes may be left over. */
 bool kf_decode(kf_decoder_t *decoder, const kf_schema_t *schema, void *value);

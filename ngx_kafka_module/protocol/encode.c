@@ -26,10 +26,23 @@ put(encoder_t *e, const void *bytes, size_t len)
 static void
 put_integer(encoder_t *e, int64_t value, size_t width)
 {
-    uint8_t bytes[sizeof(value)];
+    uint8_t *to = e->out.bytes ? e->out.bytes + e->out.len : NULL;
 
-    kf_put64(bytes, value);
-    put(e, bytes + sizeof(bytes) - width, width);
+    e->out.len += width;
+
+    switch (to ? width : 0) {
+    case sizeof(int64_t):
+        kf_put64(to, value);
+        break;
+    case sizeof(int32_t):
+        kf_put32(to, (int32_t) value);
+        break;
+    case sizeof(int16_t):
+        kf_put16(to, (int16_t) value);
+        break;
+    case sizeof(int8_t):
+        *to = (uint8_t) value;
+    }
 }
 
 static void

@@ -43,18 +43,6 @@ kf_schema_new(kf_arena_t *arena, const kf_schema_t *schema, size_t count)
     return items;
 }
 
-bool
-kf_field_in_version(const kf_field_t *field, int16_t version)
-{
-    return version >= field->since && (field->before == 0 || version < field->before);
-}
-
-bool
-kf_field_nullable(const kf_field_t *field, int16_t version)
-{
-    return field->is_nullable && version >= field->nullable_since;
-}
-
 static bool
 walk_value(const kf_field_t *field, void *value, kf_visit_t *visit, void *data)
 {
