@@ -45,12 +45,17 @@ bool kf_task_submit(kf_threads_t *threads, kf_task_t *task);
 #define KF_SOCKET_AGAIN  (-1) /* `ready` comes when it is worth another try */
 #define KF_SOCKET_BROKEN (-2)
 
+/* The best size for a send: with TLS's overhead, just two of the kernel's largest
+ * packets. */
+#define KF_SOCKET_BULK ((size_t) 127 << 10)
+
 typedef struct kf_socket kf_socket_t;
 
 struct kf_socket {
     void (*ready)(kf_socket_t *socket);
-    bool  sends_files; /* false under TLS */
-    void *host;        /* NULL when closed */
+    bool   sends_files; /* false under TLS */
+    void  *host;        /* NULL when closed */
+    size_t encrypted;   /* the host's: bytes of a send that still waits for the socket */
 };
 
 /* Watches a non-blocking descriptor, and owns it even if that fails. */

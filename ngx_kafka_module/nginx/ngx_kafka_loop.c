@@ -297,8 +297,9 @@ kf_socket_send(kf_socket_t *socket, const uint8_t *bytes, size_t len)
 {
     ngx_connection_t *c = socket->host;
 
-    return ngx_kafka_sent(c, c->write->ready ? c->send(c, (u_char *) bytes, len)
-                                             : NGX_AGAIN);
+    return ngx_kafka_sent(c, c->write->ready
+                                 ? ngx_kafka_send_in_bulk(socket, (u_char *) bytes, len)
+                                 : NGX_AGAIN);
 }
 
 ssize_t
