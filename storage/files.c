@@ -5,10 +5,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
 #include <unistd.h>
 
-#define FILE_MODE   0640
-#define FOLDER_MODE 0750
+#define FILE_MODE     0640
+#define FOLDER_MODE   0750
+#define MIN_PAGE_SIZE 4096
 
 static int
 open_at(int folder, const char *name, int flags, mode_t mode)
@@ -63,6 +66,36 @@ kf_file_read(int fd, void *bytes, size_t len, int64_t position, bool may_block)
     }
 
     return 0;
+}
+
+/* The mapping is never touched, so a truncation cannot raise SIGBUS. */
+bool
+kf_file_is_cached(int fd, int64_t position, size_t len)
+{
+    size_t  page = (size_t) getpagesize(), span = position % page + len;
+    uint8_t present[KF_MAX_PROBED_BYTES / MIN_PAGE_SIZE + 1];
+
+    /* This also starts the read-ahead. */
+    if (kf_file_read(fd, present, 1, position, false) != 0) {
+        return false;
+    }
+
+    void *range =
+        mmap(NULL, span, PROT_NONE, MAP_SHARED, fd, position - position % (int64_t) page);
+
+    if (range == MAP_FAILED) {
+        return false;
+    }
+
+    bool cached = mincore(range, span, present) == 0;
+
+    for (size_t i = 0; cached && i < howmany(span, page); i++) {
+        cached = present[i] & 1;
+    }
+
+    munmap(range, span);
+
+    return cached;
 }
 
 int

@@ -36,6 +36,12 @@ void kf_file_close(int *fd);
  * reads only what is in the page cache, and gives EAGAIN for the rest.
  */
 int kf_file_read(int fd, void *bytes, size_t len, int64_t position, bool may_block);
+
+#define KF_MAX_PROBED_BYTES ((size_t) 1 << 20)
+
+/* Whether every page of a range, of that size at most, is in memory. */
+bool kf_file_is_cached(int fd, int64_t position, size_t len);
+
 int kf_file_write(int fd, const void *bytes, size_t len, int64_t position);
 int kf_file_truncate(int fd, int64_t len);
 int kf_file_sync(int fd);

@@ -6,9 +6,9 @@
 #include "storage/bytes.h"
 #include "storage/files.h"
 
-#define GATHER_SIZE    ((size_t) 128 << 10)
+#define GATHER_SIZE    KF_SOCKET_BULK
 #define MIN_ALONE_SIZE ((size_t) 32 << 10) /* below it, one write beats two calls */
-#define MAX_ALONE_SIZE ((size_t) 1 << 20)
+#define MAX_ALONE_SIZE KF_MAX_PROBED_BYTES
 
 static uint8_t *spare;
 
@@ -152,18 +152,6 @@ goes_alone(const kf_outbox_t *outbox, const kf_payload_t *piece)
            && (piece->data != NULL || outbox->socket->sends_files);
 }
 
-/* Pages come and go in runs, so the two ends stand for the range. */
-static bool
-is_cached(const kf_payload_t *piece, size_t len)
-{
-    uint8_t byte;
-
-    return kf_file_read(piece->fd, &byte, 1, piece->position, false) == 0
-           && kf_file_read(piece->fd, &byte, 1, piece->position + (int64_t) len - 1,
-                           false)
-                  == 0;
-}
-
 static void
 gather(kf_outbox_t *outbox)
 {
@@ -244,7 +232,8 @@ advance(kf_outbox_t *outbox)
 
     size_t len = MIN(piece.len, MAX_ALONE_SIZE);
 
-    if (!goes_alone(outbox, &piece) || (piece.data == NULL && !is_cached(&piece, len))) {
+    if (!goes_alone(outbox, &piece)
+        || (piece.data == NULL && !kf_file_is_cached(piece.fd, piece.position, len))) {
         gather(outbox);
         return 0;
     }

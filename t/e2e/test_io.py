@@ -154,6 +154,39 @@ def drop_from_page_cache(path):
 
 
 @needs_root
+def test_a_large_tls_reply_has_several_records_in_each_write(nginx):
+    values = random_values(2, 1_000_000)
+    topic = write_topic(nginx, *values)
+
+    with nginx.connect(tls=True) as conn, tracing(nginx, WRITES) as trace:
+        assert records.values_of(records.parse(api.fetch(conn, topic).records)) == values
+        assert answered_again(conn)
+        writes = [call.result for call in trace.calls(WRITES) if call.is_on(conn)]
+
+    assert max(writes) > 100_000
+
+
+@needs_root
+def test_a_range_with_a_cold_middle_does_not_go_by_sendfile(nginx):
+    (value,) = random_values(1, 900_000)
+    topic = write_topic(nginx, value)
+    path = nginx.partition_folder(topic.name) / f"{0:020}.log"
+    drop_from_page_cache(path)
+
+    with path.open("rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        for position in 0, len(value) - 50_000:
+            os.pread(file.fileno(), 60_000, position)
+
+    with nginx.connect() as conn, tracing(nginx, "sendfile") as trace:
+        assert records.values_of(api.read_log(conn, topic)) == [value]
+        assert answered_again(conn)
+
+    # The rest may, once reading has brought it in.
+    assert sum(call.result for call in trace.calls("sendfile") if call.result > 0) < len(value)
+
+
+@needs_root
 @pytest.mark.parametrize("tls", [False, True], ids=["plaintext", "tls"])
 def test_cold_reads_block_only_threads(nginx, tls):
     values = random_values(24, 500_000)
