@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #define ALIGNMENT       8
 #define MIN_BLOCK_BYTES 1000
@@ -12,18 +13,24 @@
 
 struct kf_arena_block {
     kf_arena_block_t *older;
+    size_t            mapped; /* its size, or 0 if it is from malloc */
     uint8_t           bytes[];
 };
 
 static uint8_t *
 add_block(kf_arena_t *arena, size_t size)
 {
-    kf_arena_block_t *block = malloc(sizeof(*block) + size);
+    size_t            whole = sizeof(kf_arena_block_t) + size;
+    bool              maps = arena->maps && size >= MAX_BLOCK_BYTES;
+    kf_arena_block_t *block = maps ? mmap(NULL, whole, PROT_READ | PROT_WRITE,
+                                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                                   : malloc(whole);
 
-    if (block == NULL) {
+    if (block == NULL || block == MAP_FAILED) {
         return NULL;
     }
 
+    block->mapped = maps ? whole : 0;
     block->older = arena->blocks;
     arena->blocks = block;
     ASAN_POISON_MEMORY_REGION(block->bytes, size);
@@ -45,6 +52,11 @@ kf_arena_reserve(kf_arena_t *arena, size_t size)
     uint8_t *bytes = arena->next;
 
     block += MIN_BLOCK_BYTES;
+
+    /* Or the unused end of each block would add up. */
+    if (arena->maps && arena->used >= MAX_BLOCK_BYTES) {
+        block = arena->used;
+    }
 
     if (taken <= arena->room) {
         arena->next += taken;
@@ -122,12 +134,19 @@ kf_arena_free(kf_arena_t *arena)
 {
     kf_arena_block_t *block = arena->blocks;
 
-    *arena = (kf_arena_t){.limit = arena->limit};
+    *arena = (kf_arena_t){.limit = arena->limit, .maps = arena->maps};
 
     while (block != NULL) {
         kf_arena_block_t *older = block->older;
 
-        free(block);
+        if (block->mapped > 0) {
+            ASAN_UNPOISON_MEMORY_REGION(block, block->mapped);
+            munmap(block, block->mapped);
+
+        } else {
+            free(block);
+        }
+
         block = older;
     }
 }

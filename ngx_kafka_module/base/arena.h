@@ -18,6 +18,9 @@ typedef struct {
     kf_arena_block_t *blocks;
     uint8_t          *next;
     size_t            room;
+
+    /* Its large blocks go back to the system, where malloc() would keep them. */
+    bool maps;
 } kf_arena_t;
 
 /* Both give NULL past the limit or without memory.  Only the first zeroes the bytes. */

@@ -12,7 +12,8 @@ kf_image_new(void)
     kf_image_t *image = malloc(sizeof(*image));
 
     if (image != NULL) {
-        *image = (kf_image_t){.revision = 1, .arena.limit = SIZE_MAX, .references = 1};
+        *image = (kf_image_t){
+            .revision = 1, .arena = {.limit = SIZE_MAX, .maps = true}, .references = 1};
     }
 
     return image;

@@ -131,7 +131,7 @@ seat_partitions(publisher_t *p, kf_topic_record_t *topic)
 static const char *
 show(publisher_t *p, kf_image_t **image, int64_t index)
 {
-    kf_arena_t   arena = {.limit = SIZE_MAX};
+    kf_arena_t   arena = {.limit = SIZE_MAX, .maps = true};
     kf_encoded_t encoded;
     const char  *problem = NULL;
 
