@@ -6,6 +6,9 @@
 #include "storage/bytes.h"
 #include "verify.h"
 
+/* Of a large, old index a load checks only the size. */
+#define REMOVE_IT "remove the file, and " KF_VERIFY_REBUILT
+
 static size_t
 entry_size(const kf_verify_index_t *index)
 {
@@ -39,7 +42,7 @@ report_entry(kf_verify_index_t *index)
 {
     kf_verify_report(index->verify, index->kind, index->name.text,
                      "byte %zu, offset %" PRId64
-                     ": the entry does not match the log; " KF_VERIFY_REBUILT,
+                     ": the entry does not match the log; " REMOVE_IT,
                      index->position, entry_offset(index));
     finish(index);
 }
@@ -105,7 +108,7 @@ kf_verify_index_close(kf_verify_index_t *index, const kf_index_sum_t *marked, bo
 
     } else if (kf_crc32c(0, index->bytes, marked_len) != marked->crc) {
         kf_verify_report(index->verify, index->kind, index->name.text,
-                         "does not match the checksum in its mark; " KF_VERIFY_REBUILT);
+                         "does not match the checksum in its mark; " REMOVE_IT);
     }
 
     finish(index);

@@ -292,6 +292,7 @@ suspect(const kf_log_t *log, const kf_log_rules_t *rules, int64_t segment)
         log->head->suspect_segment = segment;
         view.state = KF_HEAD_UNLOADED;
         kf_log_publish(log, &view);
+        kf_log_schedule(log, rules->now_ms); /* a follower's fetch starts no load */
         status = KF_LOG_UNPREPARED;
     }
 

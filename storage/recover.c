@@ -1,7 +1,7 @@
 /*
  * Rebuilding a head from the files: at start-up, after a writer died, and when a reader
- * doubts an index.  After a clean stop it reads the marks, the indexes and "log-state",
- * and no records.
+ * doubts an index.  After a clean stop it reads the marks, "log-state" and the small or
+ * recent indexes, and no records.
  *
  * Bad bytes past the last synced point are a torn tail, and are cut.  Bad bytes before it
  * are damage: they are reported and kept, and the sound batches after them stay readable.
@@ -10,6 +10,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "aborts.h"
 #include "cut.h"
@@ -21,6 +22,9 @@
 #include "survey.h"
 #include "swap.h"
 #include "unstable.h"
+
+/* Of a segment that a checkpoint has passed. */
+#define MAX_SUMMED_INDEX_BYTES (8 << 10)
 
 typedef struct {
     const kf_log_t       *log;
@@ -66,6 +70,23 @@ rebuild(recovery_t *r)
     r->wants_checkpoint = true;
 }
 
+/*
+ * A load must not take longer with each GiB of the log.  Readers check each entry that
+ * they use against its batch, and ask for a load that checks every index.
+ */
+static int
+check_index(const recovery_t *r, int fd, const kf_index_sum_t *sum, size_t entry_size)
+{
+    int64_t size = (int64_t) (sum->entries * entry_size);
+
+    if (r->segment.base_offset >= r->replay_from.segment
+        || r->log->head->suspect_segment >= 0 || size <= MAX_SUMMED_INDEX_BYTES) {
+        return kf_segment_check_index(fd, sum, entry_size);
+    }
+
+    return lseek(fd, 0, SEEK_END) < size ? EBADMSG : 0;
+}
+
 /* Clears `sound` unless the index is there and bears the mark out. */
 static int
 open_index(recovery_t *r, kf_segment_file_t file, const kf_index_sum_t *sum,
@@ -74,7 +95,7 @@ open_index(recovery_t *r, kf_segment_file_t file, const kf_index_sum_t *sum,
     int64_t base = r->segment.base_offset;
     int     error = kf_segment_open(r->folder, base, file, O_RDWR, &r->fds[file]);
 
-    error = error ? error : kf_segment_check_index(r->fds[file], sum, entry_size);
+    error = error ? error : check_index(r, r->fds[file], sum, entry_size);
     *sound &= error == 0;
 
     if (error == ENOENT) {

@@ -8,7 +8,8 @@
 
 #define BUSY_RETRY_MS    100
 #define FAILED_RETRY_MS  10000
-#define MAX_SINGLE_SYNCS 16 /* syncfs() also waits for other programs' writes */
+#define MAX_SINGLE_SYNCS 16   /* syncfs() also waits for other programs' writes */
+#define SETTLE_MS        1500 /* at a stop; the next start replays the logs that are left */
 #define SWEEP_MS         60000
 #define STOP_WAIT_MS     1500 /* for the other workers, whose clients get a second */
 
@@ -58,6 +59,10 @@ tend_log(kf_janitor_t *janitor, const kf_log_t *log, const kf_log_rules_t *rules
         return;
     }
 
+    if ((janitor->overdue |= rules->now_ms >= janitor->settle_by_ms)) {
+        return;
+    }
+
     /* Before a checkpoint this also cuts what a failed write left, or a dead worker. */
     if ((status == KF_LOG_UNPREPARED || due)
         && !run_job(janitor, log, rules, KF_JOB_PREPARE) && status == KF_LOG_UNPREPARED) {
@@ -70,7 +75,9 @@ tend_log(kf_janitor_t *janitor, const kf_log_t *log, const kf_log_rules_t *rules
 
     due_ms = log->head->due_ms;
 
-    if (due_ms != 0 && (janitor->last || due_ms <= rules->now_ms)) {
+    /* After a start, no load waits for the checkpoints of those before it. */
+    if (due_ms != 0
+        && (janitor->last || (due_ms <= rules->now_ms && status == KF_LOG_OK))) {
         run_job(janitor, log, rules,
                 janitor->settled ? KF_JOB_SETTLE : KF_JOB_CHECKPOINT);
 
@@ -98,6 +105,9 @@ make_round(kf_task_t *task)
     kf_node_t    *node = janitor->node;
     kf_log_t      log;
     int           directory = node->store.directory;
+
+    janitor->settle_by_ms =
+        kf_uuid_is_zero(janitor->clean_run) ? INT64_MAX : wall_ms() + SETTLE_MS;
 
     /* With nobody left to append, two syncs do for any number of partitions. */
     janitor->settled = !kf_uuid_is_zero(janitor->clean_run)
@@ -136,8 +146,9 @@ make_round(kf_task_t *task)
         node->store.shared->starved = false;
     }
 
-    if (!kf_uuid_is_zero(janitor->clean_run) && janitor->retry_ms == 0
-        && (!janitor->settled || syncfs(directory) == 0)) {
+    bool synced = !(janitor->settled || janitor->overdue) || syncfs(directory) == 0;
+
+    if (!kf_uuid_is_zero(janitor->clean_run) && janitor->retry_ms == 0 && synced) {
         kf_directory_note_clean_run(directory, janitor->clean_run);
     }
 }

@@ -32,7 +32,9 @@ typedef struct {
     bool         sweep;
     bool         expire;
     bool         last;
-    bool         settled;   /* the file system was synced as a whole */
+    bool         settled; /* the file system was synced as a whole */
+    int64_t      settle_by_ms;
+    bool         overdue;   /* so the remaining logs are only synced */
     kf_uuid_t    clean_run; /* to put on record if the last round leaves nothing undone */
     int64_t      retry_ms;  /* 0 if nothing was left undone */
     _Atomic bool interrupted;

@@ -18,12 +18,15 @@ from rig.observe import (
     client_ports,
     connection_per_worker,
     errors,
+    needs_root,
     open_paths,
     serves,
     stop_and_verify,
     stored,
+    verify,
     write_topic,
 )
+from rig.trace import tracing
 
 
 @pytest.fixture
@@ -200,6 +203,48 @@ def test_no_producer_id_is_given_twice(nginx):
         ids += take_ids()
 
     assert len(set(ids)) == len(ids)
+
+
+@needs_root
+@pytest.mark.parametrize("count", [12, 60], ids=["synced one by one", "synced together"])
+def test_a_stop_with_no_time_to_checkpoint_every_partition_is_still_clean(nginx, count):
+    with nginx.connect() as conn:
+        topic = api.create_topic(conn, count)
+        for index in range(count):
+            api.append(conn, topic, records.batch([b"%d" % index]), index)
+
+    with tracing(nginx, "renameat,syncfs", "renameat:delay_enter=150ms") as trace:
+        nginx.stop()
+
+    saved = trace.calls("renameat", "log-state")
+    assert 0 < len(saved) < count
+    assert trace.calls("syncfs")[-1].ended > saved[-1].ended
+    assert verify(nginx.data).returncode == 0
+    nginx.start()
+    assert [stored(nginx, topic, it) for it in range(count)] == [
+        [b"%d" % it] for it in range(count)
+    ]
+    with nginx.connect() as conn:
+        assert api.leader_epoch(conn, topic) == 0
+
+
+@needs_root
+def test_a_stop_that_runs_out_of_time_syncs_the_rest_beside_an_offline_partition(nginx):
+    with nginx.connect() as conn:
+        broken = api.create_topic(conn, configs={"flush.messages": 1}, name="broken")
+        topic = api.create_topic(conn, 12, name="sound")
+        for each, index in (broken, 0), *((topic, it) for it in range(12)):
+            api.append(conn, each, records.batch([b"a"]), index)
+        (segment,) = nginx.partition_folder("broken").glob("*.log")
+        with tracing(nginx, "fdatasync", "fdatasync:error=EIO", path=segment):
+            assert api.produce(conn, broken, records.batch([b"b"])).error_code != Error.NONE
+
+    with tracing(nginx, "renameat,syncfs", "renameat:delay_enter=150ms") as trace:
+        nginx.stop()
+
+    assert len(trace.calls("renameat", "log-state")) < 12
+    assert [call.result for call in trace.calls("syncfs")] == [0]
+    assert trace.calls("renameat", "clean-stop") == []
 
 
 def test_leader_epoch_rises_only_after_an_unclean_stop(nginx):

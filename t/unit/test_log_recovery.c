@@ -432,6 +432,65 @@ TEST(test_index_spoiled_under_a_reader_gives_no_wrong_answer)
     }
 }
 
+#define LARGE_INDEX_ENTRIES 1100
+
+/* Two sealed segments, whose indexes have over 8 KiB each. */
+static void
+fill_with_large_indexes(void)
+{
+    rig.rules.index_interval_bytes = 0;
+    rig.rules.index_bytes = rig.rules.segment_bytes = 1 << 20;
+
+    while (rig.count <= (size_t) 2 * LARGE_INDEX_ENTRIES) {
+        if (rig.count == LARGE_INDEX_ENTRIES) {
+            rig.rules.segment_bytes = rig_view().active.size;
+        }
+
+        rig_append((rig_spec_t){.value_len = 1});
+    }
+
+    rig_checkpoint();
+    assert_int_equal(rig_segment_count(), 3);
+}
+
+TEST(test_load_passes_over_large_old_indexes_and_a_reader_has_all_mended)
+{
+    fill_with_large_indexes();
+
+    uint32_t digest = disk_digest(rig.directory, RIG_FOLDER);
+
+    /* A reader gets past one wrong entry by the one before. */
+    for (int64_t base = 0; base <= LARGE_INDEX_ENTRIES; base += LARGE_INDEX_ENTRIES) {
+        for (int64_t entry = 500; entry <= 501; entry++) {
+            disk_flip(rig.directory, rig_file(base, KF_OFFSET_INDEX),
+                      entry * KF_OFFSET_ENTRY_SIZE + 7, 2);
+        }
+    }
+
+    rig_restart();
+    rig_view();
+    assert_string_equal(rig.reports, "");
+
+    rig_expect_all();
+    rig_expect_report("rebuilding the indexes");
+    assert_int_equal(rig.errors, 0);
+    rig_checkpoint();
+    assert_int_equal(disk_digest(rig.directory, RIG_FOLDER), digest);
+}
+
+TEST(test_large_old_index_that_is_cut_short_is_rebuilt_by_a_load)
+{
+    fill_with_large_indexes();
+
+    const char *index = rig_file(0, KF_OFFSET_INDEX);
+
+    disk_cut(rig.directory, index, disk_size(rig.directory, index) - 1);
+    rig_restart();
+    rig_view();
+    rig_expect_report("rebuilding the indexes");
+    rig_expect_all();
+}
+
 int
 main(void)
 {
@@ -453,6 +512,8 @@ main(void)
         RIG_TEST(test_without_a_mark_only_an_unfinished_last_batch_is_cut),
         RIG_TEST(test_load_restores_indexes_and_marks_byte_for_byte),
         RIG_TEST(test_load_restores_log_state),
+        RIG_TEST(test_load_passes_over_large_old_indexes_and_a_reader_has_all_mended),
+        RIG_TEST(test_large_old_index_that_is_cut_short_is_rebuilt_by_a_load),
         RIG_TEST(test_index_spoiled_under_a_reader_gives_no_wrong_answer),
     };
 
