@@ -81,6 +81,12 @@ lock_head(const kf_log_t *log)
     pthread_mutex_t *mutex = &log->head->mutex;
     int error = log->may_block ? pthread_mutex_lock(mutex) : pthread_mutex_trylock(mutex);
 
+    /* The holder may have gone before it saw the flag. */
+    if (error == EBUSY) {
+        log->head->contended = true;
+        error = pthread_mutex_trylock(mutex);
+    }
+
     if (error == EOWNERDEAD) {
         distrust(log);
         error = pthread_mutex_consistent(mutex);
@@ -93,6 +99,10 @@ void
 kf_log_unlock(const kf_log_t *log)
 {
     pthread_mutex_unlock(&log->head->mutex);
+
+    if (log->head->contended && atomic_exchange(&log->head->contended, false)) {
+        log->store->changed(log->store, log->head);
+    }
 }
 
 kf_log_status_t

@@ -25,7 +25,7 @@ typedef enum {
     KF_LOG_OK,
 
     /* Ask again later. */
-    KF_LOG_LOCKED,     /* for microseconds; nothing announces the end */
+    KF_LOG_LOCKED,     /* for microseconds, until `changed` is called */
     KF_LOG_BUSY,       /* until `changed` is called, or the owner dies */
     KF_LOG_UNPREPARED, /* run KF_JOB_PREPARE */
     KF_LOG_COLD,       /* the bytes are not in the page cache; ask from a thread */
@@ -146,6 +146,7 @@ typedef struct {
     _Atomic int64_t    due_ms;         /* when KF_JOB_CHECKPOINT should run, or 0 */
     _Atomic int64_t    clean_after_ms; /* a compaction failed */
     _Atomic int        reported_error;
+    _Atomic bool       contended; /* an event loop found the mutex taken */
     kf_view_t          views[2];
 
     /* Under the mutex.  Neither keeps appends waiting. */
@@ -210,6 +211,8 @@ struct kf_store {
     kf_handles_t      *handles;
 
     bool (*alive)(kf_store_t *store, kf_owner_t owner);
+
+    /* After a job, and after each change that a reader at the log's end would see. */
     void (*changed)(kf_store_t *store, kf_head_t *head);
     void (*report)(kf_store_t *store, bool is_error, const char *message);
 };
@@ -245,6 +248,13 @@ static inline bool
 kf_log_live(const kf_log_t *log)
 {
     return log->head->incarnation == log->incarnation;
+}
+
+/* It differs after any change of the view, and after a deletion.  Take it first. */
+static inline uint32_t
+kf_head_stamp(const kf_head_t *head)
+{
+    return head->sequence + head->incarnation;
 }
 
 /* Copies the current view: OK, UNPREPARED, FAILED (offline) or GONE. */

@@ -72,6 +72,23 @@ lags(const kf_leadership_t *leadership, const kf_follower_t *follower, kf_lag_ru
            && lag.now_ms - follower->caught_up_ms > lag.max_lag_ms;
 }
 
+/* The first look after the log has grown starts the clock. */
+static void
+credit_rest(const kf_leadership_t *leadership, kf_follower_t *follower)
+{
+    if (follower->heard_ms == NULL || follower->end_offset < 0) {
+        return;
+    }
+
+    int64_t heard_ms = *follower->heard_ms;
+
+    follower->caught_up_ms = MAX(follower->caught_up_ms, heard_ms);
+
+    if (follower->end_offset != leadership->end_offset) {
+        follower->heard_ms = NULL;
+    }
+}
+
 bool
 kf_isr_note_fetch(kf_leadership_t *leadership, int index, int64_t broker_epoch,
                   int64_t offset, int64_t log_start_offset, kf_lag_rules_t lag)
@@ -86,8 +103,11 @@ kf_isr_note_fetch(kf_leadership_t *leadership, int index, int64_t broker_epoch,
 
     if (broker_epoch != follower->fetch_broker_epoch) {
         follower->leader_end_offset = -1;
+        follower->heard_ms = NULL;
         isr->joining &= ~(1U << index);
     }
+
+    credit_rest(leadership, follower);
 
     /* Under load a follower never asks for the very end, only for what was the end. */
     if (offset >= leadership->end_offset) {
@@ -140,6 +160,8 @@ kf_isr_review(kf_leadership_t *leadership, kf_lag_rules_t lag, kf_followers_t *w
     for (int i = 0; i < leadership->count; i++) {
         kf_follower_t *follower = &leadership->followers[i];
         bool           member = kf_followers_have(isr->members, i);
+
+        credit_rest(leadership, follower);
 
         if (member && follower->caught_up_ms == 0) {
             follower->caught_up_ms = lag.now_ms;

@@ -37,6 +37,9 @@ typedef struct {
     int64_t fetched_ms;
     int64_t leader_end_offset; /* at that time */
     int64_t caught_up_ms;      /* 0 until it is, or until a review starts its clock */
+
+    /* While it has all the log it is not noted again, but is caught up as of then. */
+    const _Atomic int64_t *heard_ms; /* its last fetch of any partition; or NULL */
 } kf_follower_t;
 
 typedef struct {

@@ -363,6 +363,8 @@ kf_log_note_fetch(const kf_log_t *log, const kf_log_rules_t *rules, kf_lag_rules
                && kf_isr_note_fetch(&leadership, index, fetch->broker_epoch, at->offset,
                                     at->log_start_offset, lag)) {
         *could_join = kf_isr_could_join(&leadership, index);
+        leadership.followers[index].heard_ms =
+            at->offset == leadership.end_offset ? fetch->heard_ms : NULL;
 
     } else {
         status = KF_LOG_NOT_FOLLOWER;

@@ -94,14 +94,18 @@ typedef struct {
     int32_t       node_id;
     int64_t       broker_epoch;
     kf_position_t position;
+
+    const _Atomic int64_t *heard_ms; /* in shared memory, or NULL; see kf_follower_t */
 } kf_replica_fetch_t;
 
 /*
  * Notes a follower's fetch, and moves the high watermark.  Call it once for each
- * partition of each request (those of its session too) before reading, not again after
- * parking. It compares the logs itself, and notes nothing unless they agree. OK also if
- * they diverge or the offset is out of range: the read finds that NOT_LEADER     of that
- * leader epoch NOT_FOLLOWER   the node has no replica, or a later run of it is known
+ * partition of each request before reading, not again after parking.  With `heard_ms`,
+ * a follower that was noted at the log's end need not be again until the log changes.
+ *
+ * It compares the logs itself, and notes nothing unless they agree; the read finds a
+ * divergence or an offset out of range, so those give OK.  NOT_LEADER is for another
+ * leader epoch, and NOT_FOLLOWER for a node with no replica or with a later run.
  * `could_join` asks for a prompt kf_log_review_isr().
  */
 kf_log_status_t kf_log_note_fetch(const kf_log_t *log, const kf_log_rules_t *rules,

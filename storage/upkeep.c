@@ -178,6 +178,7 @@ save_bounds(const kf_log_t *log, int folder, kf_bounds_t bounds)
         view.log_start_offset = MAX(view.log_start_offset, bounds.log_start_offset);
         kf_log_publish(log, &view);
         kf_log_unlock(log);
+        log->store->changed(log->store, log->head);
     }
 
     return status;

@@ -5,7 +5,7 @@
 #define LOG_WAIT_MS     30000 /* for a partition that is busy */
 #define HURRIED_WAIT_MS 1000
 #define BUSY_RETRY_MS   50 /* in case its owner dies */
-#define QUICK_RETRIES   3  /* of a lock, before the timer's whole millisecond */
+#define LOCKED_RETRY_MS 1
 #define MAX_HEAVY       2
 
 static void
@@ -108,14 +108,14 @@ stop_waiting(kf_call_t *call)
     kf_call_watch_t *watch;
 
     SLIST_FOREACH (watch, &call->watches, link) {
-        kf_node_unwatch(&watch->watch);
+        kf_watch_disarm(&watch->watch);
     }
 
     enqueue(call, NULL);
     kf_mailbox_withdraw(&call->question);
     kf_timer_stop(&call->timer);
     call->req->wake = NULL;
-    call->req->cost = call->spent;
+    call->req->cost += call->spent;
 }
 
 void
@@ -291,16 +291,9 @@ static void
 wait_for_log(kf_call_t *call, kf_call_watch_t *watch, const kf_log_t *log,
              kf_log_status_t status)
 {
-    if (status != KF_LOG_LOCKED) {
-        kf_timer_start(&call->timer, BUSY_RETRY_MS);
-        kf_call_watch(call, watch, log);
-
-    } else if (++call->lock_tries % (QUICK_RETRIES + 1) != 0) {
-        kf_timer_yield(&call->timer);
-
-    } else {
-        kf_timer_start(&call->timer, 1);
-    }
+    kf_timer_start(&call->timer,
+                   status == KF_LOG_LOCKED ? LOCKED_RETRY_MS : BUSY_RETRY_MS);
+    kf_call_watch(call, watch, log);
 }
 
 static kf_log_status_t

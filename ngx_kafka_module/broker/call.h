@@ -43,7 +43,6 @@ struct kf_call {
 
     kf_timer_t       timer;
     size_t           spent;
-    unsigned         lock_tries;
     unsigned         threads; /* at work for it, or waited for */
     kf_task_t        task;
     kf_step_t        work;

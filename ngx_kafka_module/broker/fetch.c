@@ -14,11 +14,10 @@
 #include "broker/fetch_replicas.h"
 #include "replication/throttle.h"
 
-#define FIRST_SERVED_VERSION 4      /* older ones need the old message formats */
-#define MAX_WAIT_MS          600000 /* a client may vanish without a word */
-#define MANY_PARTITIONS      128
-#define TRICKLE_POLL_MS      10
-#define WATERMARK_WAIT_MS    10 /* for records that could bring a follower the news too */
+#define MAX_WAIT_MS       600000 /* a client may vanish without a word */
+#define MANY_PARTITIONS   128
+#define TRICKLE_POLL_MS   10
+#define WATERMARK_WAIT_MS 10 /* for records that could bring a follower the news too */
 
 static void
 survey_in_thread(kf_call_t *call)
@@ -27,35 +26,6 @@ survey_in_thread(kf_call_t *call)
 
     kf_fetch_survey(state, true);
     state->surveyed = true;
-}
-
-static kf_error_t
-find_part(const kf_call_t *call, const kf_fetch_entry_t *entry, kf_partition_t *partition)
-{
-    const kf_fetch_request_t *in = call->req->in;
-    const kf_topic_t         *topic = kf_find_topic(call, entry->topic, entry->topic_id);
-
-    if (call->req->version < FIRST_SERVED_VERSION) {
-        return KF_UNSUPPORTED_VERSION;
-    }
-
-    if (entry->refusal != KF_NONE) {
-        return entry->refusal;
-    }
-
-    if (topic == NULL && entry->topic.data == NULL) {
-        return KF_UNKNOWN_TOPIC_ID;
-    }
-
-    kf_error_t error = kf_find_partition(call, topic, entry->wanted.partition, partition);
-
-    /* A follower comes by the peer port. */
-    if (error == KF_NONE && kf_peer_of(call->req->session) < 0
-        && (in->replica_id >= 0 || in->replica_state.replica_id >= 0)) {
-        return KF_NOT_LEADER_OR_FOLLOWER;
-    }
-
-    return error;
 }
 
 /* False while it waits for the partition at which the survey stalled. */
@@ -70,7 +40,7 @@ clear_stall(kf_call_t *call, kf_fetching_t *state)
         return false;
     }
 
-    if ((part->refusal = find_part(call, part->entry, &partition)) != KF_NONE) {
+    if ((part->refusal = kf_fetch_find(call, part->entry, &partition)) != KF_NONE) {
         return true;
     }
 
@@ -87,6 +57,12 @@ static void
 poll_parts(kf_call_t *call)
 {
     kf_fetching_t *state = call->state;
+
+    state->session->roster.timer = NULL;
+
+    if (!state->surveyed && !kf_fetch_take_parts(call, state)) {
+        return;
+    }
 
     state->rules.now_ms = kf_wall_ms();
     state->throttling =
@@ -127,10 +103,7 @@ poll_parts(kf_call_t *call)
         return;
     }
 
-    KF_EACH (part, state->parts) {
-        kf_call_watch(call, &part->watch, &part->log);
-    }
-
+    kf_fetch_park(call, state);
     kf_call_wait_until(call, state->answer_by_ms);
 }
 
@@ -144,11 +117,12 @@ note_parts(kf_call_t *call)
         kf_partition_t   partition;
 
         if (part->refusal != KF_NONE
-            || (part->refusal = find_part(call, part->entry, &partition)) != KF_NONE) {
+            || (part->refusal = kf_fetch_find(call, part->entry, &partition))
+                   != KF_NONE) {
             continue;
         }
 
-        kf_log_status_t status = kf_note_follower(call, part->entry, &partition);
+        kf_log_status_t status = kf_note_follower(call, part, &partition);
 
         if ((part->unnoted = status == KF_LOG_UNPREPARED)) {
             continue;
@@ -163,30 +137,6 @@ note_parts(kf_call_t *call)
 
     call->step = poll_parts;
     poll_parts(call);
-}
-
-static void
-aim(kf_call_t *call, kf_fetch_part_t *part)
-{
-    const kf_fetch_entry_t *entry = part->entry;
-    kf_partition_t          partition;
-
-    part->preferred = -1;
-
-    if ((part->refusal = find_part(call, entry, &partition)) != KF_NONE) {
-        return;
-    }
-
-    part->log = partition.log;
-    part->in_sync =
-        kf_ids_have(kf_topic_partition(kf_find_topic(call, entry->topic, entry->topic_id),
-                                       entry->wanted.partition)
-                        ->isr,
-                    call->broker->node.options.node_id);
-
-    if (kf_fetch_has_rack(call)) {
-        part->preferred = kf_preferred_replica(call, entry, &part->log);
-    }
 }
 
 static void
@@ -208,7 +158,8 @@ session_of(kf_call_t *call)
         return NULL;
     }
 
-    if (call->req->version < FIRST_SERVED_VERSION && !session->old_version_reported) {
+    if (call->req->version < KF_FIRST_SERVED_FETCH_VERSION
+        && !session->old_version_reported) {
         session->old_version_reported = true;
         kf_request_report(
             call->req,
@@ -223,7 +174,6 @@ void
 kf_fetch(kf_call_t *call, const kf_fetch_request_t *in, kf_fetch_response_t *out)
 {
     kf_fetch_session_t *session = session_of(call);
-    kf_fetch_entry_t   *entry;
 
     if (session == NULL) {
         return;
@@ -243,18 +193,8 @@ kf_fetch(kf_call_t *call, const kf_fetch_request_t *in, kf_fetch_response_t *out
 
     kf_fetching_t *state = call->state = kf_call_alloc(call, 1, sizeof(*state));
 
-    if (state == NULL
-        || (state->parts.items =
-                kf_call_alloc(call, session->count, sizeof(kf_fetch_part_t)))
-               == NULL) {
+    if (state == NULL) {
         return;
-    }
-
-    TAILQ_FOREACH (entry, &session->entries, link) {
-        kf_fetch_part_t *part = KF_PUSH(state->parts);
-
-        part->entry = entry;
-        aim(call, part);
     }
 
     size_t quota_bytes = kf_quota_fetch_limit(call->req);
@@ -270,8 +210,14 @@ kf_fetch(kf_call_t *call, const kf_fetch_request_t *in, kf_fetch_response_t *out
     state->max_bytes = MIN(max_bytes, quota_bytes);
     state->answer_by_ms = kf_now_ms() + MIN(in->max_wait_ms, MAX_WAIT_MS);
     call->deadline_ms += MAX(state->answer_by_ms - kf_now_ms(), 0);
-    call->spent += session->count * KF_PARTITION_COST;
     call->clean_up = clean_up;
     call->step = state->by_follower ? note_parts : poll_parts;
-    call->step(call);
+
+    if (state->by_follower) {
+        kf_hear_follower(call);
+    }
+
+    if (kf_fetch_take_parts(call, state)) {
+        call->step(call);
+    }
 }

@@ -1,30 +1,46 @@
 #include "broker/fetch_replicas.h"
 
-static bool
-is_throttled(const kf_call_t *call, const kf_fetch_entry_t *entry)
+static _Atomic int64_t *
+heard_ms(const kf_call_t *call)
 {
-    const kf_topic_t *topic = kf_find_topic(call, entry->topic, entry->topic_id);
-    const kf_partition_record_t *partition =
-        kf_topic_partition(topic, entry->wanted.partition);
+    kf_shared_t *shared = call->broker->node.options.zone->shared;
 
-    return call->image->config->leader_replication_throttled_rate < INT64_MAX
-           && !kf_ids_have(partition->isr, kf_peer_of(call->req->session))
-           && kf_config_throttles(topic->config->leader_replication_throttled_replicas,
-                                  entry->wanted.partition,
-                                  call->broker->node.options.node_id);
+    return &shared->heard_ms[kf_peer_of(call->req->session) % KF_HEARD_SLOTS];
+}
+
+void
+kf_hear_follower(const kf_call_t *call)
+{
+    *heard_ms(call) = kf_now_ms();
+}
+
+static void
+judge(const kf_call_t *call, kf_fetch_part_t *part, bool noted)
+{
+    const kf_fetch_entry_t *entry = part->entry;
+    const kf_topic_t *topic = kf_find_topic(call, entry->topic->name, entry->topic->id);
+    bool in_isr = kf_ids_have(kf_topic_partition(topic, entry->wanted.partition)->isr,
+                              kf_peer_of(call->req->session));
+
+    part->may_sleep = noted && in_isr;
+    part->throttled =
+        call->image->config->leader_replication_throttled_rate < INT64_MAX && !in_isr
+        && kf_config_throttles(topic->config->leader_replication_throttled_replicas,
+                               entry->wanted.partition,
+                               call->broker->node.options.node_id);
 }
 
 kf_log_status_t
-kf_note_follower(kf_call_t *call, kf_fetch_entry_t *entry,
-                 const kf_partition_t *partition)
+kf_note_follower(kf_call_t *call, kf_fetch_part_t *part, const kf_partition_t *partition)
 {
     const kf_fetch_request_t   *in = call->req->in;
-    const kf_fetch_partition_t *wanted = &entry->wanted;
+    const kf_fetch_partition_t *wanted = &part->entry->wanted;
     kf_node_t                  *node = &call->broker->node;
     kf_replica_fetch_t          fetch = {kf_peer_of(call->req->session),
                                          in->replica_state.replica_epoch,
                                          {wanted->current_leader_epoch, wanted->last_fetched_epoch,
-                                          wanted->fetch_offset, wanted->log_start_offset}};
+                                          wanted->fetch_offset, wanted->log_start_offset},
+                                         heard_ms(call)};
     bool                        could_join = false;
     kf_log_status_t             status = kf_log_note_fetch(
                     &partition->log, &partition->rules,
@@ -35,10 +51,7 @@ kf_note_follower(kf_call_t *call, kf_fetch_entry_t *entry,
         kf_review_request(node);
     }
 
-    if (entry->judged_index != call->image->index) {
-        entry->judged_index = call->image->index;
-        entry->throttled = is_throttled(call, entry);
-    }
+    judge(call, part, status == KF_LOG_OK);
 
     return status;
 }

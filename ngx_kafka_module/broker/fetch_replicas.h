@@ -3,11 +3,14 @@
 #ifndef KF_FETCH_REPLICAS_H
 #define KF_FETCH_REPLICAS_H
 
-#include "broker/partition.h"
+#include "broker/fetch.h"
 #include "storage/replica.h"
 
-/* Tells the log where the follower is, and sets the entry's `throttled`. */
-kf_log_status_t kf_note_follower(kf_call_t *call, kf_fetch_entry_t *entry,
+/* Once for each Fetch of a follower; it speaks for the partitions that sleep. */
+void kf_hear_follower(const kf_call_t *call);
+
+/* Tells the log where the follower is, and sets `throttled` and `may_sleep`. */
+kf_log_status_t kf_note_follower(kf_call_t *call, kf_fetch_part_t *part,
                                  const kf_partition_t *partition);
 
 /* Whether the high watermark waits for a follower that is not yet in the ISR. */

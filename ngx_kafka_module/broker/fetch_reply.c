@@ -53,7 +53,7 @@ describe(kf_call_t *call, const kf_fetch_part_t *part, kf_fetched_partition_t *r
 
     } else if (call->req->version >= 16) {
         result->current_leader =
-            kf_leader_hint(call, part->entry->topic, part->entry->topic_id,
+            kf_leader_hint(call, part->entry->topic->name, part->entry->topic->id,
                            result->partition_index, part->error);
     }
 }
@@ -61,15 +61,21 @@ describe(kf_call_t *call, const kf_fetch_part_t *part, kf_fetched_partition_t *r
 static bool
 same_topic(const kf_fetched_topic_t *topic, const kf_fetch_entry_t *entry)
 {
-    return kf_uuid_equal(topic->topic_id, entry->topic_id)
-           && kf_str_compare(topic->topic, entry->topic) == 0;
+    return kf_uuid_equal(topic->topic_id, entry->topic->id)
+           && kf_str_compare(topic->topic, entry->topic->name) == 0;
+}
+
+static bool
+has_content(const kf_fetch_part_t *part)
+{
+    return part->error != KF_NONE || part->len > 0 || part->diverging.end_offset >= 0
+           || part->preferred >= 0;
 }
 
 static bool
 is_news(const kf_fetch_part_t *part)
 {
-    return part->error != KF_NONE || part->len > 0 || part->diverging.end_offset >= 0
-           || part->preferred >= 0 || kf_fetch_has_moved(part);
+    return has_content(part) || kf_fetch_has_moved(part);
 }
 
 void
@@ -93,6 +99,11 @@ kf_fetch_answer(kf_call_t *call, kf_fetching_t *state)
     KF_EACH (part, state->parts) {
         kf_fetch_entry_t *entry = part->entry;
 
+        /* It is told the rest now, and has nothing more to learn. */
+        if (state->session->id != 0 && !has_content(part)) {
+            kf_fetch_lull(call, part);
+        }
+
         if (state->session->incremental && !is_news(part)) {
             continue;
         }
@@ -101,8 +112,8 @@ kf_fetch_answer(kf_call_t *call, kf_fetching_t *state)
 
         if (topic == NULL || !same_topic(topic, entry)) {
             topic = KF_PUSH(out->responses);
-            *topic =
-                (kf_fetched_topic_t){entry->topic, entry->topic_id, {.items = result}};
+            *topic = (kf_fetched_topic_t){
+                entry->topic->name, entry->topic->id, {.items = result}};
         }
 
         topic->partitions.count++;
@@ -119,7 +130,7 @@ kf_fetch_answer(kf_call_t *call, kf_fetching_t *state)
 
         if (result->records.len > 0) {
             first = false;
-            throttled_bytes += entry->throttled ? result->records.len : 0;
+            throttled_bytes += part->throttled ? result->records.len : 0;
             kf_fetch_session_rotate(state->session, entry);
         }
     }

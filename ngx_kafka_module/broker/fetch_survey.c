@@ -82,13 +82,14 @@ survey_part(const kf_fetching_t *state, const kf_log_t *log, kf_fetch_part_t *pa
     part->awaited = state->by_follower && kf_is_joining(log, &view, state->peer);
 
     if (status != KF_LOG_OK || part->diverging.end_offset >= 0 || part->preferred >= 0
-        || (state->throttling && part->entry->throttled && !part->awaited)) {
+        || (state->throttling && part->throttled && !part->awaited)) {
         return status;
     }
 
     view = state->by_follower       ? kf_view_to_end(view)
            : state->reads_committed ? kf_view_to_stable(view)
                                     : view;
+    part->at_end = wanted->fetch_offset >= view.high_watermark.offset;
 
     if (!first && limit < MIN_USEFUL_BYTES) {
         return kf_log_in_range(&view, wanted->fetch_offset) ? KF_LOG_OK
@@ -120,7 +121,7 @@ kf_fetch_survey(kf_fetching_t *state, bool may_block)
 {
     state->stalled = NULL;
     state->bytes_ready = state->bytes_taken = 0;
-    state->urgent = state->parts.count == 0;
+    state->urgent = state->session->count == 0;
     state->moved = false;
 
     KF_EACH (part, state->parts) {
@@ -132,10 +133,12 @@ kf_fetch_survey(kf_fetching_t *state, bool may_block)
         part->diverging = (kf_diverging_epoch_t){-1, -1};
         part->slice = (kf_slice_t){0};
         part->len = part->aborted.count = 0;
+        part->at_end = false;
 
         if (part->error == KF_NONE) {
             size_t taken = state->bytes_taken;
 
+            part->stamp = kf_head_stamp(log.head);
             status =
                 survey_part(state, &log, part,
                             state->max_bytes - MIN(taken, state->max_bytes), taken == 0);

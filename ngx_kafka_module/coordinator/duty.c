@@ -286,7 +286,7 @@ round_written(kf_task_t *writer)
 
         if (shard->written == KF_LOG_OK) {
             shard->replicated_offset = shard->appended_offset;
-            kf_node_unwatch(&shard->watch);
+            kf_watch_disarm(&shard->watch);
         }
     }
 

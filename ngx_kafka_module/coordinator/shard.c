@@ -40,7 +40,7 @@ kf_shard_free(kf_shard_t *shard)
 {
     free_pieces(&shard->open);
     free_pieces(&shard->closed);
-    kf_node_unwatch(&shard->watch);
+    kf_watch_disarm(&shard->watch);
     kf_arena_free(&shard->arena);
 }
 
@@ -98,7 +98,7 @@ kf_shard_drop(kf_shard_t *shard)
 {
     shard->loaded = shard->begun = false;
     shard->end_offset = shard->appended_offset = shard->replicated_offset = 0;
-    kf_node_unwatch(&shard->watch);
+    kf_watch_disarm(&shard->watch);
     free_pieces(&shard->open);
 }
 
@@ -108,7 +108,7 @@ kf_shard_follow(kf_shard_t *shard, kf_node_t *node, const kf_log_t *log,
 {
     kf_view_t view;
 
-    if (shard->watch.timer == NULL) {
+    if (shard->watch.head == NULL) {
         shard->give_up_ms = kf_now_ms() + MAX_STALL_MS;
     }
 
@@ -122,7 +122,7 @@ kf_shard_follow(kf_shard_t *shard, kf_node_t *node, const kf_log_t *log,
 
     if (status == KF_LOG_OK) {
         shard->replicated_offset = shard->appended_offset;
-        kf_node_unwatch(&shard->watch);
+        kf_watch_disarm(&shard->watch);
     }
 
     if (status != KF_LOG_UNREPLICATED && status != KF_LOG_UNPREPARED) {

@@ -233,6 +233,10 @@ kf_node_leave(kf_node_t *node)
         return false;
     }
 
+    if (node->joined) {
+        node->options.zone->shared->seats[node->seat].leavers++;
+    }
+
     kf_socket_close(&node->waker);
     kf_image_drop(node->image);
     node->image = NULL;
@@ -242,10 +246,36 @@ kf_node_leave(kf_node_t *node)
     return true;
 }
 
+/* One that is coming or going may lower it for a moment, but never raise it. */
+static uint32_t
+count_deaths(const kf_node_t *node)
+{
+    uint32_t deaths = 0;
+
+    for (uint32_t i = 0; i < node->options.zone->seat_count; i++) {
+        const kf_seat_t *seat = &node->options.zone->shared->seats[i];
+        uint32_t         occupants = seat->occupants;
+
+        if (occupants != seat->leavers) {
+            bool taken = i == node->seat || seat_is_anothers(node, i);
+
+            deaths += occupants - taken - seat->leavers;
+        }
+    }
+
+    return deaths;
+}
+
 void
 kf_node_tidy(kf_node_t *node)
 {
-    kf_wake_catch_up(node);
+    uint32_t deaths = count_deaths(node);
+
+    if (deaths != node->deaths) {
+        node->deaths = deaths;
+        kf_wake_catch_up(node);
+    }
+
     kf_handles_prune(node->store.handles);
     start_closing(node);
 }

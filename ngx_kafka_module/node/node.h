@@ -11,7 +11,7 @@
 #ifndef KF_NODE_H
 #define KF_NODE_H
 
-#include "base/loop.h"
+#include "base/watch.h"
 #include "node/zone.h"
 #include "session/advertise.h"
 #include "storage/log.h"
@@ -40,13 +40,6 @@ typedef struct {
     const struct kf_dial_rules *dialling;
 } kf_node_options_t;
 
-/* Posts `timer` when a log changes, or now and then when another does. */
-typedef struct kf_watch {
-    kf_timer_t *timer; /* NULL while it is not armed */
-    kf_head_t  *head;
-    LIST_ENTRY(kf_watch) link;
-} kf_watch_t;
-
 typedef struct {
     int   *fds;
     size_t count;
@@ -64,6 +57,7 @@ typedef struct {
     kf_socket_t waker;
     kf_image_t *image;
     uint64_t    image_sequence;
+    uint32_t    deaths; /* of workers, as last counted */
 
     kf_task_t    closer;
     kf_fd_list_t to_close;
@@ -106,10 +100,16 @@ void kf_node_drop_duty(kf_node_t *node, kf_duty_t duty);
 void kf_node_signal(kf_node_t *node);
 void kf_node_signal_all(kf_node_t *node);
 
-/* True if a change may have slipped by since the caller last looked. */
+/*
+ * Posts `timer` when the log changes, or now and then when another does.  True if a
+ * change may have slipped by since the caller last looked.
+ */
 bool kf_node_watch(kf_node_t *node, kf_watch_t *watch, kf_head_t *head,
                    kf_timer_t *timer);
-void kf_node_unwatch(kf_watch_t *watch);
+
+/* Arms a roster's watch.  False if the log has changed since it had that stamp. */
+bool kf_node_watch_from(kf_node_t *node, kf_watch_t *watch, kf_head_t *head,
+                        uint32_t stamp);
 
 /* False if the zone had no head to spare for the partition.  Any thread. */
 bool kf_node_log(kf_node_t *node, const kf_partition_record_t *partition, kf_log_t *log);

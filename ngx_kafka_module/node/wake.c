@@ -40,13 +40,43 @@ kf_node_signal_all(kf_node_t *node)
     }
 }
 
+/* False if the bit was set already. */
+static bool
+ask_for_news(const kf_node_t *node, kf_head_t *head)
+{
+    uint64_t bit = 1ULL << node->seat % 64;
+
+    return (head->watchers & bit) == 0
+           && (atomic_fetch_or(&head->watchers, bit) & bit) == 0;
+}
+
+/* Any change takes the bit, even one that leaves the stamp.  False if the stamp moved. */
+static bool
+keep_watching(const kf_node_t *node, const kf_watch_t *watch)
+{
+    if (kf_head_stamp(watch->head) == watch->stamp) {
+        ask_for_news(node, watch->head);
+    }
+
+    return kf_head_stamp(watch->head) == watch->stamp;
+}
+
 static void
 post_bucket(kf_node_t *node, size_t bucket)
 {
     kf_watch_t *watch;
 
     LIST_FOREACH (watch, &node->watches[bucket], link) {
-        kf_timer_post(watch->timer);
+        if (!watch->in_roster) {
+            kf_timer_post(watch->timer);
+
+        } else if (!keep_watching(node, watch)) {
+            kf_watch_rouse(watch);
+
+            if (watch->roster->timer != NULL) {
+                kf_timer_post(watch->roster->timer);
+            }
+        }
     }
 }
 
@@ -100,48 +130,46 @@ kf_wake_receive(kf_socket_t *waker)
 void
 kf_wake_catch_up(kf_node_t *node)
 {
-    kf_watch_t *watch;
-
     node->options.zone->shared->seats[node->seat].signals |= SIGNAL_LOGS;
     kf_wake_receive(&node->waker);
 
     for (size_t bucket = 0;
          bucket < MIN(node->options.zone->shared->heads_touched, KF_WATCH_BUCKETS);
          bucket++) {
-        LIST_FOREACH (watch, &node->watches[bucket], link) {
-            if ((watch->head->watchers & 1ULL << node->seat % 64) == 0) {
-                kf_timer_post(watch->timer);
-            }
-        }
+        post_bucket(node, bucket);
     }
+}
+
+/* False if it was armed for that head already. */
+static bool
+arm(kf_node_t *node, kf_watch_t *watch, kf_head_t *head)
+{
+    if (watch->head == head) {
+        return false;
+    }
+
+    kf_watch_disarm(watch);
+    watch->head = head;
+    LIST_INSERT_HEAD(&node->watches[bucket_of(node, head)], watch, link);
+
+    return true;
 }
 
 bool
 kf_node_watch(kf_node_t *node, kf_watch_t *watch, kf_head_t *head, kf_timer_t *timer)
 {
-    uint64_t bit = 1ULL << node->seat % 64;
-    bool     fresh = watch->timer == NULL || watch->head != head;
+    bool fresh = arm(node, watch, head);
 
-    if (fresh) {
-        kf_node_unwatch(watch);
-        watch->timer = timer;
-        watch->head = head;
-        LIST_INSERT_HEAD(&node->watches[bucket_of(node, head)], watch, link);
-    }
+    watch->timer = timer;
 
-    if ((head->watchers & bit) == 0) {
-        head->watchers |= bit;
-        fresh = true;
-    }
-
-    return fresh;
+    return ask_for_news(node, head) || fresh;
 }
 
-void
-kf_node_unwatch(kf_watch_t *watch)
+bool
+kf_node_watch_from(kf_node_t *node, kf_watch_t *watch, kf_head_t *head, uint32_t stamp)
 {
-    if (watch->timer != NULL) {
-        LIST_REMOVE(watch, link);
-        watch->timer = NULL;
-    }
+    arm(node, watch, head);
+    watch->stamp = stamp;
+
+    return keep_watching(node, watch);
 }

@@ -16,6 +16,9 @@
 #define KF_ZONE_BYTES_PER_HEAD 4096
 #define KF_WATCH_BUCKETS       4096
 
+/* Nodes that share one only count as caught up a little longer. */
+#define KF_HEARD_SLOTS 127
+
 /* Work that has one owner per node. */
 typedef enum {
     KF_DUTY_CONTROLLER,
@@ -31,6 +34,7 @@ typedef enum {
 /* A worker's place in the zone. */
 typedef struct {
     _Atomic uint32_t occupants; /* so far */
+    _Atomic uint32_t leavers;   /* those of them that left in good order */
     _Atomic uint32_t signals;
     _Atomic uint64_t changed[KF_WATCH_BUCKETS / 64];
 } kf_seat_t;
@@ -70,6 +74,7 @@ typedef struct {
     _Atomic bool      review_wanted;  /* of the ISRs */
     _Atomic int64_t   leader_paid_us; /* see replication/throttle.h */
     _Atomic int64_t   follower_paid_us;
+    _Atomic int64_t   heard_ms[KF_HEARD_SLOTS]; /* followers' last fetches, by node id */
     kf_self_t         self;
     kf_store_shared_t store;
     kf_seat_t         seats[];

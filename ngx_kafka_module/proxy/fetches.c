@@ -22,7 +22,8 @@ is_by_replica(const kf_fetch_request_t *in)
 static bool
 is_topic(const kf_fetch_entry_t *entry, kf_str_t name, kf_uuid_t id)
 {
-    return kf_uuid_equal(entry->topic_id, id) && kf_str_compare(entry->topic, name) == 0;
+    return kf_uuid_equal(entry->topic->id, id)
+           && kf_str_compare(entry->topic->name, name) == 0;
 }
 
 /* False without memory. */
@@ -42,13 +43,14 @@ list_allowed(kf_arena_t *arena, const kf_fetch_session_t *set,
     }
 
     TAILQ_FOREACH (entry, &set->entries, link) {
-        if (entry->refusal != KF_NONE) {
+        if (entry->topic->refusal != KF_NONE) {
             continue;
         }
 
         if (topic == NULL || !is_topic(entry, topic->topic, topic->topic_id)) {
             topic = KF_PUSH(*list);
-            *topic = (kf_fetch_topic_t){entry->topic, entry->topic_id, {.items = next}};
+            *topic =
+                (kf_fetch_topic_t){entry->topic->name, entry->topic->id, {.items = next}};
         }
 
         *next++ = entry->wanted;
@@ -68,7 +70,7 @@ list_refused(kf_arena_t *arena, const kf_fetch_session_t *set,
     size_t              count = 0;
 
     TAILQ_FOREACH (entry, &set->entries, link) {
-        count += entry->refusal != KF_NONE;
+        count += entry->topic->refusal != KF_NONE;
     }
 
     if (count == 0) {
@@ -88,17 +90,18 @@ list_refused(kf_arena_t *arena, const kf_fetch_session_t *set,
         list->count ? memcpy(topics, list->items, list->count * sizeof(*topic)) : topics;
 
     TAILQ_FOREACH (entry, &set->entries, link) {
-        if (entry->refusal == KF_NONE) {
+        if (entry->topic->refusal == KF_NONE) {
             continue;
         }
 
         if (topic == NULL || !is_topic(entry, topic->topic, topic->topic_id)) {
             topic = KF_PUSH(*list);
-            *topic = (kf_fetched_topic_t){entry->topic, entry->topic_id, {.items = next}};
+            *topic = (kf_fetched_topic_t){
+                entry->topic->name, entry->topic->id, {.items = next}};
         }
 
         next->partition_index = entry->wanted.partition;
-        next->error_code = entry->refusal;
+        next->error_code = entry->topic->refusal;
         next++->high_watermark = -1;
         topic->partitions.count++;
     }
@@ -139,7 +142,7 @@ void
 kf_relay_fetch(kf_relay_t *relay, kf_request_t *req)
 {
     kf_fetch_request_t in = *(kf_fetch_request_t *) req->in;
-    kf_fetch_entry_t  *entry;
+    kf_fetch_source_t *topic;
 
     in.max_bytes = MIN(in.max_bytes, (int32_t) kf_quota_fetch_limit(req));
 
@@ -161,8 +164,8 @@ kf_relay_fetch(kf_relay_t *relay, kf_request_t *req)
         kf_request_report(req, "a replica's fetch does not pass the proxy");
         set->id = 0;
 
-        TAILQ_FOREACH (entry, &set->entries, link) {
-            entry->refusal = KF_TOPIC_AUTHORIZATION_FAILED;
+        TAILQ_FOREACH (topic, &set->topics, link) {
+            topic->refusal = KF_TOPIC_AUTHORIZATION_FAILED;
         }
 
     } else if (set->incremental) {

@@ -131,15 +131,15 @@ unknown_ids(kf_relay_t *relay, kf_request_t *req)
     list_t              list = {.relay = relay, .arena = &req->arena};
     kf_fetch_session_t *set =
         req->api->key == KF_API_Fetch ? kf_fetch_session_enter(req) : NULL;
-    kf_fetch_entry_t *entry;
+    kf_fetch_source_t *topic;
 
     if (set == NULL) {
         kf_walk(req->api->request, req->in, visit_id, &list);
         return list;
     }
 
-    TAILQ_FOREACH (entry, &set->entries, link) {
-        want_id(&list, entry->topic_id);
+    TAILQ_FOREACH (topic, &set->topics, link) {
+        want_id(&list, topic->id);
     }
 
     return list;

@@ -27,6 +27,7 @@ pause_partition(const kf_fetcher_t *fetcher, kf_followed_t *followed)
                                  fetcher->node->options.config->replica_fetch_backoff_ms),
                              MIN_PAUSE_MS);
     followed->resume_ms = kf_now_ms() + followed->pause_ms;
+    kf_watch_rouse(&followed->watch);
 }
 
 /* The Fetch that the leader holds is out of date. */
@@ -286,14 +287,25 @@ add_partition(kf_fetcher_t *fetcher, kf_fetch_topic_array_t *topics,
                                .high_watermark = INT64_MAX};
 }
 
+/* A throttle may close at any time. */
+static void
+lull(kf_fetcher_t *fetcher, kf_followed_t *followed, uint32_t stamp)
+{
+    if (!followed->throttled
+        && kf_node_watch_from(fetcher->node, &followed->watch, followed->log.head,
+                              stamp)) {
+        kf_watch_sleep(&followed->watch);
+    }
+}
+
 /* Brings the session up to date, and gives how many are in it; -1 without memory. */
 static int32_t
 compose(kf_fetcher_t *fetcher, kf_fetch_request_t *in, int64_t *resume_ms)
 {
-    size_t                room = fetcher->followed.count;
+    size_t                room = fetcher->roster.count;
     kf_fetch_partition_t *place =
         kf_arena_reserve(&fetcher->arena, room * sizeof(*place));
-    int32_t count = 0;
+    int32_t count = fetcher->followed.count - (int32_t) room;
 
     in->topics.items = kf_arena_reserve(&fetcher->arena, room * sizeof(kf_fetch_topic_t));
     in->forgotten_topics_data.items =
@@ -304,9 +316,14 @@ compose(kf_fetcher_t *fetcher, kf_fetch_request_t *in, int64_t *resume_ms)
         return -1;
     }
 
-    KF_EACH (followed, fetcher->followed) {
-        bool          was_in = followed->in_session && fetcher->session_id != 0;
-        kf_position_t position;
+    /* A look at one may wake others, which are left for the next Fetch. */
+    for (kf_watch_t *next = TAILQ_FIRST(&fetcher->roster.awake); room > 0; room--) {
+        kf_followed_t *followed = KF_OWNER(next, kf_followed_t, watch);
+        uint32_t       stamp = kf_head_stamp(followed->log.head);
+        bool           was_in = followed->in_session && fetcher->session_id != 0;
+        kf_position_t  position;
+
+        next = TAILQ_NEXT(next, awake_link);
 
         if ((followed->in_session = is_due(fetcher, followed, &position))) {
             count++;
@@ -316,6 +333,7 @@ compose(kf_fetcher_t *fetcher, kf_fetch_request_t *in, int64_t *resume_ms)
                 add_partition(fetcher, &in->topics, place++, followed);
             }
 
+            lull(fetcher, followed, stamp);
             continue;
         }
 
@@ -346,6 +364,12 @@ fetch(kf_fetcher_t *fetcher)
 
     in.session_epoch = fetcher->session_epoch =
         in.session_id ? fetcher->session_epoch : 0;
+
+    if (fetcher->session_id == 0) {
+        KF_EACH (followed, fetcher->followed) {
+            kf_watch_rouse(&followed->watch);
+        }
+    }
 
     int32_t count = compose(fetcher, &in, &resume_ms);
 
@@ -434,11 +458,8 @@ kf_fetcher_stop(kf_fetcher_t *fetcher)
     set_channel(fetcher, false);
     kf_timer_stop(&fetcher->turn);
     kf_arena_free(&fetcher->arena);
-    kf_image_drop(fetcher->image);
-    free(fetcher->followed.items);
-    fetcher->image = NULL;
-    fetcher->followed.items = NULL;
-    fetcher->followed.count = fetcher->arrivals.count = 0;
+    kf_fetcher_drop_all(fetcher);
+    fetcher->arrivals.count = 0;
 
     return fetcher->job_count == 0;
 }

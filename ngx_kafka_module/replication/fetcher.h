@@ -1,7 +1,7 @@
 /*
  * Copies the partitions that one peer leads, on the event loop: one Fetch at a time, in
  * an incremental session.  A partition that cannot go on leaves the session for a while,
- * so that it holds up no other.
+ * so that it holds up no other.  One whose log stands still sleeps, and costs nothing.
  */
 
 #ifndef KF_FETCHER_H
@@ -21,6 +21,7 @@ typedef struct {
     const kf_topic_t *topic;
     bool              throttled;
 
+    kf_watch_t    watch;
     bool          in_session;
     kf_position_t asked;
     int64_t       resume_ms;
@@ -51,6 +52,7 @@ struct kf_fetcher {
 
     kf_image_t *image;
     KF_ARRAY_OF(kf_followed_t) followed; /* by topic id and partition */
+    kf_roster_t roster;
 
     kf_channel_t channel;
     bool         open;
@@ -78,6 +80,7 @@ bool kf_fetcher_stop(kf_fetcher_t *fetcher);
 
 /* For fetcher.c, in followed.c.  False without memory, and then nothing has changed. */
 bool           kf_fetcher_adopt(kf_fetcher_t *fetcher, kf_image_t *image);
+void           kf_fetcher_drop_all(kf_fetcher_t *fetcher);
 kf_followed_t *kf_fetcher_find(const kf_fetcher_t *fetcher, kf_uuid_t topic_id,
                                int32_t partition);
 

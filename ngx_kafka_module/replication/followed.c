@@ -48,6 +48,21 @@ begin_following(kf_fetcher_t *fetcher, const kf_image_t *image, const kf_topic_t
     return followed;
 }
 
+void
+kf_fetcher_drop_all(kf_fetcher_t *fetcher)
+{
+    KF_EACH (followed, fetcher->followed) {
+        kf_watch_disarm(&followed->watch);
+    }
+
+    free(fetcher->followed.items);
+    kf_image_drop(fetcher->image);
+    kf_roster_init(&fetcher->roster);
+    fetcher->image = NULL;
+    fetcher->followed.items = NULL;
+    fetcher->followed.count = 0;
+}
+
 bool
 kf_fetcher_adopt(kf_fetcher_t *fetcher, kf_image_t *image)
 {
@@ -91,10 +106,13 @@ kf_fetcher_adopt(kf_fetcher_t *fetcher, kf_image_t *image)
 
     /* A new session is the simplest way to have the leader forget them. */
     fetcher->session_id = dropped > 0 ? 0 : fetcher->session_id;
-    free(fetcher->followed.items);
-    kf_image_drop(fetcher->image);
+    kf_fetcher_drop_all(fetcher);
     fetcher->followed = next;
     fetcher->image = kf_image_hold(image);
+
+    KF_EACH (followed, fetcher->followed) {
+        kf_roster_add(&fetcher->roster, &followed->watch);
+    }
 
     return true;
 }

@@ -3,9 +3,10 @@
 #include "controller/decide.h"
 #include "storage/replica.h"
 
-#define REVIEWS_PER_LAG 4
-#define MAX_INTERVAL_MS 1000
-#define PAUSE_MS        50 /* between two */
+#define REVIEWS_PER_LAG   4
+#define USUAL_INTERVAL_MS 1000
+#define PARTITIONS_PER_MS 5  /* of the interval, so that many cost no more than 5,000 */
+#define PAUSE_MS          50 /* between two */
 
 void
 kf_review_request(kf_node_t *node)
@@ -126,14 +127,21 @@ list_withdrawals(kf_review_t *review, const kf_image_t *image,
     }
 }
 
+static int64_t
+interval_of(const kf_node_t *node, const kf_image_t *image)
+{
+    return MIN(
+        node->options.config->replica_lag_time_max_ms / REVIEWS_PER_LAG,
+        MAX(USUAL_INTERVAL_MS, (int64_t) image->partition_count / PARTITIONS_PER_MS));
+}
+
 static void
 review_all(kf_review_t *review, const kf_image_t *image)
 {
     kf_node_t              *node = review->node;
     const kf_node_record_t *self = kf_image_node(image, node->options.node_id);
-    int64_t interval_ms = node->options.config->replica_lag_time_max_ms / REVIEWS_PER_LAG;
-    kf_command_t command = {0};
-    bool         whole = true;
+    kf_command_t            command = {0};
+    bool                    whole = true;
 
     kf_arena_free(&review->arena);
     review->arena.limit = SIZE_MAX;
@@ -158,7 +166,7 @@ review_all(kf_review_t *review, const kf_image_t *image)
 
     review->seen_index = image->index;
     review->earliest_ms = kf_now_ms() + PAUSE_MS;
-    review->due_ms = whole ? kf_now_ms() + MIN(interval_ms, MAX_INTERVAL_MS) : 0;
+    review->due_ms = whole ? kf_now_ms() + interval_of(node, image) : 0;
 }
 
 void

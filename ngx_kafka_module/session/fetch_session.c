@@ -7,34 +7,55 @@
 #include "session/session.h"
 #include "storage/bytes.h"
 
-#define MAX_SESSION_BYTES                                                                \
-    ((size_t) 12 << 20) /* above it, fetches go on without a session */
-#define MAX_SET_BYTES   ((size_t) 32 << 20)
-#define TREE_NODE_BYTES 32
+#define MAX_SESSION_BYTES ((size_t) 16 << 20) /* above it, there is no session */
+#define MAX_SET_BYTES     ((size_t) 40 << 20)
+#define TREE_NODE_BYTES   32
+#define ENTRY_BYTES       (sizeof(kf_fetch_entry_t) + TREE_NODE_BYTES)
 
 #define OPENING_EPOCH 0
 #define CLOSING_EPOCH (-1)
+
+static int
+compare_topics(const void *left, const void *right)
+{
+    const kf_fetch_source_t *a = left, *b = right;
+
+    return a->name.data ? kf_topic_name_compare(a->name, b->name)
+                        : kf_uuid_compare(a->id, b->id);
+}
 
 static int
 compare_entries(const void *left, const void *right)
 {
     const kf_fetch_entry_t *a = left, *b = right;
 
-    if (a->wanted.partition != b->wanted.partition) {
-        return a->wanted.partition < b->wanted.partition ? -1 : 1;
-    }
+    return (a->wanted.partition > b->wanted.partition)
+           - (a->wanted.partition < b->wanted.partition);
+}
 
-    return a->topic.data ? kf_topic_name_compare(a->topic, b->topic)
-                         : kf_uuid_compare(a->topic_id, b->topic_id);
+static void
+free_entry(void *entry)
+{
+    kf_watch_disarm(&((kf_fetch_entry_t *) entry)->watch);
+    free(entry);
+}
+
+static void
+free_topic(void *topic)
+{
+    tdestroy(((kf_fetch_source_t *) topic)->tree, free_entry);
+    free(topic);
 }
 
 static void
 clear(kf_fetch_session_t *session)
 {
-    tdestroy(session->tree, free);
+    tdestroy(session->tree, free_topic);
     session->tree = NULL;
     session->id = 0;
     session->count = session->bytes = 0;
+    kf_roster_init(&session->roster);
+    TAILQ_INIT(&session->topics);
     TAILQ_INIT(&session->entries);
 }
 
@@ -48,68 +69,133 @@ kf_fetch_session_free(kf_fetch_session_t *session)
 }
 
 static size_t
-bytes_of(const kf_fetch_entry_t *entry)
+bytes_of(const kf_fetch_source_t *topic)
 {
-    return sizeof(*entry) + entry->topic.len + TREE_NODE_BYTES;
+    return sizeof(*topic) + topic->name.len + TREE_NODE_BYTES;
 }
 
-static kf_fetch_entry_t *
-find(const kf_fetch_session_t *session, const kf_fetch_entry_t *key)
+static kf_fetch_source_t *
+find_topic(const kf_fetch_session_t *session, kf_str_t name, kf_uuid_t id)
 {
-    kf_fetch_entry_t **found = tfind(key, &session->tree, compare_entries);
+    kf_fetch_source_t **found =
+        tfind(&(kf_fetch_source_t){name, .id = id}, &session->tree, compare_topics);
 
     return found ? *found : NULL;
 }
 
+static kf_fetch_entry_t *
+find_entry(const kf_fetch_source_t *topic, int32_t partition)
+{
+    kf_fetch_entry_t **found = tfind(&(kf_fetch_entry_t){.wanted.partition = partition},
+                                     &topic->tree, compare_entries);
+
+    return found ? *found : NULL;
+}
+
+static kf_fetch_source_t *
+add_topic(kf_fetch_session_t *session, kf_str_t name, kf_uuid_t id)
+{
+    kf_fetch_source_t *topic = malloc(sizeof(*topic) + name.len);
+
+    if (topic == NULL) {
+        return NULL;
+    }
+
+    *topic = (kf_fetch_source_t){name, .id = id};
+
+    if (name.data != NULL) {
+        topic->name.data = memcpy(topic + 1, name.data, name.len);
+    }
+
+    if (tsearch(topic, &session->tree, compare_topics) == NULL) {
+        free(topic);
+        return NULL;
+    }
+
+    TAILQ_INSERT_TAIL(&session->topics, topic, link);
+    session->bytes += bytes_of(topic);
+
+    return topic;
+}
+
 static bool
-put(kf_fetch_session_t *session, const kf_fetch_topic_t *topic,
+put(kf_fetch_session_t *session, kf_fetch_source_t *topic,
     const kf_fetch_partition_t *wanted)
 {
-    kf_fetch_entry_t  key = {topic->topic, topic->topic_id, *wanted,
-                             .told_high_watermark = -1};
-    kf_fetch_entry_t *entry = find(session, &key);
+    kf_fetch_entry_t *entry = find_entry(topic, wanted->partition);
 
     if (entry != NULL) {
         entry->wanted = *wanted;
+        kf_watch_rouse(&entry->watch);
         return true;
     }
 
-    if (session->bytes + bytes_of(&key) > MAX_SET_BYTES
-        || (entry = malloc(sizeof(key) + key.topic.len)) == NULL) {
+    if (session->bytes + ENTRY_BYTES > MAX_SET_BYTES
+        || (entry = malloc(sizeof(*entry))) == NULL) {
         return false;
     }
 
-    *entry = key;
+    *entry = (kf_fetch_entry_t){*wanted, topic, .told_high_watermark = -1,
+                                .turn = session->turns++};
 
-    if (key.topic.data != NULL) {
-        entry->topic.data = memcpy(entry + 1, key.topic.data, key.topic.len);
-    }
-
-    if (tsearch(entry, &session->tree, compare_entries) == NULL) {
+    if (tsearch(entry, &topic->tree, compare_entries) == NULL) {
         free(entry);
         return false;
     }
 
     TAILQ_INSERT_TAIL(&session->entries, entry, link);
+    kf_roster_add(&session->roster, &entry->watch);
+    topic->entry_count++;
     session->count++;
-    session->bytes += bytes_of(entry);
+    session->bytes += ENTRY_BYTES;
+
+    return true;
+}
+
+static bool
+put_topic(kf_fetch_session_t *session, const kf_fetch_topic_t *asked)
+{
+    kf_fetch_source_t *topic = find_topic(session, asked->topic, asked->topic_id);
+
+    KF_EACH (wanted, asked->partitions) {
+        topic = topic ? topic : add_topic(session, asked->topic, asked->topic_id);
+
+        if (topic == NULL || !put(session, topic, wanted)) {
+            return false;
+        }
+    }
 
     return true;
 }
 
 static void
-forget(kf_fetch_session_t *session, const kf_forgotten_topic_t *topic, int32_t partition)
+forget(kf_fetch_session_t *session, const kf_forgotten_topic_t *forgotten)
 {
-    kf_fetch_entry_t *entry =
-        find(session, &(kf_fetch_entry_t){topic->topic, topic->topic_id,
-                                          .wanted.partition = partition});
+    kf_fetch_source_t *topic = find_topic(session, forgotten->topic, forgotten->topic_id);
 
-    if (entry != NULL) {
-        tdelete(entry, &session->tree, compare_entries);
-        TAILQ_REMOVE(&session->entries, entry, link);
-        session->count--;
-        session->bytes -= bytes_of(entry);
-        free(entry);
+    if (topic == NULL) {
+        return;
+    }
+
+    KF_EACH (partition, forgotten->partitions) {
+        kf_fetch_entry_t *entry = find_entry(topic, *partition);
+
+        if (entry != NULL) {
+            tdelete(entry, &topic->tree, compare_entries);
+            TAILQ_REMOVE(&session->entries, entry, link);
+            kf_watch_sleep(&entry->watch);
+            topic->entry_count--;
+            session->count--;
+            session->bytes -= ENTRY_BYTES;
+            free_entry(entry);
+        }
+    }
+
+    if (topic->entry_count == 0) {
+        tdelete(topic, &session->tree, compare_topics);
+        TAILQ_REMOVE(&session->topics, topic, link);
+        session->bytes -= bytes_of(topic);
+        free_topic(topic);
     }
 }
 
@@ -155,11 +241,9 @@ update(kf_fetch_session_t *session, const kf_fetch_request_t *in, int16_t versio
     }
 
     KF_EACH (topic, in->topics) {
-        KF_EACH (wanted, topic->partitions) {
-            if (!put(session, topic, wanted)) {
-                clear(session);
-                return KF_INVALID_REQUEST;
-            }
+        if (!put_topic(session, topic)) {
+            clear(session);
+            return KF_INVALID_REQUEST;
         }
     }
 
@@ -172,9 +256,7 @@ update(kf_fetch_session_t *session, const kf_fetch_request_t *in, int16_t versio
     }
 
     KF_EACH (topic, in->forgotten_topics_data) {
-        KF_EACH (partition, topic->partitions) {
-            forget(session, topic, *partition);
-        }
+        forget(session, topic);
     }
 
     bool overgrown = session->bytes > MAX_SESSION_BYTES;
@@ -192,7 +274,7 @@ kf_fetch_session_enter(kf_request_t *req)
     kf_fetch_session_t **session = &req->session->fetches;
 
     if (*session == NULL && (*session = calloc(1, sizeof(**session))) != NULL) {
-        TAILQ_INIT(&(*session)->entries);
+        clear(*session);
     }
 
     if (*session != NULL && !req->in_fetch_session) {
@@ -204,8 +286,21 @@ kf_fetch_session_enter(kf_request_t *req)
 }
 
 void
+kf_fetch_session_rouse(kf_fetch_session_t *session)
+{
+    kf_fetch_entry_t *entry;
+
+    if (session->roster.count < session->count) {
+        TAILQ_FOREACH (entry, &session->entries, link) {
+            kf_watch_rouse(&entry->watch);
+        }
+    }
+}
+
+void
 kf_fetch_session_rotate(kf_fetch_session_t *session, kf_fetch_entry_t *entry)
 {
+    entry->turn = session->turns++;
     TAILQ_REMOVE(&session->entries, entry, link);
     TAILQ_INSERT_TAIL(&session->entries, entry, link);
 }

@@ -2,24 +2,44 @@
  * The partitions that a connection fetches, and what it was last told about each.  A
  * session belongs to its connection, which runs one Fetch at a time.  A request that
  * wants no session uses the same set, until its reply is encoded.
+ *
+ * An entry wakes when a request names it.  The broker puts to sleep those that have
+ * nothing to tell, and looks only at the others.
  */
 
 #ifndef KF_FETCH_SESSION_H
 #define KF_FETCH_SESSION_H
 
+#include "base/watch.h"
 #include "session/request.h"
 
+typedef struct kf_fetch_source {
+    kf_str_t   name; /* null if the request goes by ids */
+    kf_uuid_t  id;
+    kf_error_t refusal; /* the guard's, for the request in hand */
+    uint32_t   entry_count;
+    void      *tree;
+    TAILQ_ENTRY(kf_fetch_source) link;
+} kf_fetch_source_t;
+
 typedef struct kf_fetch_entry {
-    kf_str_t             topic; /* null if the request goes by ids */
-    kf_uuid_t            topic_id;
     kf_fetch_partition_t wanted;
+    kf_fetch_source_t   *topic;
     int64_t    told_high_watermark; /* -1 until it is told, and after an error */
     int64_t    told_log_start_offset;
-    kf_error_t refusal;   /* the guard's, for the request in hand */
-    bool       throttled; /* a follower's, as of the image with that index */
-    int64_t    judged_index;
+    int64_t    turn; /* rises along `entries` */
+    kf_watch_t watch;
     TAILQ_ENTRY(kf_fetch_entry) link;
 } kf_fetch_entry_t;
+
+/* What the verdict that an entry has nothing to tell rests on, beside its log. */
+typedef struct {
+    int64_t image_index;
+    int64_t replica_epoch;
+    int32_t replica_id;
+    int16_t version;
+    int16_t isolation_level;
+} kf_fetch_terms_t;
 
 typedef struct {
     int32_t    id; /* 0 if there is no session */
@@ -30,7 +50,12 @@ typedef struct {
     bool       old_version_reported;
     size_t     count;
     size_t     bytes;
-    void      *tree;
+    int64_t    turns;
+    void      *tree; /* of its topics */
+
+    kf_roster_t      roster;
+    kf_fetch_terms_t terms;
+    TAILQ_HEAD(, kf_fetch_source) topics;
     TAILQ_HEAD(, kf_fetch_entry) entries; /* in the order in which they are served */
 } kf_fetch_session_t;
 
@@ -41,6 +66,8 @@ typedef struct {
  */
 kf_fetch_session_t *kf_fetch_session_enter(kf_request_t *req);
 void                kf_fetch_session_free(kf_fetch_session_t *session);
+
+void kf_fetch_session_rouse(kf_fetch_session_t *session); /* every entry */
 
 /* A partition that has had records goes to the back, so that the others get their turn.
  */

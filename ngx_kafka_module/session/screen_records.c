@@ -81,14 +81,13 @@ kf_screen_produce(kf_guard_t *guard, kf_produce_request_t *in,
 }
 
 static kf_error_t
-check_fetched(kf_guard_t *guard, const kf_fetch_entry_t *entry, bool by_replica)
+check_fetched(kf_guard_t *guard, const kf_fetch_source_t *topic, bool by_replica)
 {
     if (!by_replica) {
-        return kf_check_topic(guard, KAFKA_READ, entry->topic, entry->topic_id);
+        return kf_check_topic(guard, KAFKA_READ, topic->name, topic->id);
     }
 
-    return entry->topic.data
-                   || guard->service->topic_name(guard->service, entry->topic_id).data
+    return topic->name.data || guard->service->topic_name(guard->service, topic->id).data
                ? KF_NONE
                : KF_UNKNOWN_TOPIC_ID;
 }
@@ -98,8 +97,7 @@ kf_guard_status_t
 kf_screen_fetch(kf_guard_t *guard, kf_fetch_request_t *in, kf_fetch_response_t *refused)
 {
     kf_fetch_session_t *set = kf_fetch_session_enter(guard->req);
-    kf_fetch_entry_t   *entry;
-    kf_map_t            verdicts = {0}; /* each is its error plus one */
+    kf_fetch_source_t  *topic;
 
     (void) refused;
     guard->out_of_memory |= set == NULL;
@@ -112,18 +110,16 @@ kf_screen_fetch(kf_guard_t *guard, kf_fetch_request_t *in, kf_fetch_response_t *
     kf_error_t whole =
         (kf_error_t) (by_replica ? kf_check_cluster(guard, KAFKA_CLUSTER_ACTION) : 0);
 
-    TAILQ_FOREACH (entry, &set->entries, link) {
-        int32_t *verdict =
-            kf_note(guard, &verdicts, kf_topic_key(entry->topic, &entry->topic_id));
+    TAILQ_FOREACH (topic, &set->topics, link) {
+        kf_error_t before = topic->refusal;
 
-        if (*verdict == 0) {
-            *verdict = 1
-                       + (whole ? KF_TOPIC_AUTHORIZATION_FAILED
-                                : check_fetched(guard, entry, by_replica));
+        topic->refusal = (kf_error_t) (whole ? KF_TOPIC_AUTHORIZATION_FAILED
+                                             : check_fetched(guard, topic, by_replica));
+        guard->refused_some |= topic->refusal != KF_NONE;
+
+        if (topic->refusal != before) {
+            kf_fetch_session_rouse(set);
         }
-
-        entry->refusal = (kf_error_t) (*verdict - 1);
-        guard->refused_some |= entry->refusal != KF_NONE;
     }
 
     return KF_GUARD_PASS;

@@ -119,7 +119,7 @@ take_turn(kf_timer_t *turn)
     }
 
     KF_EACH (target, m->targets) {
-        kf_node_unwatch(&target->watch);
+        kf_watch_disarm(&target->watch);
     }
 
     kf_mailbox_withdraw(&m->question);

@@ -386,6 +386,19 @@ def test_fetch_session_follows_the_acls(secured, admin, user, client, topic, ver
         expect(reply, **fetch_reply(topic, not_fetched(TOPIC), **session))
 
 
+def test_quiet_fetch_session_learns_of_a_revoked_right(secured, user, client, topic):
+    right = allow(user, "read", "topic", topic.name)
+    secured.grant(right)
+    opened = client.call("Fetch", 16, session_epoch=0, topics=[api.fetch_topic(topic, {0: 0})])
+    session = {"session_id": opened.session_id}
+    expect(opened, **fetch_reply(topic, fetched([], 0), **session))
+
+    secured.revoke(right)
+
+    reply = client.call("Fetch", 16, session_epoch=1, **session)
+    expect(reply, **fetch_reply(topic, not_fetched(TOPIC), **session))
+
+
 @pytest.mark.parametrize("version", [4, 14, 15, 18])
 @pytest.mark.direct("it refuses every fetch by a replica")
 def test_replica_fetch_needs_cluster_action_alone(secured, user, client, grant, topic, version):

@@ -1,5 +1,6 @@
 """Incremental fetch sessions."""
 
+import random
 import time
 
 import pytest
@@ -8,10 +9,14 @@ from rig import api
 from rig.cases import differs, versions
 from rig.errors import Error
 from rig.expect import ANY, expect
+from rig.observe import connection_per_worker, needs_root, worker_of
 from rig.records import batch, parse
 from rig.replies import fetch_reply, fetched, not_fetched, one_of
+from rig.trace import tracing
+from trimming import delete_before
 
 OPEN, CLOSE = 0, -1
+FOREVER = {"max_wait_ms": 120_000, "min_bytes": 1}  # outlasts the connection's timeout
 NOT_FOUND = fetch_reply(error_code=Error.FETCH_SESSION_ID_NOT_FOUND)
 
 
@@ -204,3 +209,75 @@ def test_session_on_another_connection(broker, conn, topic):
         expect(
             session.fetch(), **NOT_FOUND if differs(broker, "fetch-sessions") else session.reply()
         )
+
+
+def test_moved_log_start_of_a_quiet_partition_is_reported(conn, topic):
+    """F4"""
+    api.append(conn, topic, batch([b"a", b"b"]))
+    session = Session(conn, topic, {0: 2, 1: 0})
+    expect(session.fetch(), **session.reply())
+
+    delete_before(conn, topic, 1)
+
+    expect(session.fetch(), **session.reply(fetched([], 2, log_start_offset=1)))
+    expect(session.fetch(), **session.reply())
+
+
+def test_min_bytes_adds_up_over_partitions_that_were_quiet(broker, conn):
+    topic, value = api.create_topic(conn, partitions=40), bytes(1000)
+
+    with broker.connect() as waiter:
+        session = Session(waiter, topic, dict.fromkeys(range(40), 0))
+        session.send(**FOREVER | {"min_bytes": 10_000})
+        for index in range(10, 0, -1):
+            assert waiter.is_silent_for(0.01)
+            api.append(conn, topic, batch([value]), index)
+
+        news = (fetched([value], 1, partition_index=index) for index in range(1, 11))
+        expect(waiter.receive(), **session.reply(*news))
+
+
+def test_no_append_is_missed_wherever_it_falls_between_fetches(make_nginx):
+    """Partitions 4,096 apart share their wake-ups."""
+    nginx = make_nginx()
+    nginx.start()
+    source, used = random.Random(1), [0, 1, 2, 4096, 4097, 4098]
+
+    with connection_per_worker(nginx) as writers, nginx.connect() as reader:
+        topic = api.create_topic(writers[0], partitions=4100)
+        session = Session(reader, topic, dict.fromkeys(range(4100), 0))
+        ends, moved = dict.fromkeys(used, 0), {}
+
+        for _ in range(300):
+            index, writer = source.choice(used), source.choice(writers)
+            steps = [
+                lambda moved=moved: session.send(moved, **FOREVER),
+                lambda writer=writer, index=index: writer.send(
+                    "Produce", 11, **api.produce_request(topic, batch([b"x"]), index)
+                ),
+            ]
+            for step in source.sample(steps, 2):
+                step()
+            ends[index] += 1
+            news = fetched([b"x"], ends[index], partition_index=index)
+            expect(reader.receive(), **session.reply(news))
+            writer.receive()
+            moved = {index: ends[index]}
+
+
+@needs_root
+def test_append_of_a_worker_that_dies_before_it_wakes_the_reader_is_delivered(nginx):
+    with connection_per_worker(nginx) as (reader, writer):
+        topic = api.create_topic(writer)
+        api.append(writer, topic, batch([b"a"]))
+        session = Session(reader, topic, {0: 1})
+        session.send(**FOREVER)
+        assert reader.is_silent_for(0.1)
+        doomed = worker_of(nginx, writer)
+
+        # Its one write to an eventfd fails, as if it had not come that far.
+        with tracing(nginx, "write", "write:error=EAGAIN", follow=False):
+            api.append(writer, topic, batch([b"b"]))
+        nginx.kill_worker(doomed)
+
+        expect(reader.receive(), **session.reply(fetched([b"b"], 2)))

@@ -289,6 +289,24 @@ def test_a_follower_that_lags_leaves_the_isr_and_comes_back():
         nodes.wait_until_alike(topic)
 
 
+def test_the_lag_of_a_follower_of_an_idle_partition_counts_from_the_next_write():
+    with Nodes(settings=PATIENT | {"replica.lag.time.max.ms": 3000}) as nodes:
+        leader = nodes.controller()
+        slow, other = (each for each in nodes if each is not leader)
+        topic = nodes.create_topic(leader.node_id, slow.node_id, other.node_id)
+        assert write(leader, topic).error_code == Error.NONE
+        time.sleep(3.5)
+
+        with slow.frozen(), leader.connect() as conn:
+            send_write(conn, topic, records.batch([b"x"]))
+            assert conn.is_silent_for(1.5)
+            assert conn.receive().responses[0].partition_responses[0].error_code == Error.NONE
+            assert set(nodes.partition(topic, via=leader).isr_nodes) == {
+                leader.node_id,
+                other.node_id,
+            }
+
+
 def test_too_few_replicas_refuse_acks_all_before_and_after_the_append():
     """E3"""
     with Nodes(settings=SESSION) as nodes:

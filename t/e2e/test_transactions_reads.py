@@ -175,3 +175,30 @@ def test_deleted_records_take_the_stable_offset_with_them(conn, producer, topic)
     producer.end(ABORT)
     assert transactions.fetch(conn, topic, 2).last_stable_offset == 4
     assert read_committed(conn, topic, offset=2) == []
+
+
+def test_a_session_that_lowers_its_isolation_gets_the_open_transaction(conn, topic, producer):
+    producer.write(topic, b"open")
+    wanted = [api.fetch_topic(topic, {0: 0})]
+    opened = conn.call("Fetch", 12, topics=wanted, session_epoch=0, isolation_level=1)
+    session = {"session_id": opened.session_id}
+    assert conn.call("Fetch", 12, session_epoch=1, isolation_level=1, **session).responses == []
+
+    reply = conn.call("Fetch", 12, session_epoch=2, isolation_level=0, **session)
+
+    assert records.values_of(records.parse(reply.responses[0].partitions[0].records)) == [b"open"]
+
+
+def test_a_commit_ends_the_wait_of_a_quiet_session(broker, conn, topic, producer):
+    producer.write(topic, b"open")
+
+    with broker.connect() as reader:
+        wanted = [api.fetch_topic(topic, {0: 0})]
+        opened = reader.call("Fetch", 12, topics=wanted, session_epoch=0, isolation_level=1)
+        waiting = {"max_wait_ms": 120_000, "min_bytes": 1, "isolation_level": 1}
+        reader.send("Fetch", 12, session_id=opened.session_id, session_epoch=1, **waiting)
+        producer.end(COMMIT)
+
+        (result,) = reader.receive().responses[0].partitions
+    assert result.last_stable_offset == 2
+    assert records.parse(result.records)[0].records[0].value == b"open"

@@ -388,6 +388,23 @@ TEST(test_append_never_waits)
     assert_int_equal(rig_append((rig_spec_t){0}), 1);
 }
 
+TEST(test_unlock_is_announced_only_to_one_who_found_the_log_locked)
+{
+    rig_append((rig_spec_t){0});
+    rig.changes = 0;
+
+    for (int round = 0; round < 3; round++) {
+        assert_int_equal(kf_log_lock(&rig.log), KF_LOG_OK);
+
+        if (round == 1) {
+            assert_int_equal(rig_try_append((rig_spec_t){0}), KF_LOG_LOCKED);
+        }
+
+        kf_log_unlock(&rig.log);
+        assert_int_equal(rig.changes, round >= 1);
+    }
+}
+
 int
 main(void)
 {
@@ -409,6 +426,7 @@ main(void)
         RIG_TEST(test_load_syncs_what_a_dead_writer_owed),
         RIG_TEST(test_flush_ms_schedules_a_checkpoint),
         RIG_TEST(test_append_never_waits),
+        RIG_TEST(test_unlock_is_announced_only_to_one_who_found_the_log_locked),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

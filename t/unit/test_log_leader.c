@@ -20,7 +20,8 @@ verdict(int node)
 static kf_log_status_t
 claim(int node, int64_t broker_epoch, int32_t leader_epoch, int64_t offset)
 {
-    kf_replica_fetch_t fetch = {node, broker_epoch, {leader_epoch, -1, offset, 0}};
+    kf_replica_fetch_t fetch = {node, broker_epoch,
+                                .position = {leader_epoch, -1, offset, 0}};
 
     site_serve(LEADER, &fetch, 1, &trio.answer);
 
@@ -147,6 +148,50 @@ TRIO_CASE(test_lagging_follower_leaves_and_an_idle_one_stays)
     assert_int_equal(trio_watermark(A), 1);
     trio_set_isr("ab");
     assert_int_equal(trio_watermark(A), trio_end(A) - 1);
+}
+
+/* Both are noted once, at the end.  Then C falls silent, or goes on fetching. */
+static void
+rest_followers(_Atomic int64_t heard_ms[TRIO_NODES], bool c_is_heard)
+{
+    trio_fill(1);
+    trio_catch_up_all();
+
+    for (int node = B; node <= C; node++) {
+        kf_replica_fetch_t fetch = {node,
+                                    trio.broker_epochs[node],
+                                    {trio.leader_epoch, -1, trio_end(A), 0},
+                                    &heard_ms[node]};
+
+        site_serve(LEADER, &fetch, 1, &trio.answer);
+    }
+
+    trio_pass_time(10 * (int64_t) SITE_MAX_LAG_MS);
+    heard_ms[B] = trio.sites[A].lag.now_ms;
+    heard_ms[C] = c_is_heard ? heard_ms[B] : 0;
+    trio_fill(1);
+}
+
+TRIO_CASE(test_resting_follower_gets_the_whole_time_once_the_log_grows)
+{
+    _Atomic int64_t heard_ms[TRIO_NODES] = {0};
+
+    rest_followers(heard_ms, true);
+    trio_expect_proposal(NULL);
+    trio_catch_up(B);
+    trio_pass_time(SITE_MAX_LAG_MS);
+    heard_ms[C] = trio.sites[A].lag.now_ms;
+    trio_expect_proposal(NULL);
+    trio_pass_time(1);
+    trio_expect_proposal("ab");
+}
+
+TRIO_CASE(test_resting_follower_that_fell_silent_leaves_once_the_log_grows)
+{
+    _Atomic int64_t heard_ms[TRIO_NODES] = {0};
+
+    rest_followers(heard_ms, false);
+    trio_expect_proposal("ab");
 }
 
 TRIO_CASE(test_silent_follower_of_a_new_leader_gets_the_whole_time)
@@ -385,6 +430,8 @@ main(void)
         TRIO_TEST(test_consumers_read_exactly_up_to_any_watermark),
         TRIO_TEST(test_leader_counts_only_what_it_has_synced_if_asked),
         TRIO_TEST(test_lagging_follower_leaves_and_an_idle_one_stays),
+        TRIO_TEST(test_resting_follower_gets_the_whole_time_once_the_log_grows),
+        TRIO_TEST(test_resting_follower_that_fell_silent_leaves_once_the_log_grows),
         TRIO_TEST(test_silent_follower_of_a_new_leader_gets_the_whole_time),
         TRIO_TEST(test_follower_joins_under_load),
         TRIO_TEST(test_follower_that_stalls_before_it_is_proposed_is_let_go),

@@ -163,7 +163,8 @@ survey(sim_node_t *node, part_t *part)
 static bool
 note(sim_node_t *node, const fetch_t *fetch, part_t *part)
 {
-    kf_replica_fetch_t asked = {fetch->follower->id, fetch->broker_epoch, part->position};
+    kf_replica_fetch_t asked = {fetch->follower->id, fetch->broker_epoch,
+                                .position = part->position};
     kf_lag_rules_t     lag = {sim.now_ms, sim.config.replica_lag_time_max_ms};
     kf_log_t           log;
     kf_log_rules_t     rules;
