@@ -30,6 +30,7 @@ SUPPORT := $(wildcard t/unit/support/*.c)
 UNITS   := $(wildcard t/unit/test_*.c)
 SIM     := $(wildcard t/unit/simulation/*.c)
 PROBES  := $(wildcard t/e2e/*.c)
+BENCH   := $(wildcard t/bench/*.c)
 SCRIPTS := config .ci/run $(wildcard scripts/*.sh)
 
 objects = $(1:%.c=$(BUILD)/obj/%.o)
@@ -46,7 +47,7 @@ PYTEST := KAFKA_BUILD=$(abspath $(BUILD)) $(VENV)/pytest \
           --numprocesses=$(TESTERS) --dist=loadfile
 
 .PHONY: all deps test-deps run run-cluster unit e2e test test-all sanitize lint bench clean FORCE
-.PRECIOUS: $(BUILD)/obj/%.o $(BUILD)/t/%
+.PRECIOUS: $(BUILD)/obj/%.o $(BUILD)/t/% $(BUILD)/t/bench/%
 
 all: $(MODULE) $(PLUGINS) $(BUILD)/ngx-kafka
 
@@ -102,6 +103,10 @@ $(BUILD)/t/unit/test_simulation: $(call objects,$(SIM) cli/verify_partition.c \
 $(patsubst %.c,$(BUILD)/%,$(wildcard t/unit/test_log_transactions_*.c)): $(call objects, \
     $(addprefix cli/verify_,partition.c segment.c index.c aborts.c report.c))
 
+$(BUILD)/t/bench/%: $(call objects,t/bench/%.c t/bench/line.c storage/batch.c)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lssl -lcrypto -lisal
+
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
 deps:
@@ -149,11 +154,11 @@ test-all: test
 
 bench: test-deps
 	@scripts/test-deps.sh bench
-	@$(MAKE) all
-	KAFKA_BUILD=$(abspath $(BUILD)) $(VENV)/python t/bench/bench.py
+	@$(MAKE) all $(BUILD)/t/bench/floor $(BUILD)/t/bench/load
+	KAFKA_BUILD=$(abspath $(BUILD)) $(VENV)/python t/bench/bench.py $(WORKLOADS)
 
 C_FILES    := $(GLUE) $(ENGINE) $(CLI) $(SUPPORT) $(SIM) $(UNITS) $(PROBES) $(LOADED) \
-              $(wildcard t/e2e/plugins/*.c)
+              $(BENCH) $(wildcard t/e2e/plugins/*.c)
 NGINX_INCS := $(addprefix -isystem $(NGINX)/,objs src/core src/event src/event/modules \
               src/os/unix src/stream)
 

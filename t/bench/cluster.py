@@ -6,17 +6,14 @@ ours uses mutual TLS between nodes, or none where a figure says so, and Kafka no
 
 import contextlib
 import itertools
-import subprocess
-import tempfile
 import threading
 import time
-from pathlib import Path
 from typing import Any
 
 from confluent_kafka import Producer
-from contenders import KAFKA_SETTINGS, NORMAL_JVM, Plan, cpu_seconds
-from figures import NO_TARGET, Figure
-from transfer import PRODUCER, RECORD_BYTES, holds_records, write_records
+from contenders import KAFKA_SETTINGS, Cost, Plan, holds_records, tuned_jvm
+from figures import NO_TARGET, Figure, Transfer, in_rounds
+from raw import LARGE, SMALL, Load, warm_up
 
 from rig import api
 from rig.broker import Broker
@@ -32,7 +29,7 @@ class Voter(Kafka):
     def __init__(self, node_id: int, group: list["Voter"]) -> None:
         settings = {"broker.session.timeout.ms": 3000, "broker.heartbeat.interval.ms": 500}
         super().__init__(
-            KAFKA_SETTINGS | settings | {"min.insync.replicas": 2}, jvm_options=NORMAL_JVM
+            KAFKA_SETTINGS | settings | {"min.insync.replicas": 2}, jvm_options=tuned_jvm(2)
         )
         self.node_id = node_id
         self.group = group
@@ -128,18 +125,12 @@ def longest_pause(nodes: list[Broker], is_controller: bool, clean: bool) -> floa
     return max(later - earlier for earlier, later in itertools.pairwise(times))
 
 
-def replication_cost(nodes: list[Broker], source: Path, count: int) -> float:
-    """CPU seconds of all three nodes."""
+def replication_cost(nodes: list[Broker], load: Load) -> Cost:
+    """The CPU time is that of all three nodes."""
     topic = create_topic(nodes, nodes[0])
-    target = ["-b", nodes[0].address(), "-t", topic.name, "-p", "0"]
-    command = ["kcat", "-q", *target, *(f"-X{each}" for each in PRODUCER), "-P", "-l", str(source)]
-
-    before = sum(map(cpu_seconds, nodes))
-    subprocess.run(command, check=True, timeout=120)
-    spent = sum(map(cpu_seconds, nodes)) - before
+    spent, _ = load.round_trip(nodes[0], topic, *nodes[1:])
 
     with nodes[0].connect() as conn:
-        assert api.end_offset(conn, topic) == count
         assert len(api.describe(conn, topic).partitions[0].isr_nodes) == 3
         api.delete_topic(conn, topic)
     wait_for(lambda: not any(map(holds_records, nodes)), "the topic's files to go")
@@ -147,9 +138,13 @@ def replication_cost(nodes: list[Broker], source: Path, count: int) -> float:
 
 
 def measure(plan: Plan) -> list[Figure]:
-    count = (plan.round_mib << 20) // RECORD_BYTES
-    cpu = Figure("replication factor 3, CPU s per GiB")
-    with_tls = Figure("the same with TLS between our nodes", NO_TARGET)
+    large, small = LARGE.sized(plan.round_mib * 3 / 4), SMALL.sized(plan.round_mib / 2)
+    transfers = {
+        large: Transfer("three nodes, acks=all, 1 MiB batches", 2),
+        small: Transfer("three nodes, acks=all, 16 KiB batches", 2),
+    }
+    with_tls = Figure("1 MiB batches with TLS between our nodes, CPU s per GiB", NO_TARGET)
+    figures = [*itertools.chain(*transfers.values()), with_tls]
     pauses = {
         (False, False): Figure("pause after a leader's kill -9, s", 4),
         (True, False): Figure("pause after the kill -9 of a leader and controller, s", 6),
@@ -158,19 +153,21 @@ def measure(plan: Plan) -> list[Figure]:
     }
 
     with contextlib.ExitStack() as stack:
-        source = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "records"
-        write_records(source, count)
         ours, plain, kafka = start_ours(stack), start_ours(stack, insecure=True), start_kafka(stack)
+        for nodes in plain, kafka:
+            topic = create_topic(nodes, nodes[0])
+            warm_up(nodes[0], topic, plan)
+            with nodes[0].connect() as conn:
+                api.delete_topic(conn, topic)
 
-        for number in range(-plan.warm_rounds, plan.rounds):
-            for figure, nodes in (cpu, plain), (cpu, kafka), (with_tls, ours):
-                seconds = replication_cost(nodes, source, count)
-                if number >= 0:
-                    figure.add(nodes[0], seconds * 1024 / plan.round_mib)
+        for _ in in_rounds(plan, figures):
+            for (load, transfer), nodes in itertools.product(transfers.items(), (plain, kafka)):
+                transfer.add(nodes[0], replication_cost(nodes, load), load.gib)
+            with_tls.add(ours[0], replication_cost(ours, large).cpu_seconds / large.gib)
 
         for nodes, rounds in (ours, plan.starts), (kafka, 1):
             for (is_controller, clean), figure in pauses.items():
                 for _ in range(rounds):
                     figure.add(nodes[0], longest_pause(nodes, is_controller, clean))
 
-    return [*pauses.values(), cpu, with_tls]
+    return [*figures, *pauses.values()]

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from contenders import NORMAL_JVM, Plan, pss_megabytes
+from contenders import NORMAL_JVM, Plan, holds_records, pss_megabytes
 from figures import NO_TARGET, Figure
-from transfer import LOADS, RECORD_BYTES, holds_records, run_round, write_records
+from transfer import RECORD_BYTES, TRANSPORTS, run_round, write_records
 
 from rig import api, records
 from rig.broker import Broker
@@ -92,7 +92,10 @@ def compared(name: str, samples: dict[str, list[float]], limit: float) -> Iterat
 
 def cpu_figures(plan: Plan, broker: Broker, proxies: dict[str, Broker]) -> Iterator[Figure]:
     count = (plan.round_mib << 20) // RECORD_BYTES
-    names = {load: [f"{way}, {load.name}" for way in ("produce", "fetch")] for load in LOADS}
+    names = {
+        transport: [f"{way}, {transport.name}" for way in ("produce", "fetch")]
+        for transport in TRANSPORTS
+    }
     costs: dict[str, dict[str, list[float]]] = {
         name: {who: [] for who in proxies} for pair in names.values() for name in pair
     }
@@ -101,13 +104,13 @@ def cpu_figures(plan: Plan, broker: Broker, proxies: dict[str, Broker]) -> Itera
         source = Path(folder, "records")
         write_records(source, count)
         for number in range(-plan.warm_rounds, 2 * plan.rounds):
-            for load in LOADS:
+            for transport in TRANSPORTS:
                 for who in list(proxies)[:: 1 if number % 2 else -1]:
-                    spent = run_round(proxies[who], load, source, count)
+                    spent = run_round(proxies[who], transport, source, count)
                     wait_for(lambda: not holds_records(broker), "the removal of the topic's files")
-                    for name, seconds in zip(names[load], spent, strict=True):
+                    for name, cost in zip(names[transport], spent, strict=True):
                         if number >= 0:
-                            costs[name][who].append(seconds * 1024 / plan.round_mib)
+                            costs[name][who].append(cost.cpu_seconds * 1024 / plan.round_mib)
 
     for name, samples in costs.items():
         yield from compared(f"{name}, CPU s per GiB", samples, NO_TARGET)
@@ -167,9 +170,9 @@ def memory_figures(plan: Plan, broker: Broker) -> Iterator[Figure]:
         for _ in range(FETCH_BYTES // len(batch) + 1):
             api.append(conn, topic, batch)
 
-    for load in LOADS:
-        samples = [slow_reader_kib(broker, topic, load.tls) for _ in range(plan.starts)]
-        yield Figure(f"a slow reader of 50 MiB fetches, {load.name}, KiB", 1024, samples)
+    for transport in TRANSPORTS:
+        samples = [slow_reader_kib(broker, topic, transport.tls) for _ in range(plan.starts)]
+        yield Figure(f"a slow reader of 50 MiB fetches, {transport.name}, KiB", 1024, samples)
 
 
 def measure(plan: Plan) -> list[Figure]:

@@ -5,7 +5,6 @@ speed falls on both sides. The producer is kcat, with SCRAM and 1 KiB records.
 """
 
 import contextlib
-import resource
 import ssl
 import subprocess
 import tempfile
@@ -15,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from contenders import Plan, cpu_seconds, pss_megabytes
+from contenders import Cost, Plan, cpu_seconds, holds_records, pss_megabytes
 from figures import Figure
-from transfer import PRODUCER, RECORD_BYTES, holds_records, write_records
+from transfer import PRODUCER, RECORD_BYTES, write_records
 
 from rig import access, api, strangers
 from rig.clients import librdkafka_settings
@@ -44,12 +43,6 @@ SMALL_BATCHES = ("enable.idempotence=true", "linger.ms=0", "batch.num.messages=4
 class Source:
     path: Path
     count: int
-
-
-@dataclass(frozen=True)
-class Cost:
-    seconds: float
-    cpu_seconds: float
 
 
 def secured(acls: str = RULE, server: str = "") -> SecuredNginx:
@@ -208,8 +201,6 @@ def acl_figures(plan: Plan, source: Source, stored: bool) -> list[Figure]:
 
 
 def measure(plan: Plan) -> list[Figure]:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     count = (plan.round_mib << 20) // RECORD_BYTES
     figures = []
 

@@ -1,4 +1,4 @@
-"""Broker CPU per GiB of record values, as kcat writes one partition and reads it back.
+"""Real clients write one partition and read it back: kcat, and Kafka's own perf tools.
 
 Records are 1 KiB, uncompressed and idempotent, with acks=all. Both brokers stay up and take turns
 round by round, so that a change in the machine's speed falls on both.
@@ -11,27 +11,27 @@ import random
 import subprocess
 import tempfile
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
-from contenders import CONTENDERS, Plan, cpu_seconds
-from figures import Figure
+from contenders import Cost, Plan, cost_of, ours, tuned_kafka
+from figures import Figure, Transfer, in_rounds
+from raw import fresh_topic, touch_memory, warm_up
 
 from rig import api
 from rig.broker import Broker
-from rig.host import wait_for
+from rig.tools import Tools
 
 RECORD_BYTES = 1024
 
 
 @dataclass(frozen=True)
-class Load:
+class Transport:
     name: str
     tls: bool
-    producer: tuple[str, ...] = ()
-    consumer: tuple[str, ...] = ()
 
 
-LOADS = (Load("plaintext", tls=False), Load("TLS", tls=True))
+TRANSPORTS = (Transport("plaintext", tls=False), Transport("TLS", tls=True))
 
 PRODUCER = ("enable.idempotence=true", "acks=all", "linger.ms=20")
 
@@ -46,65 +46,81 @@ def write_records(path: Path, count: int) -> None:
             file.write(base64.b64encode(source.randbytes(RECORD_BYTES * 3 // 4)) + b"\n")
 
 
-def kcat(broker: Broker, load: Load, topic: api.Topic, *settings: str) -> list[str]:
-    if load.tls:
+def kcat(broker: Broker, transport: Transport, topic: api.Topic, *settings: str) -> list[str]:
+    if transport.tls:
         settings += ("security.protocol=ssl", f"ssl.ca.location={broker.certificate}")
-    target = ["-b", broker.address(load.tls), "-t", topic.name, "-p", "0"]
+    target = ["-b", broker.address(transport.tls), "-t", topic.name, "-p", "0"]
     return ["kcat", "-q", *target, *(f"-X{setting}" for setting in settings)]
 
 
-def cost_of(broker: Broker, command: list[str], output: Path) -> float:
+def run(broker: Broker, command: list[str], output: Path) -> Cost:
     with output.open("wb") as file:
-        before = cpu_seconds(broker)
-        subprocess.run(command, stdout=file, check=True, timeout=120)
-        return cpu_seconds(broker) - before
+        return cost_of(
+            lambda: subprocess.run(command, stdout=file, check=True, timeout=120), broker
+        )
 
 
-def holds_records(broker: Broker) -> bool:
-    try:
-        return any(each.stat().st_size > 1 << 22 for each in broker.data.rglob("*.log*"))
-    except FileNotFoundError:
-        return True
-
-
-def run_round(broker: Broker, load: Load, source: Path, count: int) -> tuple[float, float]:
-    """Returns the CPU seconds spent on writing and on reading."""
-    copy = source.with_name("copy")
+def check_count(broker: Broker, topic: api.Topic, count: int) -> None:
     with broker.connect() as conn:
-        topic = api.create_topic(conn)
-
-        write = kcat(broker, load, topic, *PRODUCER, *load.producer)
-        produce = cost_of(broker, [*write, "-P", "-l", str(source)], copy)
         assert api.end_offset(conn, topic) == count, f"{broker.kind} has the wrong count"
 
-        read = kcat(broker, load, topic, *CONSUMER, *load.consumer)
-        fetch = cost_of(broker, [*read, "-C", "-o", "beginning", "-c", str(count)], copy)
+
+def run_round(broker: Broker, transport: Transport, source: Path, count: int) -> tuple[Cost, Cost]:
+    """Returns the cost of writing and of reading."""
+    copy = source.with_name("copy")
+    with fresh_topic(broker) as topic:
+        touch_memory()
+        write = kcat(broker, transport, topic, *PRODUCER)
+        produce = run(broker, [*write, "-P", "-l", str(source)], copy)
+        check_count(broker, topic, count)
+
+        read = kcat(broker, transport, topic, *CONSUMER)
+        fetch = run(broker, [*read, "-C", "-o", "beginning", "-c", str(count)], copy)
         assert filecmp.cmp(source, copy, shallow=False), f"{broker.kind} gave other records"
         copy.unlink()
-
-        api.delete_topic(conn, topic)
-    wait_for(lambda: not holds_records(broker), f"{broker.kind} to remove the topic's files")
     return produce, fetch
+
+
+def run_tools(broker: Broker, tools: Tools, count: int) -> tuple[Cost, Cost]:
+    """The same with the Java client's defaults."""
+
+    def write() -> None:
+        tools.run(
+            broker, "producer-perf-test", *target, "--record-size", RECORD_BYTES, "--throughput", -1
+        )
+
+    def read() -> None:
+        printed = tools.run(broker, "consumer-perf-test", *target)
+        assert f", {count}, " in printed, printed
+
+    with fresh_topic(broker) as topic:
+        touch_memory()
+        target = "--topic", topic.name, "--num-records", count
+        produce = cost_of(write, broker)
+        check_count(broker, topic, count)
+        return produce, cost_of(read, broker)
 
 
 def measure(plan: Plan) -> list[Figure]:
     count = (plan.round_mib << 20) // RECORD_BYTES
-    figures = {
-        load: [Figure(f"{way}, {load.name}, CPU s per GiB") for way in ("produce", "fetch")]
-        for load in LOADS
-    }
+    names = [*(f"kcat, {transport.name}" for transport in TRANSPORTS), "Kafka's perf tools"]
+    ways = [[Transfer(f"{way}, {name}") for way in ("produce", "fetch")] for name in names]
+    figures = [figure for pair in ways for way in pair for figure in way]
 
     with contextlib.ExitStack() as stack:
         source = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "records"
         write_records(source, count)
-        brokers = [stack.enter_context(make()) for make in CONTENDERS]
+        tools = stack.enter_context(Tools())
+        brokers = [stack.enter_context(make()) for make in (ours, tuned_kafka)]
+        for broker in brokers:
+            with fresh_topic(broker) as topic:
+                warm_up(broker, topic, plan)
 
-        for number in range(-plan.warm_rounds, plan.rounds):
-            for load in LOADS:
-                for broker in brokers:
-                    costs = run_round(broker, load, source, count)
-                    if number >= 0:
-                        for figure, seconds in zip(figures[load], costs, strict=True):
-                            figure.add(broker, seconds * 1024 / plan.round_mib)
+        for _ in in_rounds(plan, figures):
+            for broker in brokers:
+                costs = [run_round(broker, transport, source, count) for transport in TRANSPORTS]
+                costs.append(run_tools(broker, tools, count))
+                for way, cost in zip(chain(*ways), chain(*costs), strict=True):
+                    way.add(broker, cost, plan.round_mib / 1024)
 
-    return [figure for pair in figures.values() for figure in pair]
+    return figures

@@ -31,18 +31,23 @@ def _visitor(port: int) -> Callable[[], None]:
     return visit
 
 
-def add_website(nginx: Nginx, directives: str = "") -> Callable[[], None]:
-    """Adds an `http` block; returns a function that asks for the page and checks it."""
+def add_http(nginx: Nginx, server: str, directives: str = "", options: str = "") -> int:
+    """Adds an `http` block with one server, and returns its port. `options` are for `listen`."""
     port = free_port()
     nginx.main += f"""
 http {{
     {_temporary_paths(nginx)}
     {directives}
     access_log off;
-    server {{ listen {LOOPBACK}:{port}; return 200 "{PAGE}"; }}
+    server {{ listen {LOOPBACK}:{port} {options}; {server} }}
 }}
 """
-    return _visitor(port)
+    return port
+
+
+def add_website(nginx: Nginx, directives: str = "") -> Callable[[], None]:
+    """Returns a function that asks for the page and checks it."""
+    return _visitor(add_http(nginx, f'return 200 "{PAGE}";', directives))
 
 
 def use_stock_config(nginx: Nginx) -> Callable[[], None]:

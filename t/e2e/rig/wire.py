@@ -106,10 +106,11 @@ class Connection:
             raise MalformedError(f"reply {correlation_id} came where {awaited} was due")
         return body
 
-    def discard_reply(self) -> None:
+    def discard_reply(self) -> bytes:
         """Reads the next reply without decoding it."""
-        self.receive_frame()
+        payload = self.receive_frame()
         self._awaited.popleft()
+        return payload
 
     def call(self, api: str, version: int, body: bytes | None = None, /, **fields: Any) -> Struct:
         self.send(api, version, body, **fields)

@@ -1,0 +1,150 @@
+"""A static page from the broker's own workers, while it reads cold files, compacts and deletes."""
+
+import contextlib
+import itertools
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from statistics import quantiles
+
+from contenders import Plan
+from figures import NO_TARGET, Figure
+from raw import LARGE
+
+from rig import api, records
+from rig.host import wait_for
+from rig.nginx import Nginx
+from rig.website import add_http
+
+MIB = 1024  # to read and to delete, and a quarter of it to compact
+PAGE = b"<p>" + b"x" * 4096 + b"</p>"
+VISITORS = 16  # so that each worker has some
+PERIOD = 0.001
+KEYS = 1000
+
+SETTINGS = {"log.cleaner.backoff.ms": 50, "log.segment.bytes": 1 << 30}
+
+
+def visit_until(port: int, done: Callable[[], bool]) -> list[float]:
+    """Milliseconds from when each visit was due, so that a stall counts for all that it delays."""
+    with contextlib.ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            for _ in range(VISITORS)
+        ]
+        began, times = time.perf_counter(), []
+        for number, visitor in enumerate(itertools.cycle(sockets)):
+            if number % 50 == 0 and done():
+                break
+            due = began + number * PERIOD
+            time.sleep(max(due - time.perf_counter(), 0))
+            visitor.sendall(b"GET /page.html HTTP/1.1\r\nHost: site\r\n\r\n")
+            reply = b""
+            while not reply.endswith(b"</p>"):
+                reply += (piece := visitor.recv(1 << 16))
+                assert piece, "the website closed the connection"
+            times.append((time.perf_counter() - due) * 1000)
+            assert reply.endswith(PAGE)
+    return times
+
+
+def segments(nginx: Nginx, topic: api.Topic) -> list[Path]:
+    return [*nginx.partition_folder(topic.name).glob("*.log")]
+
+
+def cool(nginx: Nginx, topic: api.Topic) -> None:
+    """Takes it out of the page cache."""
+    for path in segments(nginx, topic):
+        with path.open("rb") as file:
+            os.fdatasync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def keyed_batches(mib: int) -> list[bytes]:
+    """Each key comes twice, in neighbouring batches, so half of each batch is kept."""
+    return [
+        records.batch(records.Record(bytes(1000), b"%d" % (first + n)) for n in range(KEYS))
+        for first in range(0, mib * KEYS // 2, KEYS // 2)
+    ]
+
+
+def delays_under_work(nginx: Nginx, port: int, mib: int, keyed: list[bytes]) -> list[float]:
+    load = LARGE.sized(mib)
+    half = LARGE.sized(mib / 2)
+
+    with nginx.connect() as conn, ThreadPoolExecutor() as pool:
+        plain, secure, doomed = (api.create_topic(conn) for _ in range(3))
+        compacted = api.create_topic(conn, configs={"segment.bytes": len(keyed) << 17})
+        for each, topic in (half, plain), (half, secure), (load, doomed):
+            each.produce(nginx, topic)
+        for batch in keyed:
+            api.append(conn, compacted, batch)
+        for topic in plain, secure, compacted:
+            cool(nginx, topic)
+        os.sync()
+
+        def is_compacted() -> bool:
+            try:
+                size = sum(each.stat().st_size for each in segments(nginx, compacted))
+            except FileNotFoundError:
+                return False
+            return size < 0.65 * sum(map(len, keyed))
+
+        readers = [
+            pool.submit(half.fetch, nginx, plain),
+            pool.submit(replace(half, tls=True).fetch, nginx, secure),
+        ]
+        policy = [{"name": "cleanup.policy", "config_operation": 0, "value": "compact"}]
+        resource = {"resource_type": 2, "resource_name": compacted.name, "configs": policy}
+        conn.send("IncrementalAlterConfigs", 1, resources=[resource])
+        conn.send("DeleteTopics", 5, topic_names=[doomed.name], timeout_ms=30000)
+
+        def done() -> bool:
+            deleted = not nginx.partition_folder(doomed.name).exists() and not os.listdir(
+                nginx.data / "trash"
+            )
+            return all(each.done() for each in readers) and deleted and is_compacted()
+
+        times = visit_until(port, done)
+        for reader in readers:
+            reader.result()
+        assert not any(conn.receive().responses[0].error_code for _ in range(2))
+        for topic in plain, secure, compacted:
+            api.delete_topic(conn, topic)
+    wait_for(lambda: not any(nginx.data.rglob("*.log")), "the topics' files to go")
+    return times
+
+
+def figures(plan: Plan) -> Iterator[Figure]:
+    nginx = Nginx(SETTINGS, log_level="warn", stream="ssl_protocols TLSv1.3;")
+    port = add_http(nginx, f"root {nginx.prefix}; keepalive_requests 1000000;", options="reuseport")
+    (nginx.prefix / "page.html").write_bytes(PAGE)
+
+    with nginx:
+        alone = Figure("a static page alone, p99 ms", NO_TARGET)
+        for _ in range(plan.rounds):
+            until = time.monotonic() + 1
+            times = visit_until(port, lambda until=until: time.monotonic() > until)  # type: ignore[misc]
+            alone.add(nginx, quantiles(times, n=100)[98])
+        yield alone
+
+        for mib in plan.sizes(MIB):
+            keyed = keyed_batches(max(mib // 4, 16))
+            rounds = [
+                delays_under_work(nginx, port, mib, keyed) for _ in range(2 * plan.rounds - 1)
+            ]
+            name = f"a static page beside cold reads, compaction and deletion of {mib} MiB"
+            yield Figure(
+                f"{name}, p99 ms",
+                10,
+                [quantiles(it, n=100, method="inclusive")[98] for it in rounds],
+            )
+            yield Figure(f"{name}, longest ms", NO_TARGET, [*map(max, rounds)])
+
+
+def measure(plan: Plan) -> list[Figure]:
+    return [*figures(plan)]
