@@ -17,16 +17,23 @@ struct kf_arena_block {
     uint8_t           bytes[];
 };
 
+static void *
+map(size_t size)
+{
+    void *memory =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
 static uint8_t *
 add_block(kf_arena_t *arena, size_t size)
 {
     size_t            whole = sizeof(kf_arena_block_t) + size;
     bool              maps = arena->maps && size >= MAX_BLOCK_BYTES;
-    kf_arena_block_t *block = maps ? mmap(NULL, whole, PROT_READ | PROT_WRITE,
-                                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-                                   : malloc(whole);
+    kf_arena_block_t *block = maps ? map(whole) : malloc(whole);
 
-    if (block == NULL || block == MAP_FAILED) {
+    if (block == NULL) {
         return NULL;
     }
 

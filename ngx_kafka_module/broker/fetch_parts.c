@@ -91,7 +91,7 @@ make_room(kf_call_t *call, kf_fetching_t *state)
         return false;
     }
 
-    if (state->parts.count > 0) {
+    if (state->parts.items != NULL) {
         memcpy(items, state->parts.items, state->parts.count * sizeof(*items));
     }
 
