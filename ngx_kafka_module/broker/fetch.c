@@ -142,8 +142,9 @@ note_parts(kf_call_t *call)
 static void
 clean_up(kf_call_t *call)
 {
+    kf_fetch_close_files(call->state);
+
     KF_EACH (part, ((kf_fetching_t *) call->state)->parts) {
-        kf_handle_put(part->handle);
         free(part->aborted.items);
     }
 }

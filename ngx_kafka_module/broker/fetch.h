@@ -31,7 +31,8 @@ typedef struct {
     bool                           awaited; /* the follower is about to join the ISR */
     kf_aborted_transaction_array_t aborted; /* from malloc */
 
-    kf_handle_t *handle;
+    kf_handle_t *handle; /* NULL unless the reply has its records */
+    int          fd;
 } kf_fetch_part_t;
 
 typedef struct {
@@ -86,8 +87,13 @@ void kf_fetch_lull(kf_call_t *call, const kf_fetch_part_t *part);
 /* Stops at the first part that is `stalled`.  Only a thread `may_block`. */
 void kf_fetch_survey(kf_fetching_t *state, bool may_block);
 
-/* Both end the call: with what the last survey found, or with nothing, for a quota. */
+/*
+ * Both end the call: with what the last survey found, or with nothing, for a quota.  If
+ * the survey is out of date, the first has the step run again instead.
+ */
 void kf_fetch_answer(kf_call_t *call, kf_fetching_t *state);
 void kf_fetch_withhold(kf_call_t *call, kf_fetch_session_t *session);
+
+void kf_fetch_close_files(kf_fetching_t *state);
 
 #endif

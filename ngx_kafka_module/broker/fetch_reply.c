@@ -4,26 +4,53 @@
 #include "broker/fetch.h"
 #include "replication/throttle.h"
 
-static kf_payload_t
-open_records(kf_call_t *call, kf_fetch_part_t *part, bool first)
+void
+kf_fetch_close_files(kf_fetching_t *state)
 {
-    kf_payload_t records = {.len = part->len, .position = part->slice.position};
-    kf_view_t    view = {.generation = part->generation};
+    KF_EACH (part, state->parts) {
+        kf_handle_put(part->handle);
+        part->handle = NULL;
+    }
+}
 
-    /* What is left out now comes with the next fetch, which follows at once. */
-    if (part->len == 0
-        || (!first && kf_handles_exhausted(call->broker->node.store.handles))) {
-        return (kf_payload_t){0};
+/* False if a segment was replaced after the survey. */
+static bool
+open_files(kf_call_t *call, kf_fetching_t *state)
+{
+    bool first = true;
+
+    KF_EACH (part, state->parts) {
+        kf_view_t view = {.generation = part->generation};
+
+        /* What is left out now comes with the next fetch, which follows at once. */
+        if (part->len == 0
+            || (!first && kf_handles_exhausted(call->broker->node.store.handles))) {
+            continue;
+        }
+
+        kf_log_status_t status =
+            kf_log_open_slice(&part->log, &view, &part->slice, &part->handle, &part->fd);
+
+        if (kf_log_try_again(status)) {
+            kf_fetch_close_files(state);
+            return false;
+        }
+
+        part->error =
+            (kf_error_t) (status == KF_LOG_OK ? part->error : kf_log_error(status));
+        first &= status != KF_LOG_OK;
     }
 
-    kf_log_status_t status =
-        kf_log_open_slice(&part->log, &view, &part->slice, &part->handle, &records.fd);
+    return true;
+}
 
-    if (status != KF_LOG_OK && !kf_log_try_again(status)) {
-        part->error = kf_log_error(status);
-    }
-
-    return status == KF_LOG_OK ? records : (kf_payload_t){0};
+static kf_payload_t
+records_of(const kf_fetch_part_t *part)
+{
+    return part->handle ? (kf_payload_t){.len = part->len,
+                                         .position = part->slice.position,
+                                         .fd = part->fd}
+                        : (kf_payload_t){0};
 }
 
 static void
@@ -84,8 +111,12 @@ kf_fetch_answer(kf_call_t *call, kf_fetching_t *state)
     kf_fetch_response_t         *out = call->req->out;
     kf_fetched_topic_t          *topic = NULL;
     kf_fetched_partition_array_t results = {0};
-    bool                         first = true;
     size_t                       count = 0, throttled_bytes = 0;
+
+    if (!open_files(call, state)) {
+        kf_timer_yield(&call->timer);
+        return;
+    }
 
     KF_EACH (part, state->parts) {
         count += !state->session->incremental || is_news(part);
@@ -117,7 +148,7 @@ kf_fetch_answer(kf_call_t *call, kf_fetching_t *state)
         }
 
         topic->partitions.count++;
-        result->records = open_records(call, part, first);
+        result->records = records_of(part);
         describe(call, part, result);
 
         if (!kf_list_leader(call, &out->node_endpoints,
@@ -129,7 +160,6 @@ kf_fetch_answer(kf_call_t *call, kf_fetching_t *state)
         entry->told_log_start_offset = result->log_start_offset;
 
         if (result->records.len > 0) {
-            first = false;
             throttled_bytes += part->throttled ? result->records.len : 0;
             kf_fetch_session_rotate(state->session, entry);
         }

@@ -10,7 +10,14 @@ import pytest
 from rig import api, records
 from rig.errors import Error
 from rig.host import wait_for
-from rig.observe import errors, needs_root, stop_and_verify, stored, write_topic
+from rig.observe import (
+    connection_per_worker,
+    errors,
+    needs_root,
+    stop_and_verify,
+    stored,
+    write_topic,
+)
 from rig.trace import READS, SYNCS, WRITES, tracing
 
 SEGMENT = f"{0:020}.log>"
@@ -254,3 +261,26 @@ def test_partitions_may_outnumber_descriptors(make_nginx, tls):
     nginx.start()
     assert [stored(nginx, topic, index) for index in range(200)] == [[v, v] for v in values]
     assert errors(nginx) == []
+
+
+@needs_root
+def test_a_fetch_whose_segment_is_compacted_as_it_is_opened_still_has_records(make_nginx):
+    nginx = make_nginx({"log.cleaner.backoff.ms": 50})
+    nginx.start()
+    configs = {"cleanup.policy": "compact", "segment.bytes": 1 << 20}
+    batch = records.batch([records.Record(bytes(400_000), b"key")])
+
+    # One of the workers is free to compact while the other is held up.
+    with connection_per_worker(nginx) as conns:
+        for reader, writer in conns, conns[::-1]:
+            topic = api.create_topic(writer, configs=configs)
+            for _ in range(2):
+                api.append(writer, topic, batch)
+
+            segment = f"{topic.name}-0/{0:020}.log"
+            with tracing(nginx, "openat", "openat:delay_enter=1s", False, segment):
+                reader.send("Fetch", 12, topics=[api.fetch_topic(topic, {0: 0})])
+                assert reader.is_silent_for(0.1)
+                api.append(writer, topic, batch)
+
+                assert records.parse(reader.receive().responses[0].partitions[0].records)
