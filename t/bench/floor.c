@@ -123,7 +123,7 @@ send_records(line_t *line, int file, off_t position, size_t len)
         must(n > 0, "read");
 
         if (line->ssl != NULL) {
-            line_send(line, chunk, n, (size_t) n < len);
+            line_send(line, chunk, n, false);
         }
     }
 }
