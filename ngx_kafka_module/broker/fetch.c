@@ -214,11 +214,14 @@ kf_fetch(kf_call_t *call, const kf_fetch_request_t *in, kf_fetch_response_t *out
     call->clean_up = clean_up;
     call->step = state->by_follower ? note_parts : poll_parts;
 
-    if (state->by_follower) {
-        kf_hear_follower(call);
+    if (!state->by_follower) {
+        poll_parts(call);
+        return;
     }
 
+    kf_hear_follower(call);
+
     if (kf_fetch_take_parts(call, state)) {
-        call->step(call);
+        note_parts(call);
     }
 }

@@ -86,13 +86,6 @@ describe(kf_call_t *call, const kf_fetch_part_t *part, kf_fetched_partition_t *r
 }
 
 static bool
-same_topic(const kf_fetched_topic_t *topic, const kf_fetch_entry_t *entry)
-{
-    return kf_uuid_equal(topic->topic_id, entry->topic->id)
-           && kf_str_compare(topic->topic, entry->topic->name) == 0;
-}
-
-static bool
 has_content(const kf_fetch_part_t *part)
 {
     return part->error != KF_NONE || part->len > 0 || part->diverging.end_offset >= 0
@@ -110,6 +103,7 @@ kf_fetch_answer(kf_call_t *call, kf_fetching_t *state)
 {
     kf_fetch_response_t         *out = call->req->out;
     kf_fetched_topic_t          *topic = NULL;
+    const kf_fetch_source_t     *source = NULL;
     kf_fetched_partition_array_t results = {0};
     size_t                       count = 0, throttled_bytes = 0;
 
@@ -141,7 +135,8 @@ kf_fetch_answer(kf_call_t *call, kf_fetching_t *state)
 
         kf_fetched_partition_t *result = KF_PUSH(results);
 
-        if (topic == NULL || !same_topic(topic, entry)) {
+        if (topic == NULL || entry->topic != source) {
+            source = entry->topic;
             topic = KF_PUSH(out->responses);
             *topic = (kf_fetched_topic_t){
                 entry->topic->name, entry->topic->id, {.items = result}};

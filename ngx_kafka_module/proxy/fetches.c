@@ -19,13 +19,6 @@ is_by_replica(const kf_fetch_request_t *in)
            || in->replica_state.replica_id == FUTURE_REPLICA_ID;
 }
 
-static bool
-is_topic(const kf_fetch_entry_t *entry, kf_str_t name, kf_uuid_t id)
-{
-    return kf_uuid_equal(entry->topic->id, id)
-           && kf_str_compare(entry->topic->name, name) == 0;
-}
-
 /* False without memory. */
 static bool
 list_allowed(kf_arena_t *arena, const kf_fetch_session_t *set,
@@ -33,6 +26,7 @@ list_allowed(kf_arena_t *arena, const kf_fetch_session_t *set,
 {
     kf_fetch_partition_t *next = kf_arena_alloc(arena, set->count + 1, sizeof(*next));
     kf_fetch_topic_t     *topic = NULL;
+    kf_fetch_source_t    *source = NULL;
     kf_fetch_entry_t     *entry;
 
     *list = (kf_fetch_topic_array_t){
@@ -47,7 +41,8 @@ list_allowed(kf_arena_t *arena, const kf_fetch_session_t *set,
             continue;
         }
 
-        if (topic == NULL || !is_topic(entry, topic->topic, topic->topic_id)) {
+        if (topic == NULL || entry->topic != source) {
+            source = entry->topic;
             topic = KF_PUSH(*list);
             *topic =
                 (kf_fetch_topic_t){entry->topic->name, entry->topic->id, {.items = next}};
@@ -66,6 +61,7 @@ list_refused(kf_arena_t *arena, const kf_fetch_session_t *set,
              kf_fetched_topic_array_t *list)
 {
     kf_fetched_topic_t *topic = NULL;
+    kf_fetch_source_t  *source = NULL;
     kf_fetch_entry_t   *entry;
     size_t              count = 0;
 
@@ -94,7 +90,8 @@ list_refused(kf_arena_t *arena, const kf_fetch_session_t *set,
             continue;
         }
 
-        if (topic == NULL || !is_topic(entry, topic->topic, topic->topic_id)) {
+        if (topic == NULL || entry->topic != source) {
+            source = entry->topic;
             topic = KF_PUSH(*list);
             *topic = (kf_fetched_topic_t){
                 entry->topic->name, entry->topic->id, {.items = next}};

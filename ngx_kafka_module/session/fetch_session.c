@@ -145,7 +145,6 @@ put(kf_fetch_session_t *session, kf_fetch_source_t *topic,
 
     TAILQ_INSERT_TAIL(&session->entries, entry, link);
     kf_roster_add(&session->roster, &entry->watch);
-    topic->entry_count++;
     session->count++;
     session->bytes += ENTRY_BYTES;
 
@@ -184,14 +183,13 @@ forget(kf_fetch_session_t *session, const kf_forgotten_topic_t *forgotten)
             tdelete(entry, &topic->tree, compare_entries);
             TAILQ_REMOVE(&session->entries, entry, link);
             kf_watch_sleep(&entry->watch);
-            topic->entry_count--;
             session->count--;
             session->bytes -= ENTRY_BYTES;
             free_entry(entry);
         }
     }
 
-    if (topic->entry_count == 0) {
+    if (topic->tree == NULL) {
         tdelete(topic, &session->tree, compare_topics);
         TAILQ_REMOVE(&session->topics, topic, link);
         session->bytes -= bytes_of(topic);

@@ -17,7 +17,6 @@ typedef struct kf_fetch_source {
     kf_str_t   name; /* null if the request goes by ids */
     kf_uuid_t  id;
     kf_error_t refusal; /* the guard's, for the request in hand */
-    uint32_t   entry_count;
     void      *tree;
     TAILQ_ENTRY(kf_fetch_source) link;
 } kf_fetch_source_t;
