@@ -56,6 +56,7 @@ struct kf_socket {
     bool   sends_files; /* false under TLS */
     void  *host;        /* NULL when closed */
     size_t encrypted;   /* the host's: bytes of a send that still waits for the socket */
+    int    low_water;   /* the host's: bytes that must arrive before `ready` */
 };
 
 /* Watches a non-blocking descriptor, and owns it even if that fails. */
@@ -69,6 +70,15 @@ ssize_t kf_socket_send_file(kf_socket_t *socket, int fd, int64_t position, size_
 
 /* After KF_SOCKET_AGAIN, TLS needs the same bytes at the same address again. */
 ssize_t kf_socket_send(kf_socket_t *socket, const uint8_t *bytes, size_t len);
+
+/* The same where it `sends_files`: the bytes wait to share a packet with the next. */
+ssize_t kf_socket_send_prefix(kf_socket_t *socket, const uint8_t *bytes, size_t len);
+
+/*
+ * How many bytes the reader lacks, or 0 if it cannot tell, so that `ready` may come less
+ * often.  Who calls it once must do so after every recv that gives KF_SOCKET_AGAIN.
+ */
+void kf_socket_expect(kf_socket_t *socket, size_t len);
 
 /* Tells the peer that nothing more will be sent. */
 void kf_socket_shutdown(kf_socket_t *socket);

@@ -279,18 +279,11 @@ void ngx_kafka_socket_attach(kf_socket_t *socket, ngx_connection_t *c,
 
 #if (NGX_SSL)
 
-/*
- * Has OpenSSL read several records in one call.  It keeps its larger buffer while a
- * record is incomplete, so this is not for strangers.
- */
-void ngx_kafka_read_in_bulk(ngx_connection_t *c);
-
 /* In place of c->send(), with or without TLS. */
 ssize_t ngx_kafka_send_in_bulk(kf_socket_t *socket, u_char *bytes, size_t len);
 
 #else
 
-#define ngx_kafka_read_in_bulk(c)
 #define ngx_kafka_send_in_bulk(socket, bytes, len) ngx_send((socket)->host, bytes, len)
 
 #endif

@@ -31,7 +31,6 @@ ngx_kafka_known(kf_session_t *session)
 {
     if (!session->login.awaited) {
         ngx_kafka_know(KF_OWNER(session, ngx_kafka_ctx_t, session));
-        ngx_kafka_read_in_bulk(session->socket.host);
     }
 }
 

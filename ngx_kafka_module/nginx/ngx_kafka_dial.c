@@ -139,7 +139,6 @@ ngx_kafka_established(ngx_kafka_dialler_t *d)
         u->peer.notify(&u->peer, u->peer.data, NGX_STREAM_UPSTREAM_NOTIFY_CONNECT);
     }
 
-    ngx_kafka_read_in_bulk(u->peer.connection);
     ngx_kafka_socket_attach(&d->dial->socket, u->peer.connection, ngx_kafka_link_handler);
     ngx_kafka_end_dial(d);
 }

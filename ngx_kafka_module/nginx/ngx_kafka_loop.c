@@ -4,7 +4,11 @@
 
 #include "base/report.h"
 
-#define NGX_KAFKA_MAX_MESSAGE 1024
+#define NGX_KAFKA_MIN_EXPECTED  ((size_t) 96 << 10)
+#define NGX_KAFKA_MAX_LOW_WATER ((size_t) 256 << 10)
+#define NGX_KAFKA_TLS_RECORD    ((size_t) 17 << 10) /* OpenSSL may hold most of one */
+#define NGX_KAFKA_EXPECT_MS     50
+#define NGX_KAFKA_MAX_MESSAGE   1024
 
 _Static_assert(sizeof(ngx_event_t) <= sizeof(((kf_timer_t *) 0)->host), "a timer's room");
 _Static_assert(sizeof(ngx_thread_task_t) <= sizeof(((kf_task_t *) 0)->host),
@@ -200,6 +204,7 @@ ngx_kafka_socket_attach(kf_socket_t *socket, ngx_connection_t *c,
                         ngx_event_handler_pt handler)
 {
     socket->host = c;
+    socket->low_water = 0;
     c->read->handler = handler;
     c->write->handler = handler;
 }
@@ -280,6 +285,37 @@ kf_socket_recv(kf_socket_t *socket, uint8_t *bytes, size_t len)
     return n >= 0 ? n : KF_SOCKET_BROKEN;
 }
 
+/*
+ * A wake-up for each packet of a large frame costs both ends more than the packet does.
+ * A peer that takes too long is followed packet by packet, or it would seem silent.
+ */
+void
+kf_socket_expect(kf_socket_t *socket, size_t len)
+{
+    ngx_connection_t *c = socket->host;
+    bool              large = len >= NGX_KAFKA_MIN_EXPECTED;
+    int               low_water = 0;
+
+    if (large && !c->read->timedout) {
+        low_water = (int) ngx_min(len - NGX_KAFKA_TLS_RECORD, NGX_KAFKA_MAX_LOW_WATER);
+    }
+
+    c->read->timedout &= large;
+
+    if (c->read->timer_set) {
+        ngx_del_timer(c->read);
+    }
+
+    if (low_water > 0) {
+        ngx_add_timer(c->read, NGX_KAFKA_EXPECT_MS);
+    }
+
+    if (low_water != socket->low_water) {
+        socket->low_water = low_water;
+        (void) setsockopt(c->fd, SOL_SOCKET, SO_RCVLOWAT, &low_water, sizeof(low_water));
+    }
+}
+
 static ssize_t
 ngx_kafka_sent(ngx_connection_t *c, ssize_t n)
 {
@@ -300,6 +336,22 @@ kf_socket_send(kf_socket_t *socket, const uint8_t *bytes, size_t len)
     return ngx_kafka_sent(c, c->write->ready
                                  ? ngx_kafka_send_in_bulk(socket, (u_char *) bytes, len)
                                  : NGX_AGAIN);
+}
+
+ssize_t
+kf_socket_send_prefix(kf_socket_t *socket, const uint8_t *bytes, size_t len)
+{
+    ngx_connection_t *c = socket->host;
+    ssize_t           n = c->write->ready ? send(c->fd, bytes, len, MSG_MORE) : -1;
+
+    /* nginx meets the same obstacle, and takes note of it. */
+    if (n <= 0) {
+        return kf_socket_send(socket, bytes, len);
+    }
+
+    c->sent += n;
+
+    return n;
 }
 
 ssize_t

@@ -7,19 +7,10 @@
 
 #if (NGX_SSL)
 
-#define NGX_KAFKA_TLS_READ_SIZE (120 << 10) /* below the size that malloc() maps */
-#define NGX_KAFKA_TLS_OVERHEAD  4096        /* of the records of one write */
+#define NGX_KAFKA_TLS_OVERHEAD 4096 /* of the records of one write */
 
 /* A connection keeps it only while its socket is full. */
 static BIO *ngx_kafka_spare_buffer;
-
-void
-ngx_kafka_read_in_bulk(ngx_connection_t *c)
-{
-    if (c->ssl != NULL) {
-        SSL_set_default_read_buffer_len(c->ssl->connection, NGX_KAFKA_TLS_READ_SIZE);
-    }
-}
 
 static bool
 ngx_kafka_add_buffer(SSL *ssl)

@@ -104,12 +104,13 @@ ssize_t
 kf_inbox_fill(kf_inbox_t *inbox, kf_socket_t *socket, size_t most)
 {
     size_t  len = kf_inbox_len(inbox);
-    size_t  wanted = READ_SIZE;
+    size_t  missing = 0, wanted = READ_SIZE;
     int32_t declared;
 
     /* Stop just past a large frame, so that little of the next has to be moved. */
     if (kf_inbox_declared(inbox, &declared) && (size_t) declared > MAX(len, READ_SIZE)) {
-        wanted = KF_LENGTH_SIZE + declared - len + LOOKAHEAD;
+        missing = KF_LENGTH_SIZE + declared - len;
+        wanted = missing + LOOKAHEAD;
     }
 
     wanted = MIN(wanted, most - len);
@@ -129,6 +130,10 @@ kf_inbox_fill(kf_inbox_t *inbox, kf_socket_t *socket, size_t most)
         kf_socket_recv(socket, inbox->bytes + len, MIN(wanted, inbox->capacity - len));
 
     inbox->end += MAX(n, 0);
+
+    if (n == KF_SOCKET_AGAIN) {
+        kf_socket_expect(socket, missing);
+    }
 
     return n;
 }

@@ -271,10 +271,13 @@ receive(kf_link_t *link, uint8_t *to, size_t room, size_t *count)
         link->bytes_received += n;
         link->active_ms = link->parting ? link->active_ms : kf_now_ms();
 
-    } else if (n != KF_SOCKET_AGAIN && (is_busy(link) || link->mute)) {
+    } else if (n == KF_SOCKET_AGAIN) {
+        kf_socket_expect(&link->dial.socket, link->whole ? room : 0);
+
+    } else if (is_busy(link) || link->mute) {
         lose(link, KF_LOSS_CUT, "closed the connection before it had answered");
 
-    } else if (n != KF_SOCKET_AGAIN) {
+    } else {
         lose(link, KF_LOSS_IDLE, "closed the connection");
     }
 

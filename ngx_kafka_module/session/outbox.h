@@ -47,6 +47,7 @@ typedef struct {
     uint8_t *gathered;
     size_t   gathered_len;
     size_t   gathered_sent;
+    bool     before_file; /* a sendfile follows what is gathered */
 
     kf_task_t    task;
     kf_payload_t cold;

@@ -3,11 +3,11 @@
 import contextlib
 import os
 import random
-import subprocess
 
 import pytest
 
 from rig import api, records
+from rig.disk import drop_from_page_cache
 from rig.errors import Error
 from rig.host import wait_for
 from rig.observe import (
@@ -151,15 +151,6 @@ def test_a_tls_reply_of_many_small_parts_is_coalesced(nginx):
     assert writes[0] > len(data), "the reply fits one TLS record, and so one write"
 
 
-def drop_from_page_cache(path):
-    kind = subprocess.run(["stat", "-f", "-c%T", path], check=True, capture_output=True).stdout
-    if kind.strip() == b"tmpfs":
-        pytest.skip("the temporary folder is in memory; point TMPDIR at a disk")
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 @needs_root
 def test_a_large_tls_reply_has_several_records_in_each_write(nginx):
     values = random_values(2, 1_000_000)
@@ -171,6 +162,56 @@ def test_a_large_tls_reply_has_several_records_in_each_write(nginx):
         writes = [call.result for call in trace.calls(WRITES) if call.is_on(conn)]
 
     assert max(writes) > 100_000
+
+
+@needs_root
+def test_a_header_waits_for_the_file_behind_it_and_nothing_else_waits(nginx):
+    (value,) = random_values(1, 100_000)
+    topic = write_topic(nginx, value)
+
+    with nginx.connect() as conn, tracing(nginx, WRITES) as trace:
+        assert records.values_of(records.parse(api.fetch(conn, topic).records)) == [value]
+        assert answered_again(conn)
+        writes = [call for call in trace.calls(WRITES) if call.is_on(conn)]
+
+    assert [call.name for call in writes[:2]] == ["sendto", "sendfile"]
+    assert [call for call in writes if "MSG_MORE" in call.arguments] == writes[:1]
+
+
+@pytest.mark.parametrize("tls", [False, True], ids=["plaintext", "tls"])
+def test_a_large_request_that_trickles_in_is_not_taken_for_silence(make_nginx, tls):
+    nginx = make_nginx(server="kafka_idle_timeout 600ms;")
+    nginx.start()
+    topic = write_topic(nginx)
+
+    with nginx.connect(tls) as conn:
+        frame = conn.request(
+            "Produce", 11, **api.produce_request(topic, records.batch([bytes(900_000)]))
+        )
+        for position in range(0, 15_000, 1000):
+            conn.send_raw(frame[position : position + 1000])
+            assert conn.is_silent_for(0.1)
+        conn.send_raw(frame[15_000:])
+        conn.discard_reply()
+
+        assert api.end_offset(conn, topic) == 1
+
+
+@pytest.mark.parametrize("tls", [False, True], ids=["plaintext", "tls"])
+@pytest.mark.parametrize("rest", [1, 20_000, 98_304, 110_000, 300_000])
+def test_a_large_request_is_answered_wherever_it_pauses(nginx, tls, rest):
+    topic = write_topic(nginx)
+
+    with nginx.connect(tls) as conn:
+        frame = conn.request(
+            "Produce", 11, **api.produce_request(topic, records.batch([bytes(900_000)]))
+        )
+        conn.send_raw(frame[:-rest])
+        assert conn.is_silent_for(0.02)
+        conn.send_raw(frame[-rest:])
+        conn.discard_reply()
+
+        assert api.end_offset(conn, topic) == 1
 
 
 @needs_root

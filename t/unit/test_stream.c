@@ -73,6 +73,18 @@ kf_socket_send_file(kf_socket_t *socket UNUSED, int fd UNUSED, int64_t position 
     return KF_SOCKET_BROKEN;
 }
 
+ssize_t
+kf_socket_send_prefix(kf_socket_t *socket UNUSED, const uint8_t *bytes UNUSED,
+                      size_t len UNUSED)
+{
+    return KF_SOCKET_BROKEN;
+}
+
+void
+kf_socket_expect(kf_socket_t *socket UNUSED, size_t len UNUSED)
+{
+}
+
 static size_t
 piece(size_t len)
 {

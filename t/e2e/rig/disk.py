@@ -1,7 +1,8 @@
-"""A small file system of a test's own, to fill up. Mounting it needs root."""
+"""States of the disk: a small file system to fill up, which needs root, and cold files."""
 
 import contextlib
 import errno
+import os
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,3 +26,12 @@ def fill(path: Path) -> None:
         while True:
             file.write(bytes(1 << 16))
     assert failure.value.errno == errno.ENOSPC
+
+
+def drop_from_page_cache(path: Path) -> None:
+    kind = subprocess.run(["stat", "-f", "-c%T", path], check=True, capture_output=True).stdout
+    if kind.strip() == b"tmpfs":
+        pytest.skip("the temporary folder is in memory; point TMPDIR at a disk")
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
