@@ -16,6 +16,7 @@ from figures import NO_TARGET, Figure
 from raw import LARGE
 
 from rig import api, records
+from rig.disk import drop_from_page_cache
 from rig.host import wait_for
 from rig.nginx import Nginx
 from rig.website import add_http
@@ -26,7 +27,7 @@ VISITORS = 16  # so that each worker has some
 PERIOD = 0.001
 KEYS = 1000
 
-SETTINGS = {"log.cleaner.backoff.ms": 50, "log.segment.bytes": 1 << 30}
+SETTINGS = {"log.cleaner.backoff.ms": 50}
 
 
 def visit_until(port: int, done: Callable[[], bool]) -> list[float]:
@@ -56,14 +57,6 @@ def segments(nginx: Nginx, topic: api.Topic) -> list[Path]:
     return [*nginx.partition_folder(topic.name).glob("*.log")]
 
 
-def cool(nginx: Nginx, topic: api.Topic) -> None:
-    """Takes it out of the page cache."""
-    for path in segments(nginx, topic):
-        with path.open("rb") as file:
-            os.fdatasync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def keyed_batches(mib: int) -> list[bytes]:
     """Each key comes twice, in neighbouring batches, so half of each batch is kept."""
     return [
@@ -84,7 +77,8 @@ def delays_under_work(nginx: Nginx, port: int, mib: int, keyed: list[bytes]) -> 
         for batch in keyed:
             api.append(conn, compacted, batch)
         for topic in plain, secure, compacted:
-            cool(nginx, topic)
+            for path in segments(nginx, topic):
+                drop_from_page_cache(path)
         os.sync()
 
         def is_compacted() -> bool:

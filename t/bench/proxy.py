@@ -9,12 +9,12 @@ import json
 import socket
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import median
 
 from contenders import NORMAL_JVM, Plan, holds_records, pss_megabytes
-from figures import NO_TARGET, Figure
+from figures import NO_TARGET, Figure, in_rounds
 from transfer import RECORD_BYTES, TRANSPORTS, run_round, write_records
 
 from rig import api, records
@@ -85,9 +85,8 @@ def our_proxy(broker: Broker) -> Gateway:
     return Gateway(broker.address(), routing=PORT, log_level="warn")
 
 
-def compared(name: str, samples: dict[str, list[float]], limit: float) -> Iterator[Figure]:
-    for who, own in samples.items():
-        yield Figure(f"{name}, {who}", limit if who == OURS else NO_TARGET, own)
+def compared(name: str, proxies: Iterable[str], limit: float) -> dict[str, Figure]:
+    return {who: Figure(f"{name}, {who}", limit if who == OURS else NO_TARGET) for who in proxies}
 
 
 def cpu_figures(plan: Plan, broker: Broker, proxies: dict[str, Broker]) -> Iterator[Figure]:
@@ -96,25 +95,29 @@ def cpu_figures(plan: Plan, broker: Broker, proxies: dict[str, Broker]) -> Itera
         transport: [f"{way}, {transport.name}" for way in ("produce", "fetch")]
         for transport in TRANSPORTS
     }
-    costs: dict[str, dict[str, list[float]]] = {
-        name: {who: [] for who in proxies} for pair in names.values() for name in pair
+    costs = {
+        name: compared(f"{name}, CPU s per GiB", proxies, NO_TARGET)
+        for pair in names.values()
+        for name in pair
     }
+    figures = [figure for each in costs.values() for figure in each.values()]
 
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "records")
         write_records(source, count)
-        for number in range(-plan.warm_rounds, 2 * plan.rounds):
+        for number in in_rounds(plan, figures, 2 * plan.rounds):
             for transport in TRANSPORTS:
                 for who in list(proxies)[:: 1 if number % 2 else -1]:
                     spent = run_round(proxies[who], transport, source, count)
                     wait_for(lambda: not holds_records(broker), "the removal of the topic's files")
                     for name, cost in zip(names[transport], spent, strict=True):
-                        if number >= 0:
-                            costs[name][who].append(cost.cpu_seconds * 1024 / plan.round_mib)
+                        costs[name][who].ours.append(cost.cpu_seconds * 1024 / plan.round_mib)
 
-    for name, samples in costs.items():
-        yield from compared(f"{name}, CPU s per GiB", samples, NO_TARGET)
-        ratios = [ours / stock for ours, stock in zip(samples[OURS], samples[STOCK], strict=True)]
+    for name, each in costs.items():
+        yield from each.values()
+        ratios = [
+            ours / stock for ours, stock in zip(each[OURS].ours, each[STOCK].ours, strict=True)
+        ]
         yield Figure(f"{name}, {OURS} / {STOCK}", 1.2, ratios)
 
 
@@ -131,20 +134,19 @@ def round_trip_ms(conn: Connection, topic: api.Topic) -> float:
 
 
 def latency_figures(plan: Plan, broker: Broker, proxies: dict[str, Broker]) -> Iterator[Figure]:
-    added: dict[str, list[float]] = {who: [] for who in proxies}
+    added = compared("added to a round trip, microseconds", proxies, 200)
 
     with broker.connect() as direct:
         topic = api.create_topic(direct)
-        for number in range(-plan.warm_rounds, plan.rounds):
+        for _ in in_rounds(plan, added.values()):
             for who, proxy in proxies.items():
                 with proxy.connect() as conn:
                     more = round_trip_ms(conn, topic) - round_trip_ms(direct, topic)
-                if number >= 0:
-                    added[who].append(more * 1000)
+                added[who].ours.append(more * 1000)
         rounds = plan.warm_rounds + plan.rounds
         assert api.end_offset(direct, topic) == 2 * ROUND_TRIPS * rounds * len(proxies)
 
-    yield from compared("added to a round trip, microseconds", added, 200)
+    yield from added.values()
 
 
 def slow_reader_kib(broker: Broker, topic: api.Topic, tls: bool) -> float:

@@ -8,8 +8,9 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
+from statistics import mean
 
 from contenders import Cost, Plan, cost_of, holds_records
 
@@ -122,12 +123,19 @@ class Load:
             assert sum(ends) == self.record_count, f"{server.kind} has the wrong count"
         return cost
 
-    def round_trip(self, server: Broker, topic: api.Topic, *others: Broker) -> tuple[Cost, Cost]:
-        """Produces and fetches, after a first batch has made files and started any followers."""
+    def round_trip(
+        self, server: Broker, topic: api.Topic, *others: Broker, reads: int = 1
+    ) -> tuple[Cost, Cost]:
+        """Produces and fetches, after a first batch has made files and started any followers.
+
+        The second cost is the mean of the `reads`.
+        """
         replace(self, requests=self.partitions, connections=1).produce(server, topic)
         touch_memory()
         written = self.produce(server, topic, *others)
-        return written, replace(self, requests=self.requests + self.partitions).fetch(server, topic)
+        whole = replace(self, requests=self.requests + self.partitions)
+        costs = [astuple(whole.fetch(server, topic)) for _ in range(reads)]
+        return written, Cost(*map(mean, zip(*costs, strict=True)))
 
     def delays_ns(self, server: Broker, topic: api.Topic, count: int, rate: int) -> list[int]:
         """Of single records, from when each is due until a consumer has it."""

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from contenders import Cost, Plan, cpu_seconds, holds_records, pss_megabytes
-from figures import Figure
+from contenders import Cost, Plan, cost_of, holds_records, pss_megabytes
+from figures import Figure, in_rounds
 from transfer import PRODUCER, RECORD_BYTES, write_records
 
 from rig import access, api, strangers
@@ -65,9 +65,7 @@ def produce(nginx: SecuredNginx, tls: bool, source: Source, options: tuple[str, 
     with nginx.connect() as conn:
         stamped = {"message.timestamp.type": "LogAppendTime"}
         topic = api.create_topic(conn, configs=stamped, name=TOPIC)
-        before = cpu_seconds(nginx)
-        subprocess.run(command, check=True, timeout=300)
-        used = cpu_seconds(nginx) - before
+        used = cost_of(lambda: subprocess.run(command, check=True, timeout=300), nginx).cpu_seconds
         first, last = (api.list_offset(conn, topic, at).timestamp for at in (0, MAX_TIMESTAMP))
         assert 0 < first < last
         assert api.end_offset(conn, topic) == source.count
@@ -190,13 +188,12 @@ def acl_figures(plan: Plan, source: Source, stored: bool) -> list[Figure]:
         check_in_force(guarded)
 
         # Many short rounds, since the limit is close to the noise of one.
-        for number in range(-plan.warm_rounds, 8 * plan.rounds):
+        for number in in_rounds(plan, [lost, cpu], 8 * plan.rounds):
             order = (unguarded, guarded) if number % 2 else (guarded, unguarded)
             costs = {each: produce(each, False, source, SMALL_BATCHES) for each in order}
             free, paid = costs[unguarded], costs[guarded]
-            if number >= 0:
-                lost.add(guarded, 100 * (1 - free.seconds / paid.seconds))
-                cpu.add(guarded, 100 * (paid.cpu_seconds / free.cpu_seconds - 1))
+            lost.add(guarded, 100 * (1 - free.seconds / paid.seconds))
+            cpu.add(guarded, 100 * (paid.cpu_seconds / free.cpu_seconds - 1))
     return [lost, cpu]
 
 

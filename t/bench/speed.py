@@ -11,12 +11,15 @@ from statistics import quantiles
 
 from contenders import NEAR_FLOOR, Cost, Plan, ours, tuned_kafka
 from figures import NO_TARGET, Figure, Transfer, in_rounds
-from raw import LARGE, RATE, RELAYED, SMALL, Floor, Load, fresh_topic, touch_memory
+from raw import LARGE, RATE, RELAYED, SMALL, Floor, Load, fresh_topic
 
 from rig.broker import Broker
 
 SINGLE = Load(1, 100, connections=100, in_flight=1, partitions=10)
 FLUSHED = Load(1, connections=64, in_flight=1)
+
+# A connection is fast or slow as a whole, by the cores that its two ends happen to get.
+READS = 5
 
 # Its figures, and what adds one server's samples to them.
 Row = tuple[list[Figure], Callable[[Broker], None]]
@@ -30,7 +33,9 @@ def both_ways(
 
     def trial(server: Broker) -> None:
         with fresh_topic(server) as topic:
-            for way, cost in zip((written, read), load.round_trip(server, topic), strict=True):
+            for way, cost in zip(
+                (written, read), load.round_trip(server, topic, reads=READS), strict=True
+            ):
                 way.add(server, cost, load.gib)
 
     return [*written, *read], trial
@@ -84,7 +89,6 @@ def latency(count: int) -> Row:
 
     def trial(server: Broker) -> None:
         with fresh_topic(server) as topic:
-            touch_memory()
             delays = RELAYED.delays_ns(server, topic, count + RATE // 10, RATE)
         # The first make the partition's files.
         percentiles = quantiles(delays[-count:], n=100)
@@ -99,6 +103,9 @@ def rows(mib: int) -> Iterator[Row]:
     yield both_ways("1 MiB batches", large, (1.5, near), (1.5, near))
     yield both_ways("16 KiB batches", SMALL.sized(mib), (2, 1.3), (1.5, near))
     yield both_ways("1 MiB batches, TLS", replace(large, tls=True), (2, near), (2, near))
+    yield both_ways(
+        "16 KiB batches, TLS", replace(SMALL.sized(mib), tls=True), (2, near), (2, near)
+    )
     for codec in "lz4", "zstd":
         yield compressed("1 MiB batches", replace(LARGE.sized(mib), codec=codec))
         yield compressed("16 KiB batches", replace(small, codec=codec))
