@@ -9,6 +9,7 @@
 
 #define READ_SIZE       ((size_t) 128 << 10)
 #define TLS_BUFFER_SIZE (132 << 10)
+#define LOW_WATER       (256 << 10)
 #define LOOKAHEAD       4096
 
 void
@@ -37,7 +38,8 @@ line_context(const SSL_METHOD *method)
 void
 line_open(line_t *line, int fd, SSL_CTX *context, bool is_server)
 {
-    *line = (line_t){fd, .bytes = aligned_alloc(64, 2 * MAX_FRAME)};
+    *line =
+        (line_t){fd, .bytes = aligned_alloc(64, 2 * MAX_FRAME), .is_server = is_server};
     must(line->bytes != NULL, "allocate");
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
 
@@ -75,6 +77,17 @@ missing(const line_t *line)
     return whole > len ? whole - len : 0;
 }
 
+/* As the broker does. */
+static void
+wake_seldom(line_t *line, bool seldom)
+{
+    if (line->is_server && line->wakes_seldom != seldom) {
+        line->wakes_seldom = seldom;
+        setsockopt(line->fd, SOL_SOCKET, SO_RCVLOWAT, &(int){seldom ? LOW_WATER : 1},
+                   sizeof(int));
+    }
+}
+
 bool
 line_fill(line_t *line)
 {
@@ -83,6 +96,8 @@ line_fill(line_t *line)
     line->start = 0;
 
     while (missing(line) > 0) {
+        wake_seldom(line, missing(line) > LOW_WATER + 2 * TLS_BUFFER_SIZE);
+
         uint8_t *to = line->bytes + line->end;
         size_t   len = missing(line) > READ_SIZE ? missing(line) + LOOKAHEAD : READ_SIZE;
         ssize_t  n =

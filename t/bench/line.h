@@ -25,6 +25,8 @@ typedef struct {
     uint8_t *bytes;
     size_t   start;
     size_t   end;
+    bool     is_server;
+    bool     wakes_seldom;
 } line_t;
 
 _Noreturn void fail(const char *what);
