@@ -71,7 +71,10 @@ ssize_t kf_socket_send_file(kf_socket_t *socket, int fd, int64_t position, size_
 /* After KF_SOCKET_AGAIN, TLS needs the same bytes at the same address again. */
 ssize_t kf_socket_send(kf_socket_t *socket, const uint8_t *bytes, size_t len);
 
-/* The same where it `sends_files`: the bytes wait to share a packet with the next. */
+/* What a send would give if the socket is known to be full; otherwise 0. */
+ssize_t kf_socket_check_room(kf_socket_t *socket);
+
+/* A send, where it `sends_files`: the bytes wait to share a packet with the next. */
 ssize_t kf_socket_send_prefix(kf_socket_t *socket, const uint8_t *bytes, size_t len);
 
 /*

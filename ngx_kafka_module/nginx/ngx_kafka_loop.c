@@ -278,6 +278,11 @@ kf_socket_recv(kf_socket_t *socket, uint8_t *bytes, size_t len)
 
     ssize_t n = c->read->ready ? c->recv(c, bytes, len) : NGX_AGAIN;
 
+    /* That of kf_socket_expect(). */
+    if (n > 0 && c->read->timer_set) {
+        ngx_del_timer(c->read);
+    }
+
     if (n == NGX_AGAIN && ngx_handle_read_event(c->read, 0) == NGX_OK) {
         return KF_SOCKET_AGAIN;
     }
@@ -302,11 +307,7 @@ kf_socket_expect(kf_socket_t *socket, size_t len)
 
     c->read->timedout &= large;
 
-    if (c->read->timer_set) {
-        ngx_del_timer(c->read);
-    }
-
-    if (low_water > 0) {
+    if (low_water > 0 && !c->read->timer_set) {
         ngx_add_timer(c->read, NGX_KAFKA_EXPECT_MS);
     }
 
@@ -336,6 +337,14 @@ kf_socket_send(kf_socket_t *socket, const uint8_t *bytes, size_t len)
     return ngx_kafka_sent(c, c->write->ready
                                  ? ngx_kafka_send_in_bulk(socket, (u_char *) bytes, len)
                                  : NGX_AGAIN);
+}
+
+ssize_t
+kf_socket_check_room(kf_socket_t *socket)
+{
+    ngx_connection_t *c = socket->host;
+
+    return c->write->ready ? 0 : ngx_kafka_sent(c, NGX_AGAIN);
 }
 
 ssize_t

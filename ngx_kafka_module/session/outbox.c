@@ -155,7 +155,8 @@ goes_alone(const kf_outbox_t *outbox, const kf_payload_t *piece)
 static void
 gather(kf_outbox_t *outbox)
 {
-    kf_payload_t piece = {0};
+    const kf_parcel_t *first = STAILQ_FIRST(&outbox->parcels);
+    kf_payload_t       piece = {0};
 
     if (outbox->gathered == NULL) {
         outbox->gathered = spare ? spare : malloc(GATHER_SIZE);
@@ -170,7 +171,8 @@ gather(kf_outbox_t *outbox)
         uint8_t *to = outbox->gathered + outbox->gathered_len;
 
         if (outbox->gathered_len > 0 && goes_alone(outbox, &piece)) {
-            outbox->before_file = piece.data == NULL;
+            outbox->before_file =
+                piece.data == NULL && STAILQ_FIRST(&outbox->parcels) == first;
             return;
         }
 
@@ -234,6 +236,11 @@ advance(kf_outbox_t *outbox)
     }
 
     size_t len = MIN(piece.len, MAX_ALONE_SIZE);
+
+    /* A probe or a read would be stale by the time there is room. */
+    if (piece.data == NULL && (n = kf_socket_check_room(outbox->socket)) < 0) {
+        return n;
+    }
 
     if (!goes_alone(outbox, &piece)
         || (piece.data == NULL && !kf_file_is_cached(piece.fd, piece.position, len))) {

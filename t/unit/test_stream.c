@@ -74,6 +74,12 @@ kf_socket_send_file(kf_socket_t *socket UNUSED, int fd UNUSED, int64_t position 
 }
 
 ssize_t
+kf_socket_check_room(kf_socket_t *socket UNUSED)
+{
+    return 0;
+}
+
+ssize_t
 kf_socket_send_prefix(kf_socket_t *socket UNUSED, const uint8_t *bytes UNUSED,
                       size_t len UNUSED)
 {
