@@ -74,9 +74,6 @@ ssize_t kf_socket_send(kf_socket_t *socket, const uint8_t *bytes, size_t len);
 /* What a send would give if the socket is known to be full; otherwise 0. */
 ssize_t kf_socket_check_room(kf_socket_t *socket);
 
-/* A send, where it `sends_files`: the bytes wait to share a packet with the next. */
-ssize_t kf_socket_send_prefix(kf_socket_t *socket, const uint8_t *bytes, size_t len);
-
 /*
  * How many bytes the reader lacks, or 0 if it cannot tell, so that `ready` may come less
  * often.  Who calls it once must do so after every recv that gives KF_SOCKET_AGAIN.

@@ -348,22 +348,6 @@ kf_socket_check_room(kf_socket_t *socket)
 }
 
 ssize_t
-kf_socket_send_prefix(kf_socket_t *socket, const uint8_t *bytes, size_t len)
-{
-    ngx_connection_t *c = socket->host;
-    ssize_t           n = c->write->ready ? send(c->fd, bytes, len, MSG_MORE) : -1;
-
-    /* nginx meets the same obstacle, and takes note of it. */
-    if (n <= 0) {
-        return kf_socket_send(socket, bytes, len);
-    }
-
-    c->sent += n;
-
-    return n;
-}
-
-ssize_t
 kf_socket_send_file(kf_socket_t *socket, int fd, int64_t position, size_t len)
 {
     ngx_connection_t *c = socket->host;

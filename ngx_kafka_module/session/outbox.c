@@ -155,8 +155,7 @@ goes_alone(const kf_outbox_t *outbox, const kf_payload_t *piece)
 static void
 gather(kf_outbox_t *outbox)
 {
-    const kf_parcel_t *first = STAILQ_FIRST(&outbox->parcels);
-    kf_payload_t       piece = {0};
+    kf_payload_t piece = {0};
 
     if (outbox->gathered == NULL) {
         outbox->gathered = spare ? spare : malloc(GATHER_SIZE);
@@ -164,15 +163,12 @@ gather(kf_outbox_t *outbox)
     }
 
     outbox->error = outbox->gathered ? 0 : ENOMEM;
-    outbox->before_file = false;
 
     while (outbox->error == 0 && outbox->gathered_len < GATHER_SIZE
            && next_piece(outbox, &piece)) {
         uint8_t *to = outbox->gathered + outbox->gathered_len;
 
         if (outbox->gathered_len > 0 && goes_alone(outbox, &piece)) {
-            outbox->before_file =
-                piece.data == NULL && STAILQ_FIRST(&outbox->parcels) == first;
             return;
         }
 
@@ -215,9 +211,8 @@ advance(kf_outbox_t *outbox)
     ssize_t      n;
 
     if (outbox->gathered_len > 0) {
-        n = (outbox->before_file ? kf_socket_send_prefix : kf_socket_send)(
-            outbox->socket, outbox->gathered + outbox->gathered_sent,
-            outbox->gathered_len - outbox->gathered_sent);
+        n = kf_socket_send(outbox->socket, outbox->gathered + outbox->gathered_sent,
+                           outbox->gathered_len - outbox->gathered_sent);
 
         if (n > 0 && (outbox->gathered_sent += n) == outbox->gathered_len) {
             outbox->gathered_len = outbox->gathered_sent = 0;

@@ -47,7 +47,6 @@ typedef struct {
     uint8_t *gathered;
     size_t   gathered_len;
     size_t   gathered_sent;
-    bool     before_file; /* what is gathered ends no frame, and a sendfile follows */
 
     kf_task_t    task;
     kf_payload_t cold;

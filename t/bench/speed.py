@@ -18,8 +18,8 @@ from rig.broker import Broker
 SINGLE = Load(1, 100, connections=100, in_flight=1, partitions=10)
 FLUSHED = Load(1, connections=64, in_flight=1)
 
-# A connection is fast or slow as a whole, by the cores that its two ends happen to get.
-READS = 5
+# Under BBR, one connection's sendfile can cost twice another's, by whether the kernel paces it.
+PLAIN_READS, TLS_READS = 16, 2
 
 # Its figures, and what adds one server's samples to them.
 Row = tuple[list[Figure], Callable[[Broker], None]]
@@ -30,11 +30,12 @@ def both_ways(
 ) -> Row:
     """Each target is a lead on Kafka and a lag behind the floor."""
     written, read = Transfer(f"produce, {name}", *produce), Transfer(f"fetch, {name}", *fetch)
+    reads = TLS_READS if load.tls else PLAIN_READS
 
     def trial(server: Broker) -> None:
         with fresh_topic(server) as topic:
             for way, cost in zip(
-                (written, read), load.round_trip(server, topic, reads=READS), strict=True
+                (written, read), load.round_trip(server, topic, reads=reads), strict=True
             ):
                 way.add(server, cost, load.gib)
 

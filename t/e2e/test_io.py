@@ -164,35 +164,6 @@ def test_a_large_tls_reply_has_several_records_in_each_write(nginx):
     assert max(writes) > 100_000
 
 
-@needs_root
-def test_a_header_waits_for_the_file_behind_it_and_nothing_else_waits(nginx):
-    (value,) = random_values(1, 100_000)
-    topic = write_topic(nginx, value)
-
-    with nginx.connect() as conn, tracing(nginx, WRITES) as trace:
-        assert records.values_of(records.parse(api.fetch(conn, topic).records)) == [value]
-        assert answered_again(conn)
-        writes = [call for call in trace.calls(WRITES) if call.is_on(conn)]
-
-    assert [call.name for call in writes[:2]] == ["sendto", "sendfile"]
-    assert [call for call in writes if "MSG_MORE" in call.arguments] == writes[:1]
-
-
-@needs_root
-def test_a_whole_reply_never_waits_for_the_file_of_the_next(nginx):
-    topic = write_topic(nginx, *random_values(1, 100_000))
-
-    with nginx.connect() as conn, tracing(nginx, WRITES) as trace:
-        first = conn.request("Metadata", 12, topics=[])
-        conn.send_raw(first + conn.request("Fetch", 12, topics=[api.fetch_topic(topic, {0: 0})]))
-        len_of_first = len(conn.discard_reply())
-        conn.discard_reply()
-        assert answered_again(conn)
-        writes = [call for call in trace.calls(WRITES) if call.is_on(conn)]
-
-    assert writes[0].result > len_of_first and "MSG_MORE" not in writes[0].arguments
-
-
 @pytest.mark.parametrize("tls", [False, True], ids=["plaintext", "tls"])
 def test_a_large_request_that_trickles_in_is_not_taken_for_silence(make_nginx, tls):
     nginx = make_nginx(server="kafka_idle_timeout 600ms;")

@@ -79,13 +79,6 @@ kf_socket_check_room(kf_socket_t *socket UNUSED)
     return 0;
 }
 
-ssize_t
-kf_socket_send_prefix(kf_socket_t *socket UNUSED, const uint8_t *bytes UNUSED,
-                      size_t len UNUSED)
-{
-    return KF_SOCKET_BROKEN;
-}
-
 void
 kf_socket_expect(kf_socket_t *socket UNUSED, size_t len UNUSED)
 {
