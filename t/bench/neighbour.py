@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import select
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -31,25 +32,37 @@ SETTINGS = {"log.cleaner.backoff.ms": 50}
 
 
 def visit_until(port: int, done: Callable[[], bool]) -> list[float]:
-    """Milliseconds from when each visit was due, so that a stall counts for all that it delays."""
+    """Milliseconds from when each visit was due, so that a stall counts for all that it delays.
+
+    A visit waits only for the last one on its own connection.
+    """
     with contextlib.ExitStack() as stack:
         sockets = [
             stack.enter_context(socket.create_connection(("127.0.0.1", port)))
             for _ in range(VISITORS)
         ]
+        waiting: dict[socket.socket, tuple[float, bytearray]] = {}
         began, times = time.perf_counter(), []
+
+        def receive(timeout: float | None) -> None:
+            for each in select.select(waiting, [], [], timeout)[0]:
+                due, reply = waiting[each]
+                reply += (piece := each.recv(1 << 16))
+                assert piece, "the website closed the connection"
+                if reply.endswith(PAGE):
+                    times.append((time.perf_counter() - due) * 1000)
+                    del waiting[each]
+
         for number, visitor in enumerate(itertools.cycle(sockets)):
             if number % 50 == 0 and done():
                 break
             due = began + number * PERIOD
-            time.sleep(max(due - time.perf_counter(), 0))
+            while (early := due - time.perf_counter()) > 0 or visitor in waiting:
+                receive(early if early > 0 else None)
             visitor.sendall(b"GET /page.html HTTP/1.1\r\nHost: site\r\n\r\n")
-            reply = b""
-            while not reply.endswith(b"</p>"):
-                reply += (piece := visitor.recv(1 << 16))
-                assert piece, "the website closed the connection"
-            times.append((time.perf_counter() - due) * 1000)
-            assert reply.endswith(PAGE)
+            waiting[visitor] = due, bytearray()
+        while waiting:
+            receive(None)
     return times
 
 
