@@ -9,9 +9,10 @@
 
 typedef struct {
     kf_fetch_entry_t *entry;
-    kf_log_t          log;       /* no head until the partition has been found */
-    kf_error_t        refusal;   /* final; set on the event loop */
-    bool              in_sync;   /* this node is */
+    kf_log_t          log;     /* no head until the partition has been found */
+    kf_error_t        refusal; /* final; set on the event loop */
+    bool              in_sync; /* this node is */
+    bool              cut_off;
     int32_t           preferred; /* the replica to read from instead, or -1 */
     bool              unnoted;   /* where the follower is, since the log was not loaded */
     bool              throttled; /* a follower's */

@@ -7,6 +7,7 @@
 
 #include "broker/fetch.h"
 #include "broker/fetch_replicas.h"
+#include "node/standing.h"
 
 kf_error_t
 kf_fetch_find(const kf_call_t *call, const kf_fetch_entry_t *entry,
@@ -52,6 +53,7 @@ aim(kf_call_t *call, kf_fetch_part_t *part)
     }
 
     part->log = partition.log;
+    part->cut_off = partition.cut_off;
     part->in_sync = kf_ids_have(
         kf_topic_partition(kf_find_topic(call, entry->topic->name, entry->topic->id),
                            entry->wanted.partition)
@@ -67,9 +69,12 @@ static void
 check_terms(const kf_call_t *call, kf_fetch_session_t *session)
 {
     const kf_fetch_request_t *in = call->req->in;
-    kf_fetch_terms_t terms = {call->image->index, in->replica_state.replica_epoch,
-                              MAX(in->replica_id, in->replica_state.replica_id),
-                              call->req->version, in->isolation_level};
+    kf_fetch_terms_t          terms = {call->image->index,
+                                       in->replica_state.replica_epoch,
+                                       MAX(in->replica_id, in->replica_state.replica_id),
+                                       call->req->version,
+                                       in->isolation_level,
+                                       kf_lost_peers(&call->broker->node)};
 
     if (memcmp(&terms, &session->terms, sizeof(terms)) != 0) {
         session->terms = terms;

@@ -91,6 +91,12 @@ survey_part(const kf_fetching_t *state, const kf_log_t *log, kf_fetch_part_t *pa
                                     : view;
     part->at_end = wanted->fetch_offset >= view.high_watermark.offset;
 
+    /* An empty answer would keep a consumer here until its metadata grows old. */
+    if (part->at_end && part->cut_off && !state->by_follower) {
+        part->error = KF_NOT_LEADER_OR_FOLLOWER;
+        return KF_LOG_OK;
+    }
+
     if (!first && limit < MIN_USEFUL_BYTES) {
         return kf_log_in_range(&view, wanted->fetch_offset) ? KF_LOG_OK
                                                             : KF_LOG_OUT_OF_RANGE;

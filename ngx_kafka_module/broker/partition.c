@@ -1,5 +1,7 @@
 #include "broker/partition.h"
 
+#include "node/standing.h"
+
 const kf_topic_t *
 kf_find_topic(const kf_call_t *call, kf_str_t name, kf_uuid_t id)
 {
@@ -23,6 +25,8 @@ kf_find_partition(const kf_call_t *call, const kf_topic_t *topic, int32_t index,
     }
 
     partition->rules = kf_node_rules(node, topic->config, kf_wall_ms());
+    partition->cut_off = kf_peers_meet(node, kf_lost_peers(node),
+                                       topic->record->partitions.items[index].isr);
 
     return kf_node_log(node, &topic->record->partitions.items[index], &partition->log)
                ? KF_NONE

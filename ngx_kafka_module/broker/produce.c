@@ -89,8 +89,10 @@ aim(kf_call_t *call, kf_production_t *state, const kf_produce_item_t *item)
         return KF_INVALID_REQUIRED_ACKS;
     }
 
+    /* After a timeout, a client would only come back here. */
     if (kf_topic_partition(topic, item->result->index)->leader
-        != call->broker->node.options.node_id) {
+            != call->broker->node.options.node_id
+        || (state->partition.cut_off && in->acks == -1)) {
         return KF_NOT_LEADER_OR_FOLLOWER;
     }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/report.h"
+#include "node/standing.h"
 
 #define MIN_TIMEOUT_MS 1000
 #define GRACE_MS       1000 /* for a peer to answer, before anything is concluded */
@@ -77,6 +78,16 @@ greet(kf_node_t *node, kf_fellow_t *fellow)
 
     if (kf_now_ms() - channel->heard_ms >= config->broker_heartbeat_interval_ms) {
         kf_channel_greet(channel);
+    }
+}
+
+/* A node that is not awake is about to be fenced, however well it hears its peers. */
+static void
+take_bearing(kf_node_t *node, const kf_channel_t *channel)
+{
+    if (channel->ready && kf_own_card(node).is_awake
+        && channel->card.applied_index <= node->options.zone->shared->image_index) {
+        kf_standing_note(node, channel->peer, channel->asked_ms);
     }
 }
 
@@ -221,6 +232,7 @@ kf_fellows_tend(kf_fellows_t *fellows, kf_node_t *node)
     KF_EACH (fellow, fellows->all) {
         report(node, fellow);
         greet(node, fellow);
+        take_bearing(node, &fellow->channel);
     }
 
     if (fellows->all.items != NULL) {

@@ -14,11 +14,17 @@ kf_answer_send(kf_coordinator_duty_t *duty, kf_duty_visit_t *visit)
 }
 
 static bool
+is_doubted(const kf_shard_t *shard)
+{
+    return shard->loaded && shard->doubted_ms != 0;
+}
+
+static bool
 rests_on(const kf_coordinator_duty_t *duty, const kf_ask_t *ask, int32_t partition)
 {
     const kf_shard_t *shard = &duty->shards.items[partition];
 
-    return shard->replicated_offset < shard->end_offset
+    return (shard->replicated_offset < shard->end_offset || is_doubted(shard))
            && (ask->partition == partition
                || duty->machine->consulted[partition] == duty->machine->events);
 }
@@ -58,7 +64,8 @@ is_waiting(const kf_duty_visit_t *visit, const kf_shard_t *shard)
 {
     KF_EACH (need, visit->needs) {
         if ((shard == NULL || need->shard == shard)
-            && need->shard->replicated_offset < need->offset) {
+            && (need->shard->replicated_offset < need->offset
+                || is_doubted(need->shard))) {
             return true;
         }
     }

@@ -1,4 +1,7 @@
-/* The coordinator duty's answers, each held until what it rests on is replicated. */
+/*
+ * The coordinator duty's answers, each held until what it rests on is replicated, and
+ * while another node may have taken that over.
+ */
 
 #ifndef KF_ANSWERS_H
 #define KF_ANSWERS_H

@@ -4,6 +4,7 @@
 
 #include "base/report.h"
 #include "coordinator/answers.h"
+#include "node/standing.h"
 
 #define HOLD_MS        3000 /* for a handover, before requests are told of the load */
 #define LINGER_MS      250 /* for followers, before held requests go to the next holder */
@@ -229,10 +230,40 @@ aim(kf_coordinator_duty_t *duty, const kf_shard_t *shard, kf_blocking_log_t *log
                             kf_topic_partition(topic, index_of(duty, shard)), &log->log);
 }
 
+/*
+ * A write shows by itself that its leader is deposed, since no follower copies it.  An
+ * answer that needs none would be given from outdated state for as long as the node is
+ * cut off.
+ */
+static void
+check_standing(kf_coordinator_duty_t *duty)
+{
+    const kf_topic_t *topic = own_topic(duty, duty->machine->image);
+    kf_peer_set_t     doubted = kf_doubted_peers(duty->node);
+
+    KF_EACH (shard, duty->shards) {
+        if (shard->leader_epoch != KF_NOT_LED
+            && kf_peers_meet(duty->node, doubted,
+                             kf_topic_partition(topic, index_of(duty, shard))->isr)) {
+            shard->doubted_ms = shard->doubted_ms ?: kf_now_ms();
+
+        } else if (duty->node->options.zone->shared->image_index == duty->image_index) {
+            shard->doubted_ms = 0;
+        }
+
+        if (shard->loaded && shard->doubted_ms != 0
+            && kf_now_ms() - shard->doubted_ms >= KF_MAX_STALL_MS) {
+            suspend(duty, shard, KF_LOG_BUSY);
+        }
+    }
+}
+
 /* Sends the answers whose records the followers have by now. */
 static void
 follow_replicas(kf_coordinator_duty_t *duty)
 {
+    check_standing(duty);
+
     KF_EACH (shard, duty->shards) {
         if (shard->replicated_offset >= shard->appended_offset) {
             continue;
@@ -379,7 +410,8 @@ start_load(kf_coordinator_duty_t *duty)
 
         if (shard->loaded || shard->leader_epoch == KF_NOT_LED || shard->in_round
             || shard->replicated_offset < shard->appended_offset
-            || kf_now_ms() < shard->load_after_ms) {
+            || kf_now_ms() < shard->load_after_ms
+            || (shard->load_after_ms != 0 && shard->doubted_ms != 0)) {
             continue;
         }
 

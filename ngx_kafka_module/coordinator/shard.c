@@ -7,7 +7,6 @@
 
 #define READ_BYTES         ((size_t) 256 << 10) /* as much as the event loop replays at once */
 #define MAX_INFLATED_BYTES ((size_t) 256 << 20)
-#define MAX_STALL_MS       5000 /* Kafka's offsets.commit.timeout.ms */
 
 typedef struct kf_piece {
     kf_builder_t builder;
@@ -109,7 +108,7 @@ kf_shard_follow(kf_shard_t *shard, kf_node_t *node, const kf_log_t *log,
     kf_view_t view;
 
     if (shard->watch.head == NULL) {
-        shard->give_up_ms = kf_now_ms() + MAX_STALL_MS;
+        shard->give_up_ms = kf_now_ms() + KF_MAX_STALL_MS;
     }
 
     kf_node_watch(node, &shard->watch, log->head, timer);
@@ -131,7 +130,7 @@ kf_shard_follow(kf_shard_t *shard, kf_node_t *node, const kf_log_t *log,
 
     if (view.high_watermark.offset > shard->replicated_offset) {
         shard->replicated_offset = view.high_watermark.offset;
-        shard->give_up_ms = kf_now_ms() + MAX_STALL_MS;
+        shard->give_up_ms = kf_now_ms() + KF_MAX_STALL_MS;
     }
 
     return kf_now_ms() < shard->give_up_ms ? KF_LOG_UNREPLICATED : KF_LOG_BUSY;

@@ -10,7 +10,8 @@
 #include "node/blocking.h"
 #include "node/node.h"
 
-#define KF_NOT_LED (-1)
+#define KF_NOT_LED      (-1)
+#define KF_MAX_STALL_MS 5000 /* Kafka's offsets.commit.timeout.ms */
 
 /* Batches in the making.  A marker has one of its own, as have a transaction's records.
  */
@@ -21,6 +22,8 @@ typedef struct {
     bool    loaded;
     bool    begun; /* a load has, since it was last dropped */
     int64_t load_after_ms;
+    int64_t
+        doubted_ms; /* since when another node may lead it, unknown to this one; or 0 */
 
     /* Only the duty appends, so it knows a record's offset before it is written. */
     int64_t    end_offset;

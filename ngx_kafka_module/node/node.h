@@ -16,8 +16,6 @@
 #include "session/advertise.h"
 #include "storage/log.h"
 
-#define KF_MAX_PEERS 64
-
 typedef struct {
     int32_t      node_id;
     kf_address_t address; /* of its peer port */

@@ -15,6 +15,7 @@
 #define KF_MIN_ZONE_SIZE       ((size_t) 1 << 20)
 #define KF_ZONE_BYTES_PER_HEAD 4096
 #define KF_WATCH_BUCKETS       4096
+#define KF_MAX_PEERS           64
 
 /* Nodes that share one only count as caught up a little longer. */
 #define KF_HEARD_SLOTS 127
@@ -60,6 +61,12 @@ typedef struct {
         awake_ms; /* when its quorum last ran; monotonic, and 0 once it has stopped */
 } kf_self_t;
 
+/* When a peer was last found to have no newer metadata than this node; monotonic. */
+typedef struct {
+    _Atomic int32_t node_id;
+    _Atomic int64_t abreast_ms;
+} kf_bearing_t;
+
 typedef struct {
     _Atomic uint32_t  generation; /* of the configuration; a reload raises it */
     _Atomic uint32_t  duties[KF_DUTY_COUNT]; /* how many holders each has had */
@@ -75,6 +82,7 @@ typedef struct {
     _Atomic int64_t   leader_paid_us; /* see replication/throttle.h */
     _Atomic int64_t   follower_paid_us;
     _Atomic int64_t   heard_ms[KF_HEARD_SLOTS]; /* followers' last fetches, by node id */
+    kf_bearing_t      bearings[KF_MAX_PEERS];
     kf_self_t         self;
     kf_store_shared_t store;
     kf_seat_t         seats[];

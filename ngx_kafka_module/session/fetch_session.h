@@ -33,11 +33,12 @@ typedef struct kf_fetch_entry {
 
 /* What the verdict that an entry has nothing to tell rests on, beside its log. */
 typedef struct {
-    int64_t image_index;
-    int64_t replica_epoch;
-    int32_t replica_id;
-    int16_t version;
-    int16_t isolation_level;
+    int64_t  image_index;
+    int64_t  replica_epoch;
+    int32_t  replica_id;
+    int16_t  version;
+    int16_t  isolation_level;
+    uint64_t lost_peers;
 } kf_fetch_terms_t;
 
 typedef struct {

@@ -5,6 +5,7 @@ reordered, no consumer is reset, and the replicas end with the same records.
 """
 
 import contextlib
+import itertools
 import random
 import time
 
@@ -160,6 +161,62 @@ def test_an_isolated_node_acknowledges_nothing(role):
         assert [nodes.stored(each, topic) for each in nodes] == [b""] * 3
         with coordinator(nodes, group).connect() as conn:
             assert groups.committed(conn, group) == {}
+
+
+@needs_root
+@pytest.mark.slow
+def test_a_deposed_coordinator_tells_no_outdated_offset():
+    with Islands(settings=QUICK) as nodes:
+        topic, group = nodes.create_topic(), group_in(0)
+        old = coordinator(nodes, group)
+
+        def commit(node, offset):
+            with node.connect() as conn:
+                return groups.commit(conn, group, topic, offset) == Error.NONE
+
+        nodes.wait_for(lambda: commit(old, 1), "the first commit")
+
+        with old.cut_off(), old.connect() as conn:
+            rest = [each for each in nodes if each is not old]
+            nodes.wait_for(lambda: any(commit(each, 2) for each in rest), "another coordinator")
+            for _ in range(2):
+                reply = groups.fetch_offsets(conn, group, None)
+                assert reply.error_code == Error.COORDINATOR_NOT_AVAILABLE
+
+
+@needs_root
+@pytest.mark.slow
+@pytest.mark.parametrize("role", ["leader", "follower"])
+def test_a_node_that_is_cut_off_sends_its_clients_away(role):
+    with Islands(settings=QUICK) as nodes:
+        topic, node = nodes.create_topic(1, 2, 3), nodes[1 if role == "leader" else 2]
+        with nodes[1].connect() as conn:
+            api.append(conn, topic, records.batch([b"held"]))
+
+        with node.connect() as conn, node.connect() as resting:
+            nodes.wait_for(lambda: api.fetch(conn, topic).records, "the record to be served")
+            wanted = [api.fetch_topic(topic, {0: 1})]
+            session = resting.call("Fetch", 12, topics=wanted, session_epoch=0).session_id
+            epochs = itertools.count(1)
+
+            def news():
+                return resting.call(
+                    "Fetch", 12, session_id=session, session_epoch=next(epochs), max_wait_ms=100
+                ).responses
+
+            assert not news()
+            with node.cut_off():
+                (told,) = nodes.wait_for(news, "the session to be told")[0].partitions
+                assert told.error_code == Error.NOT_LEADER_OR_FOLLOWER
+                assert records.values_of(records.parse(api.fetch(conn, topic).records)) == [b"held"]
+
+                before = nodes.stored(node, topic)
+                refused = api.produce(conn, topic, records.batch([b"more"]))
+                assert refused.error_code == Error.NOT_LEADER_OR_FOLLOWER
+                assert nodes.stored(node, topic) == before
+
+            nodes.wait_for_isr(topic, nodes.nodes)
+            nodes.wait_for(lambda: api.fetch(conn, topic, 1).error_code == Error.NONE, "its return")
 
 
 @needs_root

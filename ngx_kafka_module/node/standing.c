@@ -1,0 +1,65 @@
+#include "node/standing.h"
+
+#define MIN_HEARTBEATS 3
+
+void
+kf_standing_note(kf_node_t *node, const kf_peer_t *peer, int64_t asked_ms)
+{
+    kf_bearing_t *bearing =
+        &node->options.zone->shared->bearings[peer - node->options.peers.items];
+
+    /* A reload may have changed the order of the peers. */
+    if (bearing->node_id != peer->node_id) {
+        bearing->abreast_ms = 0;
+        bearing->node_id = peer->node_id;
+    }
+
+    bearing->abreast_ms = asked_ms;
+}
+
+static kf_peer_set_t
+silent_for(const kf_node_t *node, int64_t span_ms, bool counts_fetches)
+{
+    const kf_shared_t *shared = node->options.zone->shared;
+    int64_t            heartbeat_ms = node->options.config->broker_heartbeat_interval_ms;
+    int64_t since_ms = MAX(kf_now_ms() - MAX(span_ms, MIN_HEARTBEATS * heartbeat_ms), 0);
+    kf_peer_set_t set = 0;
+
+    for (int32_t i = 0; i < node->options.peers.count; i++) {
+        const kf_bearing_t *bearing = &shared->bearings[i];
+        int32_t             id = node->options.peers.items[i].node_id;
+        bool                heard =
+            id == node->options.node_id
+            || (bearing->node_id == id && bearing->abreast_ms > since_ms)
+            || (counts_fetches && shared->heard_ms[id % KF_HEARD_SLOTS] > since_ms);
+
+        set |= (kf_peer_set_t) !heard << i;
+    }
+
+    return set;
+}
+
+kf_peer_set_t
+kf_doubted_peers(const kf_node_t *node)
+{
+    return silent_for(node, node->options.config->broker_session_timeout_ms / 2, false);
+}
+
+kf_peer_set_t
+kf_lost_peers(const kf_node_t *node)
+{
+    return silent_for(node, 2 * (int64_t) node->options.config->broker_session_timeout_ms,
+                      true);
+}
+
+bool
+kf_peers_meet(const kf_node_t *node, kf_peer_set_t set, kf_int32_array_t ids)
+{
+    for (; set != 0; set &= set - 1) {
+        if (kf_ids_have(ids, node->options.peers.items[__builtin_ctzll(set)].node_id)) {
+            return true;
+        }
+    }
+
+    return false;
+}

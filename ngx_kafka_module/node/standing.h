@@ -1,0 +1,30 @@
+/*
+ * Whether a node can still trust its image.  Nobody tells one that is cut off that its
+ * partitions have other leaders, so it goes by how long its peers have been silent.
+ */
+
+#ifndef KF_STANDING_H
+#define KF_STANDING_H
+
+#include "node/node.h"
+
+typedef uint64_t kf_peer_set_t; /* bit i stands for options.peers.items[i] */
+
+/* For the controller duty: that peer knew no more than this node at `asked_ms`. */
+void kf_standing_note(kf_node_t *node, const kf_peer_t *peer, int64_t asked_ms);
+
+/*
+ * Those that have not shown it for half a session.  Without this node, no other commits
+ * anything before a whole one has passed.
+ */
+kf_peer_set_t kf_doubted_peers(const kf_node_t *node);
+
+/*
+ * Those that have neither shown it nor fetched for two sessions.  A controller in reach
+ * would have taken a dead one out of every ISR by then.
+ */
+kf_peer_set_t kf_lost_peers(const kf_node_t *node);
+
+bool kf_peers_meet(const kf_node_t *node, kf_peer_set_t set, kf_int32_array_t ids);
+
+#endif
