@@ -46,7 +46,7 @@ VENV   := build/venv/bin
 PYTEST := KAFKA_BUILD=$(abspath $(BUILD)) $(VENV)/pytest \
           --numprocesses=$(TESTERS) --dist=loadfile
 
-.PHONY: all deps test-deps run run-cluster unit e2e test test-all sanitize lint bench clean FORCE
+.PHONY: all deps test-deps run run-cluster unit e2e test test-all sanitize faults soak lint bench clean FORCE
 .PRECIOUS: $(BUILD)/obj/%.o $(BUILD)/t/% $(BUILD)/t/bench/%
 
 all: $(MODULE) $(PLUGINS) $(BUILD)/ngx-kafka
@@ -152,13 +152,28 @@ test-all: test
 	$(PYTEST) --brokers=proxy-sni,proxy-port,proxy-nginx
 	@$(MAKE) sanitize
 
+FAULTING := KAFKA_BUILD=$(abspath $(BUILD)) PYTHONPATH=t:t/e2e $(VENV)/python -m
+
+faults: test-deps
+	@$(MAKE) all
+	$(FAULTING) faults $(SEED:%=--seed=%) $(MINUTES:%=--minutes=%) $(ROUNDS:%=--rounds=%) \
+	    $(if $(FAULTS),--faults $(FAULTS))
+
+$(BUILD)/t/faults/leak_check.so: t/faults/leak_check.c
+	@mkdir -p $(@D)
+	$(CC) $(C_FLAGS) $(CFLAGS) -shared -fPIC -o $@ $<
+
+soak: test-deps
+	@$(MAKE) all $(BUILD)/t/faults/leak_check.so
+	$(FAULTING) faults.soak $(MINUTES:%=--minutes=%)
+
 bench: test-deps
 	@scripts/test-deps.sh bench
 	@$(MAKE) all $(BUILD)/t/bench/floor $(BUILD)/t/bench/load
 	KAFKA_BUILD=$(abspath $(BUILD)) $(VENV)/python t/bench/bench.py $(WORKLOADS)
 
 C_FILES    := $(GLUE) $(ENGINE) $(CLI) $(SUPPORT) $(SIM) $(UNITS) $(PROBES) $(LOADED) \
-              $(BENCH) $(wildcard t/e2e/plugins/*.c)
+              $(BENCH) $(wildcard t/e2e/plugins/*.c t/faults/*.c)
 NGINX_INCS := $(addprefix -isystem $(NGINX)/,objs src/core src/event src/event/modules \
               src/os/unix src/stream)
 

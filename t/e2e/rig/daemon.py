@@ -53,6 +53,10 @@ class Daemon(Nginx):
         self._group = None
 
     @property
+    def is_started(self) -> bool:
+        return self._group is not None
+
+    @property
     def master_pid(self) -> int:
         return wait_for(self._written_pid, "the pid file")
 

@@ -41,7 +41,8 @@ def free_port() -> int:
     It lies below the ephemeral range, so no outgoing connection takes it. An abstract socket keeps
     other test runs off it: with `reuseport`, two of them would share a port without any error.
     """
-    for port in random.SystemRandom().sample(range(12000, 32000), 200):
+    # A claim made in one network namespace is not seen in another.
+    for port in set(random.SystemRandom().sample(range(12000, 32000), 200)) - set(_port_claims):
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as claim:
             claim.bind(f"\0nginx-kafka-test-port-{port}")
             socket.create_server((LOOPBACK, port)).close()

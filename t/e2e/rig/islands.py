@@ -2,13 +2,14 @@
 
 import contextlib
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .namespaces import Network
 from .nodes import Node, Nodes
 
 CLIENT_SUBNET = "10.6.0"
+WAYS = {"in": ("input", "saddr"), "out": ("postrouting", "daddr")}
 
 
 def _run(network: Network, command: str, script: str) -> None:
@@ -22,26 +23,39 @@ class Island(Node):
     def __init__(self, cluster: "Islands", node_id: int, rack: str | None, **options: Any) -> None:
         super().__init__(cluster, node_id, rack, **options)
         self.host = f"{CLIENT_SUBNET}.{node_id + 1}"
+        self.cluster_hub = cluster.hub
         self.network = cluster.networks.enter_context(Network())
         cable = f"link add name node{node_id} master hub up type veth peer name eth0"
+        cable += f" address 02:00:00:00:00:{node_id:02x}"  # a successor takes it over
         _run(cluster.hub, "ip -batch -", f"{cable} netns {self.network.path}\n")
         addresses = [f"address add {each}/24 dev eth0\n" for each in (self.host, self.peer_host)]
         _run(self.network, "ip -batch -", "".join([*addresses, "link set eth0 up\n"]))
 
-    @contextlib.contextmanager
-    def cut_off(self, *others: Node) -> Iterator[None]:
+    def cut_off(
+        self, *others: Node, ways: Sequence[str] = tuple(WAYS)
+    ) -> contextlib.AbstractContextManager[None]:
         """Drops its packets to and from those peers, by default all. Clients still reach it."""
         peers = others or [each for each in self.cluster if each is not self]
-        hosts = ", ".join(each.peer_host for each in peers)
+        return self._dropping(", ".join(each.peer_host for each in peers), ways)
+
+    def unplugged(self) -> contextlib.AbstractContextManager[None]:
+        return self._dropping("10.6.0.0/16", tuple(WAYS))
+
+    @contextlib.contextmanager
+    def _dropping(self, hosts: str, ways: Sequence[str]) -> Iterator[None]:
         chains = [
             f"chain {hook} {{ type filter hook {hook} priority 0; ip {end} {{ {hosts} }} drop; }}"
-            for hook, end in (("input", "saddr"), ("postrouting", "daddr"))
+            for hook, end in map(WAYS.__getitem__, ways)
         ]
         _run(self.network, "nft -f -", "\n".join(["table ip cut {", *chains, "}\n"]))
         try:
             yield
         finally:
             _run(self.network, "nft -f -", "delete table ip cut\n")
+
+    def _discard(self) -> None:
+        _run(self.cluster_hub, "ip -batch -", f"link delete node{self.node_id}\n")
+        super()._discard()
 
     def _spawn(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> None:
         with self.network.entered():
@@ -51,7 +65,7 @@ class Island(Node):
 class Islands(Nodes):
     """Until it is closed, the calling thread is in the network that joins them."""
 
-    node_class = Island
+    node_class: Callable[..., Node] = Island
     peer_subnet = "10.6.1"
 
     def __init__(self, **options: Any) -> None:

@@ -27,10 +27,16 @@ def _call(function: str, *arguments: int) -> None:
 
 
 @functools.cache
-def _own_hosts() -> Path:
-    """Covers the machine's file with a copy, in a mount namespace."""
+def own_mounts() -> None:
+    """From now on, no other process sees what this one mounts, or keeps it from going."""
     _call("unshare", CLONE_NEWNS)
     subprocess.run(["mount", "--make-rslave", "/"], check=True)
+
+
+@functools.cache
+def _own_hosts() -> Path:
+    """Covers the machine's file with a copy, in a mount namespace."""
+    own_mounts()
     with tempfile.NamedTemporaryFile("w") as copy:
         print(HOSTS.read_text(), file=copy, flush=True)
         os.chmod(copy.name, 0o644)

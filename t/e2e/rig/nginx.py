@@ -171,6 +171,10 @@ stream {{
         assert status == 0, f"nginx exited with {status}:\n{self.log()[-4000:]}"
 
     @property
+    def is_started(self) -> bool:
+        return self.process is not None
+
+    @property
     def master_pid(self) -> int:
         assert self.process, "nginx is not running"
         return self.process.pid

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 from . import api, records
 from .authority import Authority
-from .broker import Settings
+from .broker import Settings, is_alive
 from .host import temp_folder, wait_for
 from .nginx import Nginx
 
@@ -100,7 +100,7 @@ class Node(Nginx):
         try:
             yield
         finally:
-            for each in members:
+            for each in filter(is_alive, members):
                 each.send_signal(signal.SIGCONT)
 
 
@@ -149,12 +149,17 @@ class Nodes:
         self.nodes[node_id] = self.node_class(self, node_id, rack, **self.options)
         return self.nodes[node_id]
 
+    def remove(self, node: Node) -> None:
+        """Closes it. The others list it until their next start or reload."""
+        del self.nodes[node.node_id]
+        node.close()
+
     def running(self) -> list[Node]:
-        return [each for each in self if each.process]
+        return [each for each in self if each.is_started]
 
     def start(self) -> None:
         for each in self:
-            if not each.process:
+            if not each.is_started:
                 each.start(ready=False)
         self.wait_until_whole()
 

@@ -1,0 +1,178 @@
+"""The clients of a run, each a process, and how far they have got."""
+
+import contextlib
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from rig import api, groups
+from rig.errors import Error
+from rig.host import REPO
+from rig.kafka import java
+from rig.load import repeating
+from rig.nodes import Nodes
+
+from .checker import Anomaly
+from .history import PARTITIONS, PLAIN, TOPICS, Entry, Event, History, Pen
+
+PATIENCE = 60  # seconds
+GROUPS = ("classic", "consumer", "copier")
+CAST = {
+    "idempotent": "idempotent",
+    "careless": "careless",
+    "committed": "committed",
+    "nearby": "nearby",
+    "classic-1": "classic",
+    "classic-2": "classic",
+    "consumer-1": "consumer",
+    "consumer-2": "consumer",
+    "transactor": "transactor",
+    "copier": "copier",
+    "java": "java",
+}
+
+# Each must come to pass anew for the cluster to count as working: who, what, and where.
+Sign = tuple[str, str, str, int]
+SIGNS: frozenset[Sign] = frozenset(
+    [(it, "end", "", 0) for it in ("transactor", "java")]
+    + [
+        (who, kind, topic, partition)
+        for names, kind, topics in (
+            (("idempotent", "careless"), "ack", [PLAIN]),
+            (("committed", "nearby"), "read", TOPICS),
+            (GROUPS, "commit", [PLAIN]),
+        )
+        for who in names
+        for topic in topics
+        for partition in range(PARTITIONS)
+    ]
+)
+
+
+def signs_of(event: Event) -> Iterator[Sign]:
+    if event.kind == "end" and event.committed:
+        yield event.client, event.kind, "", 0
+    elif event.kind in ("ack", "read") or (event.kind == "commit" and event.committed):
+        for partition in {each.partition for each in event.entries}:
+            yield event.group or event.client, event.kind, event.topic, partition
+
+
+def _named(signs: list[Sign]) -> str:
+    return ", ".join(f"{who}'s {kind} {topic}-{index}" for who, kind, topic, index in signs)
+
+
+class Crowd:
+    def __init__(self, nodes: Nodes, folder: Path) -> None:
+        self.nodes = nodes
+        self.folder = folder
+        self.history = History(folder)
+        self.acknowledged = 0
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._failed: set[str] = set()
+        self._last_seen: dict[Sign, float] = {}
+
+    @contextlib.contextmanager
+    def pen(self, name: str) -> Iterator[Pen]:
+        with (self.folder / f"{name}.jsonl").open("a") as file:
+            yield Pen(name, file)
+
+    @contextlib.contextmanager
+    def running(self, audited: bool = True) -> Iterator[None]:
+        """At the block's end they finish what they have begun, and a new reader reads it all."""
+        try:
+            with self.pen("inquirer") as pen, repeating(lambda: self._inquire(pen)):
+                for name, role in CAST.items():
+                    self._launch(name, role)
+                self.advance()
+                yield
+            self._finish()
+            if audited:
+                self._launch("auditor", "auditor")
+                self._finish()
+        finally:
+            for each in self.processes.values():
+                each.kill()
+                each.communicate()
+
+    def advance(self, records: int = 0) -> None:
+        """Waits until that many more records are acknowledged, and every client has moved on."""
+        self.catch_up()
+        began, goal = time.monotonic(), self.acknowledged + records
+
+        while (late := self._not_seen_since(began)) or self.acknowledged < goal:
+            if time.monotonic() > began + PATIENCE:
+                raise TimeoutError(f"for {PATIENCE} s nothing came of {_named(late)}")
+            for name, process in list(self.processes.items()):
+                if process.poll() is not None:
+                    self._bury(name)
+            time.sleep(0.1)
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        for event in self.history.catch_up():
+            self.acknowledged += len(event.entries) if event.kind == "ack" else 0
+            self._last_seen.update(dict.fromkeys(signs_of(event), event.at))
+
+    def _not_seen_since(self, moment: float) -> list[Sign]:
+        awaited = (each for each in SIGNS if each[0] not in self._failed)
+        return sorted(each for each in awaited if self._last_seen.get(each, 0) < moment)
+
+    def _launch(self, name: str, role: str) -> None:
+        command = (
+            java(REPO / "t/java/Transactor.java")
+            if role == "java"
+            else [sys.executable, "-m", "faults.clients", role]
+        )
+        with (
+            (self.folder / f"{name}.jsonl").open("w") as history,
+            (self.folder / f"{name}.log").open("w") as log,
+        ):
+            self.processes[name] = subprocess.Popen(
+                [*command, name, self.nodes.bootstrap()],
+                cwd=REPO / "t",
+                stdin=subprocess.PIPE,
+                stdout=history,
+                stderr=log,
+            )
+
+    def _finish(self) -> None:
+        for process in self.processes.values():
+            assert process.stdin
+            process.stdin.close()
+            process.stdin = None
+        for name, process in list(self.processes.items()):
+            try:
+                process.wait(PATIENCE)
+            except subprocess.TimeoutExpired:
+                raise TimeoutError(f"{name} does not finish") from None
+            if process.returncode != 0:
+                self._bury(name)
+        self.processes.clear()
+
+    def _bury(self, name: str) -> None:
+        """The run goes on without it, so that the logs can show what else went wrong."""
+        self.processes.pop(name).communicate()
+        self._failed.add(name)
+        with self.pen("undertaker") as pen:
+            pen.write("anomaly", text=f"{Anomaly.CLIENT_FAILED}: {name} has ended; see its log")
+
+    def _inquire(self, pen: Pen) -> None:
+        """Asks every node for the groups' offsets, as a client with outdated metadata would."""
+        wanted = {api.Topic(PLAIN): [*range(PARTITIONS)]}
+        for node in self.nodes.running():
+            with contextlib.suppress(OSError), node.connect(timeout=0.3) as conn:
+                for group in GROUPS:
+                    began = time.monotonic()
+                    reply = groups.fetch_offsets(conn, group, wanted)
+                    entries = [
+                        Entry(each.partition_index, each.committed_offset)
+                        for topic in reply.topics
+                        for each in topic.partitions
+                        if reply.error_code == each.error_code == Error.NONE
+                    ]
+                    about = {"topic": PLAIN, "group": group, "text": f"node {node.node_id}"}
+                    if entries:
+                        pen.write("recall", began=began, entries=entries, **about)
+        time.sleep(0.1)
