@@ -14,6 +14,7 @@
 #define FLAGS_AT            4
 #define WINDOW_AT           5
 #define OPENING_SIZE        6
+#define MAX_HEADER_SIZE     18
 #define FLAG_SINGLE_SEGMENT 0x20
 
 #define MAX_FRAMES                                                                       \
@@ -55,6 +56,20 @@ narrow_window(uint8_t *opening, size_t max_bytes)
     return true;
 }
 
+static size_t
+header_size(const uint8_t *in)
+{
+    static const uint8_t dictionary_id_sizes[] = {0, 1, 2, 4};
+    static const uint8_t content_size_sizes[] = {0, 2, 4, 8};
+
+    uint8_t flags = in[FLAGS_AT];
+    bool    single = flags & FLAG_SINGLE_SEGMENT;
+
+    /* A single segment has no window, and a content size of at least one byte. */
+    return OPENING_SIZE + dictionary_id_sizes[flags & 3] + content_size_sizes[flags >> 6]
+           - (single && flags >> 6 != 0);
+}
+
 /*
  * A compressed block of no bytes is invalid.  Clients refuse it, but the streaming
  * decoder of libzstd 1.5 passes over it.
@@ -62,16 +77,7 @@ narrow_window(uint8_t *opening, size_t max_bytes)
 static bool
 has_hollow_block(const uint8_t *in, size_t len)
 {
-    static const uint8_t dictionary_id_sizes[] = {0, 1, 2, 4};
-    static const uint8_t content_size_sizes[] = {0, 2, 4, 8};
-
-    uint8_t flags = in[FLAGS_AT];
-    bool    single = flags & FLAG_SINGLE_SEGMENT;
-    size_t  at =
-        OPENING_SIZE + dictionary_id_sizes[flags & 3] + content_size_sizes[flags >> 6];
-
-    /* A single segment has no window, and a content size of at least one byte. */
-    at -= single && flags >> 6 != 0;
+    size_t at = header_size(in);
 
     for (bool last = false; !last && at + BLOCK_HEADER_SIZE <= len;) {
         size_t header = in[at] | in[at + 1] << 8 | in[at + 2] << 16;
@@ -123,21 +129,26 @@ feed(ZSTD_DCtx *context, ZSTD_inBuffer input, size_t max_bytes, kf_buffer_t *out
     }
 }
 
+/*
+ * The header goes in whole.  In the call that completes one, libzstd takes the start of
+ * that call's input for the start of the frame, and decodes any frame that is there.
+ */
 static kf_inflate_status_t
 decode(ZSTD_DCtx *context, const uint8_t *in, size_t len, size_t max_bytes,
        kf_buffer_t *out)
 {
-    uint8_t opening[OPENING_SIZE];
+    uint8_t header[MAX_HEADER_SIZE];
+    size_t  size = kf_lesser_size(header_size(in), len);
     bool    ended = false;
 
-    memcpy(opening, in, OPENING_SIZE);
+    memcpy(header, in, size);
 
-    if (!narrow_window(opening, max_bytes)) {
+    if (!narrow_window(header, max_bytes)) {
         return KF_INFLATE_CORRUPT;
     }
 
-    ZSTD_inBuffer first = {opening, OPENING_SIZE, 0};
-    ZSTD_inBuffer rest = {in + OPENING_SIZE, len - OPENING_SIZE, 0};
+    ZSTD_inBuffer first = {header, size, 0};
+    ZSTD_inBuffer rest = {in + size, len - size, 0};
 
     ZSTD_DCtx_reset(context, ZSTD_reset_session_only);
 

@@ -315,6 +315,27 @@ test_zstd_may_end_on_an_empty_block_unless_that_is_compressed(void **state)
     assert_inflates(KF_CODEC_ZSTD, frame, KF_INFLATE_CORRUPT);
 }
 
+/* The bytes of the second magic are also a content size, that of the second frame. */
+static void
+test_zstd_frame_that_begins_within_the_header_of_another_is_corrupt(void **state)
+{
+    static const char *const openings[] = {"\x28\xb5\x2f\xfd\x40\x58",
+                                           "\x28\xb5\x2f\xfd\x61\x00"};
+    const size_t             len = 0xb528 + 256;
+
+    (void) state;
+
+    for (size_t i = 0; i < COUNT(openings); i++) {
+        kf_buffer_t frame = deflated(KF_CODEC_NONE, (const uint8_t *) openings[i], 6);
+
+        assert_true(kf_deflate(KF_CODEC_ZSTD, NULL, sample, len, &frame));
+        assert_true(ZSTD_isError(ZSTD_findFrameCompressedSize(frame.data, frame.len)));
+        assert_int_equal(inflate_sample(KF_CODEC_ZSTD, 2, frame, len),
+                         KF_INFLATE_CORRUPT);
+        free(frame.data);
+    }
+}
+
 /* Returns its argument if all went well: cmocka's assertions are for the main thread. */
 static void *
 round_trips(void *token)
@@ -373,6 +394,8 @@ main(void)
         cmocka_unit_test(test_lz4_optional_fields_are_accepted_and_checked),
         cmocka_unit_test(test_zstd_window_may_pass_the_limit_but_not_what_clients_read),
         cmocka_unit_test(test_zstd_may_end_on_an_empty_block_unless_that_is_compressed),
+        cmocka_unit_test(
+            test_zstd_frame_that_begins_within_the_header_of_another_is_corrupt),
         cmocka_unit_test(test_threads_work_side_by_side_and_after_a_release),
     };
 
