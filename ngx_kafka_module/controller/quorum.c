@@ -7,11 +7,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "controller/quorum_private.h"
 
 #define ELECTION_TIMEOUT_MS 500
+#define LOOP_DESCRIPTORS    8 /* more than a loop takes */
 
 static kf_quorum_mailbox_t *
 lock(kf_quorum_t *quorum)
@@ -252,12 +254,31 @@ start_thread(kf_quorum_t *quorum)
     return error;
 }
 
+/* In a process's first loop, libuv aborts if it gets one descriptor but not two more. */
+static int
+check_descriptors(void)
+{
+    int fds[LOOP_DESCRIPTORS], count = 0;
+
+    while (count < LOOP_DESCRIPTORS && (fds[count] = eventfd(0, EFD_CLOEXEC)) >= 0) {
+        count++;
+    }
+
+    int error = count < LOOP_DESCRIPTORS ? errno : 0;
+
+    while (count > 0) {
+        close(fds[--count]);
+    }
+
+    return error;
+}
+
 static int
 start_loop(kf_quorum_t *quorum)
 {
-    int error = -uv_loop_init(&quorum->loop);
+    int error = check_descriptors();
 
-    if (error != 0) {
+    if (error != 0 || (error = -uv_loop_init(&quorum->loop)) != 0) {
         return error;
     }
 
