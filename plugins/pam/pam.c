@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <pthread.h>
 #include <security/pam_appl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -108,6 +109,16 @@ configure(kafka_setup_t *setup)
     return self ? memcpy(self, &plugin, sizeof(plugin)) : NULL;
 }
 
+/* The host's threads block every signal, and a helper would inherit that for good. */
+static void
+unblock_signals(void)
+{
+    sigset_t none;
+
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
+}
+
 /*
  * Modules run helpers and wait for them.  nginx's handler would reap those first, though
  * a worker has no children of its own.
@@ -117,7 +128,8 @@ start(void *self)
 {
     (void) self;
 
-    return signal(SIGCHLD, SIG_DFL) != SIG_ERR;
+    return signal(SIGCHLD, SIG_DFL) != SIG_ERR
+           && pthread_atfork(NULL, NULL, unblock_signals) == 0;
 }
 
 static void

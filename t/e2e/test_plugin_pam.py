@@ -128,6 +128,13 @@ def test_hanging_module_does_not_hold_up_a_reload():
         assert nginx.log_lines("exiting while work of plugin .it. still runs")
 
 
+def test_a_modules_helper_starts_with_no_signal_blocked():
+    """Or neither a timeout of its own nor a service manager could end it."""
+    helper = "/bin/grep -qx SigBlk:.0* /proc/self/status"
+    with pam_nginx(f"auth requisite pam_exec.so {helper}") as nginx:
+        assert nginx.attempt(ALICE) == "User:alice"
+
+
 def test_mistakes_stop_nginx_t():
     with closing(pam_nginx()) as nginx:
         for options, complaint in [
