@@ -15,6 +15,7 @@
  *   ngx_kafka_checks.c      what shows only in the whole configuration
  *   ngx_kafka_admission.c   the limits on connections and strangers
  *   ngx_kafka_connection.c  a client's connection
+ *   ngx_kafka_tls.c         what is asked of OpenSSL beyond nginx's own calls
  *   ngx_kafka_variables.c   $kafka_*
  *   ngx_kafka_loop.c        base/loop.h and base/report.h
  */
@@ -36,6 +37,10 @@
 #include "broker/visit.h"
 #include "metadata/config_file.h"
 #include "proxy/relay.h"
+
+#if (NGX_STREAM_SSL && nginx_version < 1025005)
+typedef ngx_stream_ssl_conf_t ngx_stream_ssl_srv_conf_t;
+#endif
 
 #define NGX_KAFKA_DEFAULT_IDLE_TIMEOUT       600000
 #define NGX_KAFKA_DEFAULT_MAX_PENDING_LOGINS 8192
@@ -282,7 +287,15 @@ void ngx_kafka_socket_attach(kf_socket_t *socket, ngx_connection_t *c,
 /* In place of c->send(), with or without TLS. */
 ssize_t ngx_kafka_send_in_bulk(kf_socket_t *socket, u_char *bytes, size_t len);
 
+/* A server that verifies clients is to resume only the sessions that it has verified. */
+bool ngx_kafka_confine_sessions(ngx_conf_t *cf);
+
+/* False, and logged, if the client has resumed a session past its certificate's end. */
+bool ngx_kafka_check_resumption(ngx_connection_t *c, X509 *certificate);
+
 #else
+
+#define ngx_kafka_confine_sessions(cf) true
 
 #define ngx_kafka_send_in_bulk(socket, bytes, len) ngx_send((socket)->host, bytes, len)
 

@@ -17,13 +17,8 @@ static ngx_uint_t
 ngx_kafka_verify_client(const ngx_kafka_listen_t *l)
 {
 #if (NGX_STREAM_SSL)
-#if (nginx_version >= 1025005)
-    ngx_stream_ssl_srv_conf_t *ssl;
-#else
-    ngx_stream_ssl_conf_t *ssl;
-#endif
-
-    ssl = ngx_stream_get_module_srv_conf(l->ctx, ngx_stream_ssl_module);
+    ngx_stream_ssl_srv_conf_t *ssl =
+        ngx_stream_get_module_srv_conf(l->ctx, ngx_stream_ssl_module);
 
     return l->addr->ssl ? ssl->verify : 0;
 #else

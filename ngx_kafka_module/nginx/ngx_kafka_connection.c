@@ -122,9 +122,12 @@ ngx_kafka_note_tls(ngx_connection_t *c, kf_session_t *session)
         session->certificate_verified =
             SSL_get_verify_result(c->ssl->connection) == X509_V_OK;
         len = der ? i2d_X509(certificate, &der) : 0;
+
+        bool good = len > 0 && ngx_kafka_check_resumption(c, certificate);
+
         X509_free(certificate);
 
-        return len > 0 ? NGX_OK : NGX_ERROR;
+        return good ? NGX_OK : NGX_ERROR;
     }
 #else
     (void) c;

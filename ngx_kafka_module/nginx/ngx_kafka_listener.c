@@ -384,6 +384,10 @@ ngx_kafka_merge_srv_conf(ngx_conf_t *cf, void *parent, void *child)
         return NGX_CONF_ERROR;
     }
 
+    if (conf->file != NULL && !ngx_kafka_confine_sessions(cf)) {
+        return NGX_CONF_ERROR;
+    }
+
     if (conf->for_peers) {
         return ngx_kafka_bind_broker(cf, conf) == NGX_CONF_OK
                    ? ngx_kafka_merge_peer_port(cf, conf)

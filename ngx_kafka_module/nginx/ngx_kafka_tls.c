@@ -1,6 +1,11 @@
 /*
- * Several TLS records in one system call.  Left to itself, OpenSSL makes a call for each
- * 16 KiB, and those cost more than the cipher.
+ * What is asked of OpenSSL beyond nginx's own calls.
+ *
+ * Several TLS records go in one system call.  Left to itself, OpenSSL makes a call for
+ * each 16 KiB, and those cost more than the cipher.
+ *
+ * A client that resumes a session gets the verdict of that session's first handshake,
+ * whichever server gave it and however long ago.
  */
 
 #include "ngx_kafka.h"
@@ -112,6 +117,43 @@ ngx_kafka_send_in_bulk(kf_socket_t *socket, u_char *bytes, size_t len)
     }
 
     return ngx_kafka_flush(socket);
+}
+
+/* nginx's own context leaves out ssl_crl, and caches and ticket keys outlive a reload. */
+bool
+ngx_kafka_confine_sessions(ngx_conf_t *cf)
+{
+#if (NGX_STREAM_SSL)
+    ngx_stream_ssl_srv_conf_t *sscf =
+        ngx_stream_conf_get_module_srv_conf(cf, ngx_stream_ssl_module);
+    kf_uuid_t context = kf_uuid_random();
+
+    return sscf->ssl.ctx == NULL || sscf->verify == 0
+           || SSL_CTX_set_session_id_context(sscf->ssl.ctx, context.bytes,
+                                             sizeof(context.bytes));
+#else
+    (void) cf;
+
+    return true;
+#endif
+}
+
+/* Under TLS 1.3 each resumption brings a new ticket, so a session may never end. */
+bool
+ngx_kafka_check_resumption(ngx_connection_t *c, X509 *certificate)
+{
+    SSL *ssl = c->ssl->connection;
+
+    if (!SSL_session_reused(ssl)
+        || X509_cmp_current_time(X509_get0_notAfter(certificate)) > 0) {
+        return true;
+    }
+
+    ngx_log_error(NGX_LOG_INFO, c->log, 0,
+                  "kafka: client resumed a TLS session whose certificate has expired");
+    ngx_ssl_remove_cached_session(c->ssl->session_ctx, SSL_get0_session(ssl));
+
+    return false;
 }
 
 #endif
