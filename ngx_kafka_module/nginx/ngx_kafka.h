@@ -70,7 +70,9 @@ struct kf_dial_rules {
 typedef struct ngx_kafka_room {
     ngx_int_t count;
     ngx_int_t stranger_count;
+    ngx_int_t bulky_count;
     TAILQ_HEAD(, ngx_kafka_ctx) strangers; /* the oldest first */
+    TAILQ_HEAD(, ngx_kafka_ctx) bulky;     /* those of them that have sent much */
     LIST_ENTRY(ngx_kafka_room) link;
 } ngx_kafka_room_t;
 
@@ -171,9 +173,12 @@ typedef struct ngx_kafka_ctx {
     ngx_stream_session_t *s;
     ngx_kafka_room_t     *room;
     kf_timer_t            deadline; /* of its login */
+    ngx_recv_pt           recv;     /* nginx's own */
     bool                  stranger;
+    bool                  bulky;
     bool                  expelled;
     TAILQ_ENTRY(ngx_kafka_ctx) link;
+    TAILQ_ENTRY(ngx_kafka_ctx) bulky_link;
 } ngx_kafka_ctx_t;
 
 typedef struct ngx_kafka_lookup {
@@ -272,6 +277,9 @@ ngx_int_t ngx_kafka_check_servers(ngx_cycle_t *cycle, ngx_kafka_main_conf_t *kmc
 /* A phase handler, before TLS.  It gives a Kafka server's connection its context. */
 ngx_int_t ngx_kafka_admit(ngx_stream_session_t *s);
 void      ngx_kafka_know(ngx_kafka_ctx_t *ctx);
+
+/* After each read, with the bytes that the client has sent in all. */
+void ngx_kafka_weigh(ngx_kafka_ctx_t *ctx, int64_t bytes);
 
 /* For an exiting worker: closes the connections that are not yet sessions. */
 void ngx_kafka_expel_handshakes(void);

@@ -3,13 +3,18 @@
  * stranger until it has logged in.  Strangers have a deadline, and when room runs out the
  * oldest goes: refusing the newest would let silent ones lock everybody out.
  *
+ * A stranger may hold a frame of 64 KiB, though few logins need a quarter of that.  So
+ * only a share of them may have sent more, which bounds the memory of all.
+ *
  * All clients share one room.  Each broker's peers have their own, so that neither can
  * keep the other out.
  */
 
 #include "ngx_kafka.h"
 
-#define NGX_KAFKA_COMPLAINT_INTERVAL 1000 /* ms */
+#define NGX_KAFKA_COMPLAINT_INTERVAL  1000 /* ms */
+#define NGX_KAFKA_BULKY_BYTES         (16 << 10)
+#define NGX_KAFKA_STRANGERS_PER_BULKY 8
 
 static ngx_kafka_room_t ngx_kafka_client_room;
 static LIST_HEAD(, ngx_kafka_room) ngx_kafka_rooms; /* that have been used */
@@ -22,6 +27,7 @@ ngx_kafka_room_of(const ngx_kafka_srv_conf_t *kscf)
 
     if (room->link.le_prev == NULL) {
         TAILQ_INIT(&room->strangers);
+        TAILQ_INIT(&room->bulky);
         LIST_INSERT_HEAD(&ngx_kafka_rooms, room, link);
     }
 
@@ -36,6 +42,12 @@ ngx_kafka_know(ngx_kafka_ctx_t *ctx)
         ctx->room->stranger_count--;
         TAILQ_REMOVE(&ctx->room->strangers, ctx, link);
         kf_timer_stop(&ctx->deadline);
+    }
+
+    if (ctx->bulky) {
+        ctx->bulky = false;
+        ctx->room->bulky_count--;
+        TAILQ_REMOVE(&ctx->room->bulky, ctx, bulky_link);
     }
 }
 
@@ -94,12 +106,54 @@ ngx_kafka_expel_handshakes(void)
     }
 }
 
+static bool
+ngx_kafka_may_complain(void)
+{
+    static int64_t quiet_until_ms;
+
+    if (kf_now_ms() < quiet_until_ms) {
+        return false;
+    }
+
+    quiet_until_ms = kf_now_ms() + NGX_KAFKA_COMPLAINT_INTERVAL;
+
+    return true;
+}
+
+void
+ngx_kafka_weigh(ngx_kafka_ctx_t *ctx, int64_t bytes)
+{
+    if (!ctx->stranger || ctx->bulky || bytes <= NGX_KAFKA_BULKY_BYTES) {
+        return;
+    }
+
+    ngx_kafka_room_t     *room = ctx->room;
+    ngx_kafka_ctx_t      *oldest = TAILQ_FIRST(&room->bulky);
+    ngx_kafka_srv_conf_t *kscf =
+        ngx_stream_get_module_srv_conf(ctx->s, ngx_stream_kafka_module);
+
+    if (room->bulky_count * NGX_KAFKA_STRANGERS_PER_BULKY >= kscf->max_pending_logins) {
+        if (ngx_kafka_may_complain()) {
+            ngx_log_error(NGX_LOG_WARN, oldest->s->connection->log, 0,
+                          "kafka: %i clients have sent over 16k each without logging in, "
+                          "which is an eighth of kafka_max_pending_logins, so the oldest "
+                          "are being closed",
+                          room->bulky_count);
+        }
+
+        ngx_kafka_expel(oldest, KF_CLOSED_CROWDED);
+    }
+
+    ctx->bulky = true;
+    room->bulky_count++;
+    TAILQ_INSERT_TAIL(&room->bulky, ctx, bulky_link);
+}
+
 /* Half of the worker's connections by default, and a proxied client takes two. */
 static bool
 ngx_kafka_make_room(ngx_connection_t *c, ngx_kafka_room_t *room,
                     const ngx_kafka_srv_conf_t *kscf, bool is_stranger)
 {
-    static int64_t   quiet_until_ms;
     ngx_kafka_ctx_t *oldest = TAILQ_FIRST(&room->strangers);
     ngx_int_t        limit = kscf->max_connections == NGX_CONF_UNSET
                                  ? (ngx_int_t) ngx_cycle->connection_n / (kscf->proxy ? 4 : 2)
@@ -119,8 +173,7 @@ ngx_kafka_make_room(ngx_connection_t *c, ngx_kafka_room_t *room,
         return false;
     }
 
-    if (kf_now_ms() >= quiet_until_ms) {
-        quiet_until_ms = kf_now_ms() + NGX_KAFKA_COMPLAINT_INTERVAL;
+    if (ngx_kafka_may_complain()) {
         ngx_log_error(NGX_LOG_WARN, oldest->s->connection->log, 0,
                       "kafka: %i clients have not logged in and %s is reached, so the "
                       "oldest are being closed",

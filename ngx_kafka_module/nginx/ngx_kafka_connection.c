@@ -26,6 +26,21 @@ ngx_kafka_event_handler(ngx_event_t *ev)
     ctx->session.socket.ready(&ctx->session.socket);
 }
 
+static ssize_t
+ngx_kafka_recv(ngx_connection_t *c, u_char *bytes, size_t len)
+{
+    ngx_stream_session_t *s = c->data;
+    ngx_kafka_ctx_t      *ctx = ngx_stream_get_module_ctx(s, ngx_stream_kafka_module);
+
+    ssize_t n = ctx->recv(c, bytes, len);
+
+    if (n > 0) {
+        ngx_kafka_weigh(ctx, ctx->session.bytes_received + n);
+    }
+
+    return n;
+}
+
 static void
 ngx_kafka_known(kf_session_t *session)
 {
@@ -208,6 +223,8 @@ ngx_kafka_connection_handler(ngx_stream_session_t *s)
     /* An exiting worker tells idle connections so, and this one always wants to know. */
     c->idle = 1;
 
+    ctx->recv = c->recv;
+    c->recv = ngx_kafka_recv;
     ngx_kafka_socket_attach(&ctx->session.socket, c, ngx_kafka_event_handler);
     kf_session_start(&ctx->session);
 }

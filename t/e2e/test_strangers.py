@@ -1,0 +1,40 @@
+"""The memory of clients that have not logged in."""
+
+import pytest
+
+from rig import sasl, strangers
+from rig.observe import answers
+from rig.sasl import PLAIN
+from rig.secured import ALICE
+from rig.strangers import closing, is_dropped
+
+BULKY = 16 << 10
+
+
+@pytest.mark.parametrize("tls", [False, True], ids=["plaintext", "tls"])
+def test_only_an_eighth_of_the_strangers_may_have_sent_much(start_secured, tls):
+    nginx = start_secured(workers=1, stream="kafka_max_pending_logins 16; kafka_auth_timeout 1m;")
+
+    def greet(padding):
+        """Its reply shows that the bytes have been read."""
+        conn = nginx.dial(tls)
+        software = {"client_software_name": "rig", "client_software_version": "1"}
+        conn.call("ApiVersions", 3, **software, unknown_tags={9: bytes(padding)})
+        return conn
+
+    with closing([greet(BULKY - 100), greet(BULKY), greet(BULKY)]) as crowd:
+        modest, oldest, talker = crowd
+
+        # Who has logged in counts no longer.
+        sasl.login(talker, ALICE)
+        crowd.append(younger := greet(BULKY))
+        sasl.handshake(oldest, PLAIN)
+
+        crowd.append(nginx.dial(tls))
+        crowd[-1].send_raw(strangers.longest_frame()[:-1])
+        assert is_dropped(oldest, within=10)
+        assert nginx.log_lines("have sent over 16k each without logging in")
+
+        for each in modest, younger:
+            sasl.login(each, ALICE)
+        assert answers(talker)
