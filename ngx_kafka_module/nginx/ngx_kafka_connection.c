@@ -73,7 +73,8 @@ ngx_kafka_status(const kf_session_t *session)
 
 /*
  * nginx would wait three seconds to say goodbye to a client that does not read, and take
- * one that goes on writing for a fault of its own.
+ * one that goes on writing for a fault of its own.  Meanwhile a stranger's deadline could
+ * end the session a second time.
  */
 static void
 ngx_kafka_cut(ngx_stream_session_t *s, ngx_uint_t status)
@@ -93,8 +94,7 @@ ngx_kafka_closed(kf_session_t *session)
     ngx_stream_session_t *s = KF_OWNER(session, ngx_kafka_ctx_t, session)->s;
 
     s->received = session->bytes_received;
-    (session->muted ? ngx_kafka_cut
-                    : ngx_stream_finalize_session)(s, ngx_kafka_status(session));
+    ngx_kafka_cut(s, ngx_kafka_status(session));
 }
 
 /* The name from SNI or else the local address, and the local port. */
