@@ -26,11 +26,35 @@ ngx_kafka_event_handler(ngx_event_t *ev)
     ctx->session.socket.ready(&ctx->session.socket);
 }
 
+/* OpenSSL frees its plaintext unwiped.  Wiping after the login would cost time. */
+static void
+ngx_kafka_wipe_during_logins(ngx_connection_t *c, const ngx_kafka_ctx_t *ctx)
+{
+#if (NGX_SSL && defined SSL_OP_CLEANSE_PLAINTEXT)
+    const kf_session_t *session = &ctx->session;
+
+    bool logs_in =
+        ctx->stranger || session->login.stage != KF_LOGIN_DONE
+        || (session->service->relays
+            && KF_OWNER(session->service, kf_relay_t, service)->passthrough.under_way);
+
+    if (c->ssl != NULL) {
+        (logs_in ? SSL_set_options : SSL_clear_options)(c->ssl->connection,
+                                                        SSL_OP_CLEANSE_PLAINTEXT);
+    }
+#else
+    (void) c;
+    (void) ctx;
+#endif
+}
+
 static ssize_t
 ngx_kafka_recv(ngx_connection_t *c, u_char *bytes, size_t len)
 {
     ngx_stream_session_t *s = c->data;
     ngx_kafka_ctx_t      *ctx = ngx_stream_get_module_ctx(s, ngx_stream_kafka_module);
+
+    ngx_kafka_wipe_during_logins(c, ctx);
 
     ssize_t n = ctx->recv(c, bytes, len);
 

@@ -1,7 +1,9 @@
 #include "client.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define MAX_KEPT_CONNECTIONS 64
 #define IDLE_POLL_MS         60000
@@ -188,6 +190,29 @@ run(void *data)
     return NULL;
 }
 
+/* libcurl copies passwords into its requests.  These mix with malloc() and free(). */
+static void
+wipe_and_free(void *memory)
+{
+    if (memory != NULL) {
+        explicit_bzero(memory, malloc_usable_size(memory));
+        free(memory);
+    }
+}
+
+static void *
+move_and_wipe(void *memory, size_t size)
+{
+    void *moved = malloc(size);
+
+    if (moved != NULL && memory != NULL) {
+        memcpy(moved, memory, MIN(size, malloc_usable_size(memory)));
+        wipe_and_free(memory);
+    }
+
+    return moved;
+}
+
 bool
 http_client_start(http_client_t *client)
 {
@@ -196,7 +221,9 @@ http_client_start(http_client_t *client)
     STAILQ_INIT(&client->ended);
     LIST_INIT(&client->running);
 
-    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK
+    if (curl_global_init_mem(CURL_GLOBAL_DEFAULT, malloc, wipe_and_free, move_and_wipe,
+                             strdup, calloc)
+            != CURLE_OK
         || (client->multi = curl_multi_init()) == NULL) {
         return false;
     }

@@ -15,17 +15,22 @@ __attribute__((format(printf, 2, 3))) static bool
 add_header(http_call_t *call, const char *format, ...)
 {
     va_list arguments;
-    char   *line;
 
+    /* vasprintf() would leave copies behind as its buffer grows. */
     va_start(arguments, format);
 
-    int len = vasprintf(&line, format, arguments);
+    int   len = vsnprintf(NULL, 0, format, arguments);
+    char *line = len < 0 ? NULL : malloc((size_t) len + 1);
 
     va_end(arguments);
 
-    if (len < 0) {
+    if (line == NULL) {
         return false;
     }
+
+    va_start(arguments, format);
+    vsnprintf(line, (size_t) len + 1, format, arguments);
+    va_end(arguments);
 
     bool is_added = http_add_header(&call->headers, line);
 
