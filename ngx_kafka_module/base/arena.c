@@ -13,6 +13,7 @@
 
 struct kf_arena_block {
     kf_arena_block_t *older;
+    size_t            size;
     size_t            mapped; /* its size, or 0 if it is from malloc */
     uint8_t           bytes[];
 };
@@ -38,6 +39,7 @@ add_block(kf_arena_t *arena, size_t size)
     }
 
     block->mapped = maps ? whole : 0;
+    block->size = size;
     block->older = arena->blocks;
     arena->blocks = block;
     ASAN_POISON_MEMORY_REGION(block->bytes, size);
@@ -140,11 +142,17 @@ void
 kf_arena_free(kf_arena_t *arena)
 {
     kf_arena_block_t *block = arena->blocks;
+    bool              wipes = arena->wipes;
 
     *arena = (kf_arena_t){.limit = arena->limit, .maps = arena->maps};
 
     while (block != NULL) {
         kf_arena_block_t *older = block->older;
+
+        if (wipes) {
+            ASAN_UNPOISON_MEMORY_REGION(block->bytes, block->size);
+            explicit_bzero(block->bytes, block->size);
+        }
 
         if (block->mapped > 0) {
             ASAN_UNPOISON_MEMORY_REGION(block, block->mapped);

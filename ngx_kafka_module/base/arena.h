@@ -21,6 +21,8 @@ typedef struct {
 
     /* Its large blocks go back to the system, where malloc() would keep them. */
     bool maps;
+
+    bool wipes; /* it may hold a secret */
 } kf_arena_t;
 
 /* Both give NULL past the limit or without memory.  Only the first zeroes the bytes. */

@@ -57,9 +57,20 @@ kf_inbox_skip(kf_inbox_t *inbox, size_t len)
     inbox->start += KF_LENGTH_SIZE + len;
 }
 
+/* Bytes that were moved or dropped may be part of a password, unless they are many. */
+static void
+wipe_from(kf_inbox_t *inbox, size_t from)
+{
+    if (from < inbox->end && kf_inbox_len(inbox) <= KF_LENGTH_SIZE + READ_SIZE) {
+        explicit_bzero(inbox->bytes + from, inbox->end - from);
+    }
+}
+
 void
 kf_inbox_free(kf_inbox_t *inbox)
 {
+    wipe_from(inbox, inbox->start);
+
     if (inbox->capacity == STANDARD_SIZE && spare_count < MAX_SPARES) {
         spares[spare_count++] = inbox->bytes;
     } else {
@@ -117,6 +128,7 @@ kf_inbox_fill(kf_inbox_t *inbox, kf_socket_t *socket, size_t most)
 
     if (inbox->start > 0) {
         memmove(inbox->bytes, inbox->bytes + inbox->start, len);
+        wipe_from(inbox, MAX(len, inbox->start));
         inbox->start = 0;
         inbox->end = len;
     }

@@ -228,6 +228,7 @@ enqueue(kf_link_t *link, kf_errand_t *errand)
     errand->parcel.release = written;
     kf_put32(errand->parcel.encoded.bytes + KF_LENGTH_SIZE + CORRELATION_ID_AT,
              link->last_id);
+    link->outbox.wipes |= errand->arena->wipes;
     kf_outbox_add(&link->outbox, &errand->parcel);
     link->wake(link);
 }

@@ -288,6 +288,12 @@ kf_outbox_clear(kf_outbox_t *outbox)
         drop_first(outbox);
     }
 
+    if (outbox->wipes && outbox->gathered != NULL) {
+        explicit_bzero(outbox->gathered, GATHER_SIZE);
+    }
+
+    outbox->wipes = false;
+
     if (spare == NULL) {
         spare = outbox->gathered;
     } else {

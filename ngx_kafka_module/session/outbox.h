@@ -38,6 +38,7 @@ typedef struct {
     kf_threads_t *threads;
     size_t        unsent;  /* bytes */
     bool          reading; /* a thread is at work; the socket's `ready` follows */
+    bool          wipes;   /* a parcel holds a secret; until all are gone */
     int           error;   /* an errno value, if a file could not be read */
 
     STAILQ_HEAD(, kf_parcel) parcels;

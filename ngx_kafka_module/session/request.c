@@ -151,6 +151,7 @@ kf_request_decode(kf_session_t *session, uint8_t *frame, size_t len)
     /* The buffer is reused, and this may be a password. */
     if (req->api != NULL && req->api->key == KF_API_SaslAuthenticate) {
         explicit_bzero(frame, len);
+        req->arena.wipes = true;
     }
 
     if (!decoded) {

@@ -15,6 +15,7 @@ from rig.secured import ADMIN
 from rig.service import Service
 from rig.strangers import closing
 
+pytest_plugins = ["scripted"]
 pytestmark = needs_root
 
 # A client id that puts the password where the next use of a buffer does not reach.
@@ -58,3 +59,32 @@ def test_a_password_is_wiped_once_the_http_service_has_answered(user):
     ):
         assert nginx.attempt(user) == user.principal
         assert_forgets(nginx, user.password.encode(), basic)
+
+
+@pytest.mark.parametrize("version", [None, 2], ids=["raw", "framed"])
+@pytest.mark.parametrize("tls", [False, True], ids=["plaintext", "tls"])
+def test_a_password_that_passes_through_is_wiped(upstream, front, user, tls, version):
+    upstream.on["SaslHandshake"] = {"mechanisms": [PLAIN]}
+    gateway = front(upstream, workers=1)
+
+    with gateway.dial(tls) as conn:
+        conn.client_id = DEEP
+        sasl.login(conn, user, version)
+        assert_forgets(gateway, user.password.encode())
+
+
+@pytest.mark.parametrize("finished", [True, False], ids=["finished", "abandoned"])
+def test_a_password_that_arrives_in_parts_is_wiped(start_secured, user, finished):
+    nginx = start_secured(workers=1, users=sasl.users_file(user, ADMIN))
+
+    with nginx.dial() as conn:
+        conn.client_id = DEEP
+        sasl.handshake(conn, PLAIN)
+        request = conn.request("SaslAuthenticate", 2, auth_bytes=next(sasl.plain(user)))
+        conn.send_raw(request[:-9])
+        wait_for(lambda: remembers(nginx, user.password.encode()), "the bytes to be read")
+
+        if finished:
+            conn.send_raw(request[-9:])
+            assert conn.receive().error_code == 0
+    assert_forgets(nginx, user.password.encode())
