@@ -110,9 +110,10 @@ make_round(kf_task_t *task)
         kf_uuid_is_zero(janitor->clean_run) ? INT64_MAX : wall_ms() + SETTLE_MS;
 
     /* With nobody left to append, two syncs do for any number of partitions. */
-    janitor->settled = !kf_uuid_is_zero(janitor->clean_run)
-                       && count_due(node->options.zone) > MAX_SINGLE_SYNCS
-                       && syncfs(directory) == 0;
+    bool together = !kf_uuid_is_zero(janitor->clean_run)
+                    && count_due(node->options.zone) > MAX_SINGLE_SYNCS;
+
+    janitor->settled = together && syncfs(directory) == 0;
 
     if (janitor->expire) {
         kf_holdings_begin_census(&node->store.shared->holdings);
@@ -146,7 +147,9 @@ make_round(kf_task_t *task)
         node->store.shared->starved = false;
     }
 
-    bool synced = !(janitor->settled || janitor->overdue) || syncfs(directory) == 0;
+    /* syncfs() tells of a lost write only once, so a later success proves nothing. */
+    bool synced = !(janitor->settled || janitor->overdue)
+                  || (syncfs(directory) == 0 && janitor->settled == together);
 
     if (!kf_uuid_is_zero(janitor->clean_run) && janitor->retry_ms == 0 && synced) {
         kf_directory_note_clean_run(directory, janitor->clean_run);

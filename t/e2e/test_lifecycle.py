@@ -247,6 +247,21 @@ def test_a_stop_that_runs_out_of_time_syncs_the_rest_beside_an_offline_partition
     assert trace.calls("renameat", "clean-stop") == []
 
 
+@needs_root
+def test_a_stop_is_not_clean_when_only_its_second_syncfs_succeeds(nginx):
+    with nginx.connect() as conn:
+        topic = api.create_topic(conn, 20)
+        for index in range(20):
+            api.append(conn, topic, records.batch([b"a"]), index)
+
+    # It takes all the time that single syncs would have had.
+    with tracing(nginx, "syncfs", "syncfs:error=EIO:delay_exit=1600ms:when=1") as trace:
+        nginx.stop()
+
+    assert trace.calls("syncfs")[0].result == -1
+    assert not (nginx.data / "clean-stop").exists()
+
+
 def test_leader_epoch_rises_only_after_an_unclean_stop(nginx):
     topic = write_topic(nginx, b"first")
 
