@@ -6,10 +6,11 @@ typedef TAILQ_HEAD(, kf_share) share_queue_t;
 
 static void patrol(kf_timer_t *timer);
 
-static size_t        limit = SIZE_MAX, total;
+static size_t        limit = SIZE_MAX, total, in_replies, in_sets;
 static kf_share_t   *favoured; /* may go beyond the limit */
 static share_queue_t reading = TAILQ_HEAD_INITIALIZER(reading);
 static share_queue_t waiting = TAILQ_HEAD_INITIALIZER(waiting);
+static share_queue_t behind = TAILQ_HEAD_INITIALIZER(behind);
 static kf_timer_t    patrol_timer = {.fire = patrol};
 static bool          patrolling;
 
@@ -107,4 +108,55 @@ kf_budget_may_read(kf_share_t *share)
     }
 
     return false;
+}
+
+static void
+count_replies(kf_share_t *share, size_t bytes)
+{
+    if (share->unsent == 0 && bytes > 0) {
+        TAILQ_INSERT_TAIL(&behind, share, unsent_link);
+
+    } else if (share->unsent > 0 && bytes == 0) {
+        TAILQ_REMOVE(&behind, share, unsent_link);
+    }
+
+    in_replies += bytes - share->unsent;
+    share->unsent = bytes;
+}
+
+void
+kf_budget_hold_replies(kf_share_t *share, size_t bytes)
+{
+    count_replies(share, bytes);
+
+    for (kf_share_t *other = TAILQ_FIRST(&behind), *next;
+         other != NULL && in_replies - MIN(in_replies, KF_REPLY_SLACK) > limit;
+         other = next) {
+        next = TAILQ_NEXT(other, unsent_link);
+
+        if (other != share) {
+            count_replies(other, 0);
+            other->evicted(other);
+        }
+    }
+}
+
+bool
+kf_budget_hold_set(size_t *counted, size_t bytes)
+{
+    size_t before = *counted, after = bytes > KF_FREE_BYTES ? bytes : 0;
+
+    if (after > before && in_sets - before + after > limit / 2) {
+        return false;
+    }
+
+    *counted = after;
+    in_sets += after - before;
+    total += after - before;
+
+    if (after < before) {
+        admit_waiting();
+    }
+
+    return true;
 }

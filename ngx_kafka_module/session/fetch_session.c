@@ -12,6 +12,9 @@
 #define TREE_NODE_BYTES   32
 #define ENTRY_BYTES       (sizeof(kf_fetch_entry_t) + TREE_NODE_BYTES)
 
+#define CROWDED_PAUSE_MS  100
+#define CROWDED_REPORT_MS 60000
+
 #define OPENING_EPOCH 0
 #define CLOSING_EPOCH (-1)
 
@@ -54,6 +57,7 @@ clear(kf_fetch_session_t *session)
     session->tree = NULL;
     session->id = 0;
     session->count = session->bytes = 0;
+    kf_budget_hold_set(&session->counted, 0);
     kf_roster_init(&session->roster);
     TAILQ_INIT(&session->topics);
     TAILQ_INIT(&session->entries);
@@ -217,11 +221,35 @@ resume(kf_fetch_session_t *session, const kf_fetch_request_t *in, bool by_id)
     return KF_NONE;
 }
 
-static kf_error_t
-update(kf_fetch_session_t *session, const kf_fetch_request_t *in, int16_t version)
+/* Followers are few, and no client may take their room. */
+static bool
+find_room(kf_fetch_session_t *session, const kf_request_t *req)
 {
-    bool by_id = version >= 13;
+    static int64_t quiet_until_ms;
 
+    if (req->session->from_peer
+        || kf_budget_hold_set(&session->counted, session->bytes)) {
+        return true;
+    }
+
+    if (kf_now_ms() >= quiet_until_ms) {
+        quiet_until_ms = kf_now_ms() + CROWDED_REPORT_MS;
+        kf_request_report(req,
+                          "its %zu partitions get no session and no wait, since fetches "
+                          "would take over half of kafka_max_buffered; raise that",
+                          session->count);
+    }
+
+    return false;
+}
+
+static kf_error_t
+update(kf_fetch_session_t *session, const kf_request_t *req)
+{
+    const kf_fetch_request_t *in = req->in;
+    bool                      by_id = req->version >= 13;
+
+    session->crowded = false;
     session->incremental =
         in->session_epoch != OPENING_EPOCH && in->session_epoch != CLOSING_EPOCH;
 
@@ -246,7 +274,10 @@ update(kf_fetch_session_t *session, const kf_fetch_request_t *in, int16_t versio
     }
 
     if (!session->incremental) {
-        if (in->session_epoch == OPENING_EPOCH && session->bytes <= MAX_SESSION_BYTES) {
+        session->crowded = !find_room(session, req);
+
+        if (in->session_epoch == OPENING_EPOCH && session->bytes <= MAX_SESSION_BYTES
+            && !session->crowded) {
             session->id = (kf_get32(kf_uuid_random().bytes) & INT32_MAX) | 1;
         }
 
@@ -257,13 +288,25 @@ update(kf_fetch_session_t *session, const kf_fetch_request_t *in, int16_t versio
         forget(session, topic);
     }
 
-    bool overgrown = session->bytes > MAX_SESSION_BYTES;
+    bool overgrown = session->bytes > MAX_SESSION_BYTES || !find_room(session, req);
 
     if (session->count == 0 || overgrown) {
         clear(session);
     }
 
     return overgrown ? KF_FETCH_SESSION_ID_NOT_FOUND : KF_NONE;
+}
+
+/* The wait moves behind the reply, or the client would ask again without rest. */
+static void
+cut_wait(kf_request_t *req)
+{
+    kf_fetch_request_t *in = req->in;
+    kf_usage_t         *usage = &req->session->usage;
+
+    usage->throttled_until_ms = MAX(usage->throttled_until_ms,
+                                    kf_now_ms() + MIN(in->max_wait_ms, CROWDED_PAUSE_MS));
+    in->max_wait_ms = 0;
 }
 
 kf_fetch_session_t *
@@ -277,7 +320,12 @@ kf_fetch_session_enter(kf_request_t *req)
 
     if (*session != NULL && !req->in_fetch_session) {
         req->in_fetch_session = true;
-        (*session)->error = update(*session, req->in, req->version);
+        (*session)->error = update(*session, req);
+    }
+
+    /* On every call, since the guard replaces the request with a copy. */
+    if (*session != NULL && (*session)->crowded) {
+        cut_wait(req);
     }
 
     return *session;

@@ -5,6 +5,9 @@
  *
  * An entry wakes when a request names it.  The broker puts to sleep those that have
  * nothing to tell, and looks only at the others.
+ *
+ * A set for which the worker's budget has no room is no session, and its request loses
+ * its `max_wait_ms`, so that the memory is free again at once.
  */
 
 #ifndef KF_FETCH_SESSION_H
@@ -50,6 +53,8 @@ typedef struct {
     bool       old_version_reported;
     size_t     count;
     size_t     bytes;
+    size_t     counted; /* of those, in the budget */
+    bool       crowded; /* the budget has no room for the request in hand */
     int64_t    turns;
     void      *tree; /* of its topics */
 

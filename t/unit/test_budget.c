@@ -13,6 +13,8 @@ typedef struct {
     kf_share_t share;
     int        wakes;
     int        stalls;
+    int        evictions;
+    size_t     set_bytes;
 } client_t;
 
 static client_t    clients[CLIENTS];
@@ -45,6 +47,12 @@ note_stall(kf_share_t *share)
 }
 
 static void
+note_eviction(kf_share_t *share)
+{
+    ((client_t *) share->wake)->evictions++;
+}
+
+static void
 pass_time(int64_t ms)
 {
     int64_t until_ms = now_ms + ms;
@@ -66,6 +74,18 @@ hold(size_t client, size_t bytes)
     kf_budget_hold(&clients[client].share, bytes);
 }
 
+static void
+hold_replies(size_t client, size_t bytes)
+{
+    kf_budget_hold_replies(&clients[client].share, bytes);
+}
+
+static bool
+hold_set(size_t client, size_t bytes)
+{
+    return kf_budget_hold_set(&clients[client].set_bytes, bytes);
+}
+
 static bool
 may_read(size_t client)
 {
@@ -79,7 +99,7 @@ set_up(void **state)
     kf_budget_set(LIMIT);
 
     for (size_t i = 0; i < CLIENTS; i++) {
-        clients[i] = (client_t){.share = {&clients[i].wake, note_stall}};
+        clients[i] = (client_t){.share = {&clients[i].wake, note_stall, note_eviction}};
     }
 
     return 0;
@@ -93,6 +113,8 @@ tear_down(void **state)
 
     for (size_t i = 0; i < CLIENTS; i++) {
         hold(i, 0);
+        hold_replies(i, 0);
+        hold_set(i, 0);
     }
 
     pass_time(KF_STALL_MS);
@@ -242,6 +264,59 @@ TEST(test_every_request_gets_through_in_bounded_memory)
     }
 }
 
+static void
+test_sets_have_half_and_small_ones_always_fit(void **state)
+{
+    (void) state;
+    assert_true(hold_set(0, MIB));
+    assert_true(hold_set(1, MIB));
+    assert_false(hold_set(2, KF_FREE_BYTES + 1));
+    assert_false(hold_set(1, MIB + 1));
+    assert_true(hold_set(1, MIB));
+    assert_true(hold_set(2, KF_FREE_BYTES));
+
+    assert_true(hold_set(0, 0));
+    assert_true(hold_set(2, MIB));
+}
+
+static void
+test_sets_leave_requests_less(void **state)
+{
+    (void) state;
+    assert_true(hold_set(0, LIMIT / 2));
+    hold(1, MIB);
+    hold(2, MIB);
+    assert_true(may_read(1));
+    assert_false(may_read(2));
+
+    assert_true(hold_set(0, MIB));
+    assert_int_equal(clients[2].wakes, 1);
+    assert_true(may_read(2));
+}
+
+static void
+test_replies_push_out_those_that_are_longest_behind(void **state)
+{
+    (void) state;
+    hold_replies(0, MIB);
+    hold_replies(1, KF_REPLY_SLACK);
+    hold_replies(2, LIMIT - MIB);
+    assert_int_equal(clients[0].evictions, 0);
+
+    /* Never the one that asks, and no more than it takes. */
+    hold_replies(0, 2 * MIB);
+    assert_int_equal(clients[0].evictions, 0);
+    assert_int_equal(clients[1].evictions, 1);
+    assert_int_equal(clients[2].evictions, 0);
+
+    /* One that has caught up starts anew at the back. */
+    hold_replies(0, 0);
+    hold_replies(0, 2 * MIB);
+    hold_replies(3, KF_REPLY_SLACK);
+    assert_int_equal(clients[0].evictions, 0);
+    assert_int_equal(clients[2].evictions, 1);
+}
+
 #define BUDGET_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int
@@ -256,6 +331,9 @@ main(void)
         BUDGET_TEST(test_slow_client_is_left_alone_while_nobody_waits),
         BUDGET_TEST(test_only_time_with_leave_to_read_counts_as_a_stall),
         BUDGET_TEST(test_every_request_gets_through_in_bounded_memory),
+        BUDGET_TEST(test_sets_have_half_and_small_ones_always_fit),
+        BUDGET_TEST(test_sets_leave_requests_less),
+        BUDGET_TEST(test_replies_push_out_those_that_are_longest_behind),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -103,6 +103,27 @@ kf_request_report(const kf_request_t *req, const char *format, ...)
     (void) req, (void) format;
 }
 
+/* The budget for fetch sessions has no limit here, so it needs no loop. */
+int64_t
+kf_now_ms(void)
+{
+    return 0;
+}
+
+void
+kf_timer_start(kf_timer_t *timer, int64_t delay_ms)
+{
+    (void) timer, (void) delay_ms;
+    fail();
+}
+
+void
+kf_timer_post(kf_timer_t *timer)
+{
+    (void) timer;
+    fail();
+}
+
 /* The service has all the topics but the last; a topic's id is its place plus one. */
 static kf_str_t
 topic_at(kf_service_t *service, size_t index)
