@@ -7,6 +7,13 @@
 #define BUSY_RETRY_MS   50 /* in case its owner dies */
 #define LOCKED_RETRY_MS 1
 #define MAX_HEAVY       2
+#define LARGE_BYTES     ((size_t) 1 << 20)
+
+/*
+ * The one call with a large arena that may go on after it has yielded.  Side by side,
+ * every connection could build a reply of 64 MiB before the budget saw the first.
+ */
+static const kf_call_t *builder;
 
 static void
 enqueue(kf_call_t *call, kf_call_queue_t *queue)
@@ -24,6 +31,8 @@ static void
 run_step(kf_timer_t *timer)
 {
     kf_call_t *call = KF_OWNER(timer, kf_call_t, timer);
+
+    builder = builder == call ? NULL : builder;
 
     /* A client that has merely closed is still owed its writes with acks=0. */
     if (call->req->session->closing) {
@@ -111,6 +120,7 @@ stop_waiting(kf_call_t *call)
         kf_watch_disarm(&watch->watch);
     }
 
+    builder = builder == call ? NULL : builder;
     enqueue(call, NULL);
     kf_mailbox_withdraw(&call->question);
     kf_timer_stop(&call->timer);
@@ -164,7 +174,10 @@ kf_call_items(kf_call_t *call, const kf_schema_t *schema, size_t count)
 bool
 kf_call_yield(kf_call_t *call, size_t cost)
 {
-    if (call->spent >= KF_TURN_BUDGET) {
+    bool is_large = call->req->arena.used >= LARGE_BYTES;
+
+    if (call->spent >= KF_TURN_BUDGET || (is_large && builder != NULL)) {
+        builder = is_large && builder == NULL ? call : builder;
         kf_timer_yield(&call->timer);
         return true;
     }

@@ -358,6 +358,7 @@ count_memory(kf_session_t *session)
 
     kf_budget_hold(&session->share, kf_inbox_weight(&session->inbox, KF_FREE_BYTES)
                                         + taking_effect + replying);
+    kf_budget_hold_replies(&session->share, session->muted ? 0 : replying);
 }
 
 /* It reads ahead behind a parked request too, which is how it learns of a close. */
@@ -415,6 +416,7 @@ destroy(kf_session_t *session)
     kf_inbox_free(&session->inbox);
     kf_outbox_clear(&session->outbox);
     kf_budget_hold(&session->share, 0);
+    kf_budget_hold_replies(&session->share, 0);
     kf_login_end(session);
     kf_fetch_session_free(session->fetches);
     session->service->sessions--;
@@ -482,6 +484,7 @@ take_turn(kf_timer_t *turn)
     session->running = false;
 
     if (spent >= KF_TURN_BUDGET) {
+        count_memory(session);
         kf_timer_yield(&session->turn);
     } else {
         rest(session);
@@ -524,6 +527,21 @@ stalled(kf_share_t *share)
     }
 }
 
+/* Its own turn would come after those of all the others that are making replies. */
+static void
+evicted(kf_share_t *share)
+{
+    kf_session_t *session = KF_OWNER(share, kf_session_t, share);
+
+    kf_socket_report(
+        &session->socket,
+        "client is the longest behind with its replies, which hold %zu "
+        "bytes, and memory is short; raise kafka_max_buffered if that is meant",
+        session->replying_bytes);
+    kf_session_abort(session, KF_CLOSED_STALLED);
+    kf_outbox_clear(&session->outbox);
+}
+
 void
 kf_session_start(kf_session_t *session)
 {
@@ -531,7 +549,8 @@ kf_session_start(kf_session_t *session)
     session->socket.ready = socket_ready;
     session->turn.fire = take_turn;
     session->deadline.fire = check_deadline;
-    session->share = (kf_share_t){.wake = &session->turn, .stalled = stalled};
+    session->share =
+        (kf_share_t){.wake = &session->turn, .stalled = stalled, .evicted = evicted};
     session->active_ms = kf_now_ms();
     STAILQ_INIT(&session->pending);
     kf_outbox_init(&session->outbox, &session->socket, session->service->threads);

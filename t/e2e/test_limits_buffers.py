@@ -6,7 +6,7 @@ from capped import MIB, capped, logged_once
 from rig import api, records, schema
 from rig.errors import Error
 from rig.host import wait_for
-from rig.strangers import closing
+from rig.strangers import closing, is_dropped
 
 CROWDED = "partitions get no session and no wait, .*half of kafka_max_buffered"
 NO_SESSION = -1
@@ -81,3 +81,24 @@ def test_fetches_that_wait(logins):
 
         conns[2].send("Fetch", 12, fetch_body(api.create_topic(conns[0], 1000), 1000, **waiting))
         assert conns[2].is_silent_for(0.3)
+
+
+def test_replies_that_nobody_reads():
+    """Each request is too small to wait for memory, and together their replies take 450 MB."""
+    with (
+        capped(cap=256 * MIB, stream="kafka_max_buffered 1m;") as nginx,
+        closing([nginx.connect() for _ in range(50)]) as conns,
+    ):
+        setting = "leader.replication.throttled.replicas"
+        topic = api.create_topic(conns[0], configs={setting: ",".join(["0:1"] * 8000)})
+        wanted = [{"resource_type": 2, "resource_name": topic.name, "configuration_keys": None}]
+
+        for each in conns:
+            each.send("DescribeConfigs", 4, resources=wanted * 250)
+        wait_for(lambda: len(nginx.log_lines("longest behind")) >= 40, "most to be closed")
+        assert is_dropped(conns[0], within=10)
+        nginx.bystander.goes_on()
+
+        with nginx.connect() as conn:
+            conn.send("DescribeConfigs", 4, resources=wanted * 250)
+            assert len(conn.discard_reply()) > 250 * 32000
