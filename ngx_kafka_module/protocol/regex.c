@@ -9,6 +9,8 @@
 
 #define MAX_REPEAT   1000 /* as in RE2 */
 #define MAX_HEAP_KIB 4096
+#define STEP_BYTES   64 /* of an item, tried on one character */
+#define STEP_GROUPS  64 /* whose captures PCRE2 copies at each choice */
 
 typedef struct {
     const char *next;
@@ -146,14 +148,26 @@ foreign_syntax(kf_str_t pattern)
     return NULL;
 }
 
+/*
+ * A class costs by its length, and a repeat may try it on the rest of the name at once. A
+ * lazy repeat tries it again between later items, so those count for as much.
+ */
 static int
 count_step(pcre2_callout_block *block, void *data)
 {
-    int32_t *steps_left = data;
+    kf_matcher_t *regex = data;
+    size_t        len = block->next_item_length;
+    size_t        tries = 0;
 
-    (void) block;
+    if (len > 1 && strchr("*+?}", regex->pattern[block->pattern_position + len - 1])) {
+        tries = block->subject_length - block->current_position;
+    }
 
-    return --*steps_left > 0 ? 0 : PCRE2_ERROR_MATCHLIMIT;
+    regex->weight = MAX(regex->weight, 1 + (int32_t) (len / STEP_BYTES));
+    regex->steps_left -=
+        MIN(regex->weight + (int32_t) (tries * len / STEP_BYTES), regex->steps_left);
+
+    return regex->steps_left > 0 ? 0 : PCRE2_ERROR_MATCHLIMIT;
 }
 
 const char *
@@ -163,6 +177,7 @@ kf_regex_open(kf_matcher_t *regex, kf_str_t pattern)
                               ? "the regex is over 4096 bytes long"
                               : foreign_syntax(pattern);
     int         error;
+    uint32_t    groups = 0;
     PCRE2_SIZE  offset;
     PCRE2_UCHAR reason[sizeof(regex->message) / 2];
 
@@ -183,11 +198,14 @@ kf_regex_open(kf_matcher_t *regex, kf_str_t pattern)
         return regex->message;
     }
 
+    pcre2_pattern_info(regex->code, PCRE2_INFO_CAPTURECOUNT, &groups);
+    regex->pattern = pattern.data;
+    regex->weight = 1 + (int32_t) (groups / STEP_GROUPS);
     regex->data = pcre2_match_data_create(1, NULL);
     regex->context = pcre2_match_context_create(NULL);
 
     if (regex->context != NULL) {
-        pcre2_set_callout(regex->context, count_step, &regex->steps_left);
+        pcre2_set_callout(regex->context, count_step, regex);
         pcre2_set_match_limit(regex->context, KF_MAX_REGEX_NAME_STEPS);
         pcre2_set_heap_limit(regex->context, MAX_HEAP_KIB);
     }

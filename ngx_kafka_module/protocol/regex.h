@@ -18,12 +18,14 @@
     "the regex takes too many steps to match the topics; simplify it"
 
 typedef struct {
-    void   *code;
-    void   *data;
-    void   *context;
-    int32_t steps; /* so far */
-    int32_t steps_left;
-    char    message[256];
+    const char *pattern;
+    void       *code;
+    void       *data;
+    void       *context;
+    int32_t     steps; /* so far */
+    int32_t     steps_left;
+    int32_t     weight; /* the least that an item counts for */
+    char        message[256];
 } kf_matcher_t;
 
 typedef enum {
@@ -32,7 +34,8 @@ typedef enum {
     KF_MATCH_UNTRIED /* the steps ran out */
 } kf_match_t;
 
-/* NULL, and then it must stay in place until it is closed; or what is wrong. */
+/* NULL, and then it and the pattern must stay in place until it is closed; or what is
+ * wrong. */
 const char *kf_regex_open(kf_matcher_t *regex, kf_str_t pattern);
 void        kf_regex_close(kf_matcher_t *regex);
 

@@ -114,6 +114,27 @@ test_long_or_costly_regex_is_refused(void **state)
         KF_NONE);
 }
 
+/* Each of these takes few items, and each item as long as thousands of plain ones. */
+static void
+test_long_classes_count_for_their_cost(void **state)
+{
+    static const char *const repeats[] = {"{199}", "*?"};
+
+    (void) state;
+    coord_create(coord_format("%0200d", 1), 1);
+
+    for (size_t i = 0; i < KF_COUNT(repeats); i++) {
+        char pattern[KF_MAX_REGEX_LEN], *end = stpcpy(pattern, "(?:|){6}[^");
+
+        for (int n = 0; n < 700; n++) {
+            end = stpcpy(end, "\\p{L}");
+        }
+
+        stpcpy(stpcpy(stpcpy(end, "]"), repeats[i]), "[xy]");
+        expect_refusal(kf_str(pattern));
+    }
+}
+
 static void
 test_costly_name_hides_no_other_topic(void **state)
 {
@@ -168,6 +189,7 @@ main(void)
         TEST(test_syntax_of_re2_is_accepted),
         TEST(test_what_re2_lacks_is_refused),
         TEST(test_long_or_costly_regex_is_refused),
+        TEST(test_long_classes_count_for_their_cost),
         TEST(test_costly_name_hides_no_other_topic),
         TEST(test_many_groups_catch_up_over_several_events),
     };
