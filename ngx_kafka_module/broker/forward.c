@@ -22,6 +22,7 @@ kf_call_forward(kf_call_t *call, kf_duty_t duty, kf_envelope_t envelope, kf_step
     envelope.api_version = req->version;
     envelope.client_id = req->client_id;
     envelope.client_host = kf_str(host);
+    envelope.owner = kf_session_owner(req->session);
     envelope.body = (kf_str_t){(char *) body.bytes, body.len};
 
     if (req->session->listener->authorizer != NULL) {

@@ -67,6 +67,12 @@ refuse_unlisted(const kf_call_t *call, kf_produced_partition_t *result, kf_error
         kf_produce_refuse(
             call, result, KF_NOT_ENOUGH_REPLICAS,
             "the transaction's coordinator cannot confirm the partition now");
+
+    } else if (error == KF_POLICY_VIOLATION) {
+        kf_produce_refuse(call, result, error,
+                          "the transaction's coordinator has no room for the partition; "
+                          "raise coordinator_size");
+
     } else {
         kf_produce_refuse(call, result, error,
                           error == KF_INVALID_TXN_STATE

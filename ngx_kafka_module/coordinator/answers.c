@@ -8,6 +8,7 @@ void
 kf_answer_send(kf_coordinator_duty_t *duty, kf_duty_visit_t *visit)
 {
     duty->visit_bytes -= visit->bytes;
+    kf_hold_bytes(&duty->visit_holdings, visit->holder, -1, visit->bytes);
     kf_letter_answer(visit->letter, &kf_return_envelope_schema,
                      &(kf_return_envelope_t){visit->ask.answer, visit->ask.draft,
                                              visit->ask.unverified});

@@ -18,7 +18,8 @@ typedef struct kf_visit {
     kf_ask_t     ask;
     kf_letter_t *letter; /* its arena holds the visit */
     KF_ARRAY_OF(kf_need_t) needs;
-    size_t bytes;
+    size_t      bytes;
+    kf_holder_t holder;
     TAILQ_ENTRY(kf_visit) link;
 } kf_duty_visit_t;
 

@@ -1,6 +1,9 @@
 #include <stdlib.h>
 
 #include "coordinator/state.h"
+#include "storage/bytes.h"
+
+#define ANSWER_BYTES_PER_STEP 8
 
 kf_coordinator_t *
 kf_coordinator_new(const kf_machine_t *machine, int32_t partition_count)
@@ -16,6 +19,9 @@ kf_coordinator_new(const kf_machine_t *machine, int32_t partition_count)
     c->machine = machine;
     c->own = c + 1;
     c->random_id = kf_uuid_random;
+    c->max_bytes = KF_DEFAULT_STATE_BYTES;
+    c->seed = kf_get64(kf_uuid_random().bytes);
+    c->matching_paid_ms = INT64_MIN;
     c->deadline_ms = INT64_MAX;
     c->partition_count = partition_count;
     c->consulted = (int64_t *) ((char *) c->own + machine->own_size);
@@ -46,6 +52,9 @@ void
 kf_coordinator_rest(kf_coordinator_t *c)
 {
     c->steps = 0;
+    c->shortage = KF_SHORT_OF_NOTHING;
+    c->owner = KF_NULL_STR;
+    c->asker = c->holder = 0;
     STAILQ_INIT(&c->writes);
     c->events++;
     kf_arena_free(&c->scratch);
@@ -99,6 +108,8 @@ kf_coordinator_ask(kf_coordinator_t *c, kf_ask_t *ask)
     ask->partition = KF_NO_PARTITION;
     ask->draft = NULL;
     ask->unverified = 0;
+    c->owner = ask->owner;
+    c->asker = c->holder = kf_holder_of(ask->owner, c->seed);
     c->machine->ask(c, ask);
 
     return true;
@@ -178,5 +189,6 @@ kf_answer(kf_coordinator_t *c, kf_ask_t *ask, const void *out)
             ? (kf_str_t){(char *) encoded.bytes, encoded.len}
             : KF_NULL_STR;
     ask->arena->limit = limit;
+    c->steps += ask->answer.len / ANSWER_BYTES_PER_STEP;
     STAILQ_INSERT_TAIL(&c->answered, ask, link);
 }

@@ -18,18 +18,21 @@
 #include "base/map.h"
 #include "metadata/image.h"
 #include "protocol/names.h"
+#include "storage/holdings.h"
 #include "storage/transactions.h"
 
 #include "protocol/schema_structs.h"
 #include "coordinator/envelope.def"
 #include "protocol/schema_end.h"
 
-#define KF_MAX_STATE_BYTES  ((size_t) 256 << 20) /* past it, nothing is added */
-#define KF_MAX_ANSWER_BYTES ((size_t) 32 << 20)
+#define KF_DEFAULT_STATE_BYTES ((size_t) 256 << 20)
+#define KF_MAX_STATE_BYTES     ((size_t) 16 << 30) /* that the holdings can count */
+#define KF_MAX_ANSWER_BYTES    ((size_t) 32 << 20)
 #define KF_MAX_RECORD_BYTES                                                              \
     ((size_t) 16 << 20) /* of a classic group, or of a commit's keys */
 #define KF_SEVERAL_PARTITIONS (-1)
 #define KF_NO_PARTITION       (-2)
+#define KF_HOLDING_UNIT       16 /* bytes */
 
 /* A request.  The host sets the first two groups of fields, and keeps it until it is
  * answered. */
@@ -42,6 +45,8 @@ typedef struct kf_ask {
     kf_arena_t     *arena;
     bool     repeated;  /* it may have taken effect already, unknown to its client */
     kf_str_t principal; /* null unless an authorizer guards the asker */
+    kf_str_t
+        owner; /* the principal again, for its share of memory; null without a login */
     const kf_permit_t *permit; /* NULL unless it is asked again, after a `draft` */
     int64_t            guard;  /* 0 unless it is asked again, after `unverified` */
     int64_t            spare_producer_id; /* a fresh one, if it may need one */
@@ -67,6 +72,14 @@ typedef struct kf_write {
 
     STAILQ_ENTRY(kf_write) link;
 } kf_write_t;
+
+/* Why something was refused for lack of memory. */
+typedef enum {
+    KF_SHORT_OF_NOTHING,
+    KF_SHORT_OF_SHARE, /* the asker's */
+    KF_SHORT_OF_ALL,
+    KF_SHORTAGE_COUNT
+} kf_shortage_t;
 
 typedef struct kf_block       kf_block_t;
 typedef struct kf_coordinator kf_coordinator_t;
@@ -97,12 +110,13 @@ struct kf_coordinator {
     int64_t                   now_ms;  /* monotonic */
     int64_t                   wall_ms; /* since 1970 */
     kf_uuid_t (*random_id)(void);
+    size_t max_bytes; /* of state; what is there already may pass it by half */
 
     /* Effects.  The writes are valid until kf_coordinator_rest(). */
     STAILQ_HEAD(, kf_write) writes;
     STAILQ_HEAD(, kf_ask) answered;
     int64_t deadline_ms; /* for kf_coordinator_expire(); INT64_MAX if there is none */
-    bool    was_full;    /* a request was refused for KF_MAX_STATE_BYTES */
+    kf_shortage_t shortage;
 
     int32_t     partition_count;
     kf_error_t *statuses; /* of each partition: what its requests get */
@@ -116,7 +130,33 @@ struct kf_coordinator {
     kf_arena_t scratch;
     jmp_buf    out_of_memory;
     LIST_HEAD(, kf_block) blocks;
+
+    kf_str_t      owner;  /* of the ask in this event */
+    kf_holder_t   asker;  /* the same */
+    kf_holder_t   holder; /* of what is allocated now */
+    uint64_t      seed;
+    kf_holdings_t holdings;
+    int64_t       matching_paid_ms;
 };
+
+static inline kf_holder_t
+kf_holder_of(kf_str_t owner, uint64_t seed)
+{
+    return owner.data ? kf_holder(owner.data, owner.len, seed) : 0;
+}
+
+static inline size_t
+kf_bytes_held(const kf_holdings_t *holdings, kf_holder_t holder)
+{
+    return (size_t) kf_holdings_held(holdings, holder) * KF_HOLDING_UNIT;
+}
+
+/* `sign` is 1 or -1.  Take back what was added in the same pieces, or in whole units. */
+static inline void
+kf_hold_bytes(kf_holdings_t *holdings, kf_holder_t holder, int sign, size_t bytes)
+{
+    kf_holdings_add(holdings, 0, holder, sign * (int) (bytes / KF_HOLDING_UNIT));
+}
 
 /* Whether its answer may wait for other members. */
 static inline bool

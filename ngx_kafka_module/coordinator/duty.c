@@ -5,11 +5,13 @@
 #include "base/report.h"
 #include "coordinator/answers.h"
 #include "node/standing.h"
+#include "storage/bytes.h"
 
 #define HOLD_MS        3000 /* for a handover, before requests are told of the load */
 #define LINGER_MS      250 /* for followers, before held requests go to the next holder */
 #define RETRY_MS       1000
 #define FULL_REPORT_MS 60000
+#define TURN_STEPS     100000 /* of requests, before other connections have their turn */
 
 #define MAX_ROUND_BYTES ((size_t) 32 << 20) /* past it, requests wait for the disk */
 #define MAX_VISIT_BYTES                                                                  \
@@ -26,6 +28,50 @@ take_first(kf_visit_queue_t *queue)
     }
 
     return visit;
+}
+
+/* Answers would pile up for a worker that has yet to read those before. */
+static kf_duty_visit_t *
+take_next(kf_coordinator_duty_t *duty)
+{
+    kf_duty_visit_t *visit;
+
+    TAILQ_FOREACH (visit, &duty->early, link) {
+        if (!kf_letter_is_behind(visit->letter)) {
+            TAILQ_REMOVE(&duty->early, visit, link);
+            break;
+        }
+    }
+
+    return visit;
+}
+
+static void
+report_shortage(kf_coordinator_duty_t *duty)
+{
+    const kf_coordinator_t *machine = duty->machine;
+    int64_t                *quiet_until_ms = &duty->quiet_until_ms[machine->shortage];
+
+    if (machine->shortage == KF_SHORT_OF_NOTHING || machine->now_ms < *quiet_until_ms) {
+        return;
+    }
+
+    *quiet_until_ms = machine->now_ms + FULL_REPORT_MS;
+
+    if (machine->shortage == KF_SHORT_OF_SHARE) {
+        kf_report(
+            KF_ERROR,
+            "broker \"%s\": no more %s are accepted from \"%.*s\", whose %zu KiB are "
+            "as much as is left; raise coordinator_size, %s",
+            duty->node->options.name, duty->kind->subject, KF_STR_ARGS(machine->owner),
+            kf_bytes_held(&machine->holdings, machine->asker) >> 10, duty->kind->remedy);
+    } else {
+        kf_report(KF_ERROR,
+                  "broker \"%s\": %s take up %zu KiB, so no more are accepted; raise "
+                  "coordinator_size, %s",
+                  duty->node->options.name, duty->kind->subject, machine->bytes >> 10,
+                  duty->kind->remedy);
+    }
 }
 
 void
@@ -54,6 +100,9 @@ kf_coordinator_duty_settle(kf_coordinator_duty_t *duty, bool succeeded)
         return;
     }
 
+    /* It borrows from the ask. */
+    report_shortage(duty);
+
     while ((ask = STAILQ_FIRST(&machine->answered)) != NULL) {
         kf_duty_visit_t *visit = KF_OWNER(ask, kf_duty_visit_t, ask);
 
@@ -67,16 +116,6 @@ kf_coordinator_duty_settle(kf_coordinator_duty_t *duty, bool succeeded)
         }
     }
 
-    if (machine->was_full && machine->now_ms >= duty->full_reported_ms) {
-        duty->full_reported_ms = machine->now_ms + FULL_REPORT_MS;
-        kf_report(KF_ERROR,
-                  "broker \"%s\": %s take up the limit of %zu MiB, so no more are "
-                  "accepted; %s",
-                  duty->node->options.name, duty->kind->subject, KF_MAX_STATE_BYTES >> 20,
-                  duty->kind->remedy);
-    }
-
-    machine->was_full = false;
     kf_coordinator_rest(machine);
 }
 
@@ -200,6 +239,7 @@ catch_up(kf_coordinator_duty_t *duty)
     }
 
     duty->machine->config = duty->node->options.config;
+    duty->machine->max_bytes = duty->node->options.coordinator_bytes;
     duty->machine->image = image;
     duty->machine->now_ms = kf_now_ms();
     duty->machine->wall_ms = kf_wall_ms();
@@ -429,11 +469,39 @@ start_load(kf_coordinator_duty_t *duty)
     }
 }
 
+static bool
+takes_visits(const kf_coordinator_duty_t *duty)
+{
+    return !duty->stale && kf_now_ms() >= duty->hold_until_ms
+           && duty->unwritten < MAX_ROUND_BYTES && !TAILQ_EMPTY(&duty->early);
+}
+
+/* True if it has left some for its next turn. */
+static bool
+put_visits(kf_coordinator_duty_t *duty)
+{
+    kf_duty_visit_t *visit;
+    size_t           steps = 0;
+
+    while (steps < TURN_STEPS && takes_visits(duty)
+           && (visit = take_next(duty)) != NULL) {
+        TAILQ_INSERT_TAIL(&duty->parked, visit, link);
+        visit->ask.repeated = visit->letter->repeated;
+        visit->letter->repeated = true;
+
+        bool succeeded = kf_coordinator_ask(duty->machine, &visit->ask);
+
+        steps += duty->machine->steps;
+        kf_coordinator_duty_settle(duty, succeeded);
+    }
+
+    return takes_visits(duty);
+}
+
 static void
 work(kf_timer_t *timer)
 {
     kf_coordinator_duty_t *duty = KF_OWNER(timer, kf_coordinator_duty_t, timer);
-    kf_duty_visit_t       *visit;
 
     if (duty->retiring) {
         kf_timer_post(duty->node->news);
@@ -451,14 +519,7 @@ work(kf_timer_t *timer)
         duty->hold_until_ms = 0;
     }
 
-    while (!duty->stale && kf_now_ms() >= duty->hold_until_ms
-           && duty->unwritten < MAX_ROUND_BYTES
-           && (visit = take_first(&duty->early)) != NULL) {
-        TAILQ_INSERT_TAIL(&duty->parked, visit, link);
-        visit->ask.repeated = visit->letter->repeated;
-        visit->letter->repeated = true;
-        kf_coordinator_duty_settle(duty, kf_coordinator_ask(duty->machine, &visit->ask));
-    }
+    bool more = put_visits(duty);
 
     if (!duty->stale && kf_now_ms() >= duty->machine->deadline_ms) {
         kf_coordinator_duty_settle(duty, kf_coordinator_expire(duty->machine));
@@ -467,8 +528,9 @@ work(kf_timer_t *timer)
     int64_t until_ms = duty->attend && !duty->stale ? duty->attend(duty) : INT64_MAX;
 
     start_round(duty);
-    kf_timer_start(timer,
-                   MAX(MIN(until_ms, duty->machine->deadline_ms) - kf_now_ms(), 1));
+    kf_timer_start(
+        timer,
+        more ? 1 : MAX(MIN(until_ms, duty->machine->deadline_ms) - kf_now_ms(), 1));
 }
 
 static void
@@ -491,14 +553,20 @@ deliver(kf_desk_t *desk, kf_letter_t *letter)
         api, envelope->api_version,  envelope->client_id, envelope->client_host,
         in,  .arena = &letter->arena};
     visit->ask.principal = envelope->principal;
+    visit->ask.owner = envelope->owner;
     visit->ask.permit = envelope->permit;
     visit->ask.guard = envelope->guard;
     visit->ask.spare_producer_id = envelope->spare_producer_id;
     visit->letter = letter;
     visit->bytes = letter->arena.used;
+    visit->holder = kf_holder_of(
+        envelope->owner, kf_get64(duty->node->options.zone->shared->run_id.bytes));
     duty->visit_bytes += visit->bytes;
+    kf_hold_bytes(&duty->visit_holdings, visit->holder, 1, visit->bytes);
 
-    if (duty->visit_bytes > MAX_VISIT_BYTES
+    /* As with the state, a principal may have as much as is left. */
+    if (duty->visit_bytes + kf_bytes_held(&duty->visit_holdings, visit->holder)
+            > MAX_VISIT_BYTES
         && (visit->bytes > SMALL_VISIT_BYTES || kf_ask_may_park(api))) {
         kf_answer_send(duty, visit);
         return;

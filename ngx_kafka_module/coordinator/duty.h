@@ -40,13 +40,14 @@ struct kf_coordinator_duty {
     kf_uuid_t         topic_id; /* zero while there is none */
     int64_t           image_index;
     int64_t           hold_until_ms; /* requests wait for the first load until then */
-    int64_t           full_reported_ms;
+    int64_t           quiet_until_ms[KF_SHORTAGE_COUNT];
     kf_shard_array_t  shards;
 
     kf_visit_queue_t early;       /* not yet put to the machine */
     kf_visit_queue_t parked;      /* in the machine */
     kf_visit_queue_t held;        /* answered, and waiting for the high watermark */
     size_t           visit_bytes; /* of all three */
+    kf_holdings_t    visit_holdings;
 
     kf_task_t    writer;
     bool         writing;

@@ -3,11 +3,13 @@
 #include "coordinator/state.h"
 
 #define MAX_SCRATCH_BYTES ((size_t) 64 << 20)
+#define MALLOC_BYTES      8 /* its own, for each block */
 
 struct kf_block {
     LIST_ENTRY(kf_block) link;
-    size_t  size;
-    uint8_t bytes[];
+    size_t      size; /* as it is counted, in whole units */
+    kf_holder_t holder;
+    _Alignas(int64_t) uint8_t bytes[];
 };
 
 static void *
@@ -29,8 +31,8 @@ kf_state_alloc(kf_coordinator_t *c, size_t count, size_t size)
                         ? NULL
                         : calloc(1, sizeof(*block) + total));
 
-    block->size = sizeof(*block) + total;
-    c->bytes += block->size;
+    block->holder = c->holder;
+    kf_state_charge(c, block->bytes, MALLOC_BYTES + sizeof(*block) + total);
     LIST_INSERT_HEAD(&c->blocks, block, link);
 
     return block->bytes;
@@ -43,6 +45,7 @@ kf_state_free(kf_coordinator_t *c, const void *memory)
         kf_block_t *block = KF_OWNER(memory, kf_block_t, bytes);
 
         c->bytes -= block->size;
+        kf_hold_bytes(&c->holdings, block->holder, -1, block->size);
         LIST_REMOVE(block, link);
         free(block);
     }
@@ -51,8 +54,18 @@ kf_state_free(kf_coordinator_t *c, const void *memory)
 void
 kf_state_charge(kf_coordinator_t *c, void *memory, size_t bytes)
 {
-    KF_OWNER(memory, kf_block_t, bytes)->size += bytes;
-    c->bytes += bytes;
+    kf_block_t *block = KF_OWNER(memory, kf_block_t, bytes);
+    size_t      more = roundup(bytes, KF_HOLDING_UNIT);
+
+    block->size += more;
+    c->bytes += more;
+    kf_hold_bytes(&c->holdings, block->holder, 1, more);
+}
+
+void
+kf_state_act_for(kf_coordinator_t *c, const void *memory)
+{
+    c->holder = KF_OWNER(memory, kf_block_t, bytes)->holder ?: c->asker;
 }
 
 void
@@ -165,14 +178,6 @@ kf_state_clone(kf_coordinator_t *c, const kf_schema_t *schema, const void *value
     clone_fields(&cloner, schema, place(&cloner, value, schema->size));
 
     return cloner.base;
-}
-
-bool
-kf_state_is_full(kf_coordinator_t *c)
-{
-    c->was_full |= c->bytes >= KF_MAX_STATE_BYTES;
-
-    return c->bytes >= KF_MAX_STATE_BYTES;
 }
 
 void *

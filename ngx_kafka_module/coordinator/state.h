@@ -28,9 +28,8 @@ void kf_state_set(kf_coordinator_t *c, kf_str_t *owned, kf_str_t text);
 /* A deep copy of a decoded struct, as one block for kf_state_free(). */
 void *kf_state_clone(kf_coordinator_t *c, const kf_schema_t *schema, const void *value);
 
-/* Whether a request that would add to the state must be refused. */
-bool kf_state_is_full(kf_coordinator_t *c);
-#define KF_FULL_ERROR KF_COORDINATOR_NOT_AVAILABLE
+/* New state counts as the asker's.  After this, as that of whoever holds `memory`. */
+void kf_state_act_for(kf_coordinator_t *c, const void *memory);
 
 void *kf_scratch(kf_coordinator_t *c, size_t count, size_t size); /* zeroed */
 void *kf_scratch_items(kf_coordinator_t *c, const kf_schema_t *schema, size_t count);
@@ -41,6 +40,33 @@ void *kf_scratch_items(kf_coordinator_t *c, const kf_schema_t *schema, size_t co
 
 /* An answer that lists things stops here: it could not be sent anyway. */
 bool kf_scratch_is_full(const kf_coordinator_t *c);
+
+/* room.c */
+
+/* What memory is wanted for.  Each may take a quarter of `max_bytes` more than the last.
+ */
+typedef enum {
+    KF_FOR_NEWCOMER, /* a group, an offset or a transactional id */
+    KF_FOR_GROWTH,   /* a member of a group that is there, or an offset's metadata */
+    KF_FOR_WORK      /* a rebalance or a transaction */
+} kf_purpose_t;
+
+/* Clients give up on these at once.  The first is for a request that joins a group. */
+#define KF_FULL_JOIN_ERROR KF_GROUP_MAX_SIZE_REACHED
+#define KF_FULL_ERROR      KF_POLICY_VIOLATION
+
+/* The second is for a caller that then refuses something, and has the host log why. */
+bool kf_state_has_room(const kf_coordinator_t *c, kf_purpose_t purpose);
+bool kf_state_is_full(kf_coordinator_t *c, kf_purpose_t purpose);
+
+/*
+ * Costly regexes of requests share a part of the time.  Between two names, the first says
+ * whether one that has taken `steps` must give up with KF_BUSY_ERROR.  The second comes
+ * at its end.
+ */
+bool kf_matching_must_wait(const kf_coordinator_t *c, int32_t steps);
+void kf_matching_charge(kf_coordinator_t *c, int32_t steps);
+#define KF_BUSY_ERROR KF_COORDINATOR_LOAD_IN_PROGRESS
 
 /* coordinator.c */
 

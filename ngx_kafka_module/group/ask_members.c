@@ -35,7 +35,9 @@ kf_ask_join_group(kf_coordinator_t *c, kf_ask_t *ask)
 
     } else if (in->member_id.len == 0
                && (error == KF_NONE || error == KF_UNKNOWN_MEMBER_ID)) {
-        error = kf_state_is_full(c) ? KF_FULL_ERROR : KF_NONE;
+        error = kf_state_is_full(c, group ? KF_FOR_GROWTH : KF_FOR_NEWCOMER)
+                    ? KF_FULL_JOIN_ERROR
+                    : KF_NONE;
         group = error ? NULL : kf_group_get(c, in->group_id);
     }
 

@@ -65,7 +65,7 @@ check_committer(kf_coordinator_t *c, kf_ask_t *ask, kf_group_t **group)
                                                          : KF_ILLEGAL_GENERATION;
         }
 
-        if (kf_state_is_full(c)) {
+        if (kf_state_is_full(c, KF_FOR_NEWCOMER)) {
             return KF_FULL_ERROR;
         }
 
@@ -89,6 +89,21 @@ java_length(kf_str_t text)
     return MAX(units, (int64_t) text.len / 3);
 }
 
+static bool
+lacks_room(kf_coordinator_t *c, const kf_ask_t *ask, const kf_offset_t *old,
+           const kf_offset_value_t *value)
+{
+    if (old == NULL) {
+        return kf_state_is_full(c, KF_FOR_NEWCOMER);
+    }
+
+    if (value->metadata.len > old->value.metadata.len) {
+        return kf_state_is_full(c, KF_FOR_GROWTH);
+    }
+
+    return ask->transaction != NULL && kf_state_is_full(c, KF_FOR_WORK);
+}
+
 static kf_error_t
 commit(kf_coordinator_t *c, const kf_ask_t *ask, kf_group_t *group,
        const kf_topic_record_t *topic, const kf_commit_partition_t *wanted)
@@ -108,9 +123,7 @@ commit(kf_coordinator_t *c, const kf_ask_t *ask, kf_group_t *group,
         return KF_OFFSET_METADATA_TOO_LARGE;
     }
 
-    if ((old == NULL || ask->transaction != NULL
-         || old->value.metadata.len < value.metadata.len)
-        && kf_state_is_full(c)) {
+    if (lacks_room(c, ask, old, &value)) {
         return KF_FULL_ERROR;
     }
 

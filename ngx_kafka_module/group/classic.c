@@ -39,6 +39,7 @@ static void
 assign(kf_coordinator_t *c, kf_group_t *group, kf_sync_assignment_array_t assignments)
 {
     kf_classic_t *classic = group->classic;
+    size_t        bytes_before = c->bytes;
 
     KF_MAP_EACH (kf_classic_member_t, member, &classic->members) {
         kf_state_set(c, &member->assignment, KF_NULL_STR);
@@ -55,14 +56,17 @@ assign(kf_coordinator_t *c, kf_group_t *group, kf_sync_assignment_array_t assign
 
     kf_classic_enter(c, classic, KF_CLASSIC_STABLE);
 
-    if (c->bytes < 2 * KF_MAX_STATE_BYTES && kf_classic_save(c, group)) {
+    bool lacks_room = c->bytes > bytes_before && kf_state_is_full(c, KF_FOR_WORK);
+
+    if (!lacks_room && kf_classic_save(c, group)) {
         kf_classic_answer_syncs(c, group, KF_NONE);
         return;
     }
 
-    /* As Kafka answers when the record is too large for its topic. */
+    /* The second is Kafka's answer when the record is too large for its topic. */
     kf_classic_enter(c, classic, KF_CLASSIC_COMPLETING);
-    kf_classic_answer_syncs(c, group, KF_UNKNOWN_SERVER_ERROR);
+    kf_classic_answer_syncs(c, group,
+                            lacks_room ? KF_FULL_ERROR : KF_UNKNOWN_SERVER_ERROR);
 
     kf_classic_rebalance(c, group);
 }

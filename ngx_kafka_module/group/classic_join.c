@@ -349,6 +349,28 @@ has_same_protocols(const kf_classic_member_t *member, kf_join_protocol_array_t p
     return same;
 }
 
+static size_t
+bytes_of(kf_str_t client_id, kf_join_protocol_array_t protocols)
+{
+    size_t bytes = client_id.len;
+
+    KF_EACH (protocol, protocols) {
+        bytes += protocol->name.len + protocol->metadata.len;
+    }
+
+    return bytes;
+}
+
+static bool
+would_grow(const kf_classic_member_t *member, const kf_ask_t *ask)
+{
+    const kf_join_group_request_t *in = ask->in;
+
+    return in->protocols.count > member->protocols.count
+           || bytes_of(ask->client_id, in->protocols)
+                  > bytes_of(member->client_id, member->protocols);
+}
+
 static void
 join_again(kf_coordinator_t *c, kf_group_t *group, kf_ask_t *ask)
 {
@@ -360,9 +382,10 @@ join_again(kf_coordinator_t *c, kf_group_t *group, kf_ask_t *ask)
         kf_member_find(classic, in->member_id, in->group_instance_id, &member);
     bool unchanged = member != NULL && has_same_protocols(member, in->protocols);
 
-    if (!unchanged && (member != NULL || invitation != NULL) && kf_state_is_full(c)
-        && (member == NULL || c->bytes >= 2 * KF_MAX_STATE_BYTES)) {
-        refuse(c, ask, KF_FULL_ERROR, in->member_id);
+    if (invitation != NULL ? kf_state_is_full(c, KF_FOR_GROWTH)
+                           : member != NULL && would_grow(member, ask)
+                                 && kf_state_is_full(c, KF_FOR_WORK)) {
+        refuse(c, ask, KF_FULL_JOIN_ERROR, in->member_id);
 
     } else if (invitation != NULL && in->group_instance_id.data == NULL) {
         kf_invitation_remove(c, classic, invitation);

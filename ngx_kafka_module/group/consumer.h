@@ -70,6 +70,7 @@ typedef struct {
     bool                   has_target; /* whether the record exists */
     bool                   has_progress;
     kf_clearance_t         clearance;
+    void *reserve; /* counts the part of its target that it has yet to be assigned */
 
     /* It is removed at the first of these.  0 is never. */
     int64_t session_ends_ms;
@@ -91,6 +92,7 @@ struct kf_consumer_group {
     bool     has_epoch; /* whether the record exists */
     bool     has_target_epoch;
     bool     is_stale; /* the topics may have changed */
+    size_t   granted;  /* partitions that it has had room for; a load zeroes it */
     kf_map_t members;
     kf_map_t instances;
     kf_map_t regexes;
@@ -189,7 +191,10 @@ bool kf_consumer_group_is_stable(const kf_consumer_group_t *g);
 /* Makes a bare group an empty consumer group. */
 void kf_consumer_create(kf_coordinator_t *c, kf_group_t *group);
 
-/* Starts a new epoch if the target is out of date, or in any case with `force`. */
+/*
+ * Starts a new epoch if the target is out of date, or in any case with `force`.  Without
+ * room the group gets no more partitions than it had, and stays stale.
+ */
 void kf_consumer_retarget(kf_coordinator_t *c, kf_group_t *group, bool force);
 
 const char *kf_consumer_assignor(const kf_coordinator_t *c, const kf_consumer_group_t *g);

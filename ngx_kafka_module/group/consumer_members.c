@@ -189,7 +189,7 @@ admit_subscription(kf_coordinator_t *c, const kf_consumer_group_t *g,
 {
     kf_str_t          pattern = candidate->details.subscribed_topic_regex;
     const kf_regex_t *known = g ? kf_map_find(&g->regexes, pattern) : NULL;
-    const char       *problem = NULL;
+    kf_refusal_t      refusal = {0};
 
     if (candidate->details.is_guarded) {
         candidate->matches = candidate->details.permitted_topics;
@@ -198,12 +198,12 @@ admit_subscription(kf_coordinator_t *c, const kf_consumer_group_t *g,
         candidate->matches = known->matches->topics;
 
     } else if (pattern.len > 0) {
-        problem =
+        refusal =
             kf_regex_resolve(c, pattern, (kf_string_array_t){0}, &candidate->matches);
     }
 
-    if (problem != NULL) {
-        return (kf_refusal_t){KF_INVALID_REGULAR_EXPRESSION, problem};
+    if (refusal.error != KF_NONE) {
+        return refusal;
     }
 
     if (g != NULL && !subscriptions_fit(c, g, candidate)) {
@@ -218,6 +218,25 @@ bool
 kf_consumer_keys_fit(const kf_group_t *group, size_t member_count)
 {
     return group->entry.key.len * member_count <= KF_MAX_MEMBER_KEY_BYTES;
+}
+
+/* However short a new regex is, its matches are kept too. */
+static bool
+lacks_room(kf_coordinator_t *c, const kf_group_t *group, const kf_candidate_t *candidate)
+{
+    if (candidate->member == NULL) {
+        return kf_state_is_full(c, group ? KF_FOR_GROWTH : KF_FOR_NEWCOMER);
+    }
+
+    const kf_consumer_details_t *old = candidate->member->details;
+    const kf_consumer_details_t *next = &candidate->details;
+    kf_str_t                     pattern = next->subscribed_topic_regex;
+    bool                         rematches = pattern.len > 0
+                     && (old->is_guarded != next->is_guarded
+                         || !same_text(old->subscribed_topic_regex, pattern));
+
+    return (rematches || details_bytes(next) > details_bytes(old))
+           && kf_state_is_full(c, KF_FOR_WORK);
 }
 
 kf_refusal_t
@@ -252,11 +271,10 @@ kf_consumer_admit(kf_coordinator_t *c, const kf_group_t *group, kf_candidate_t *
                               "the subscription is over 512 KiB; use a regex"};
     }
 
-    if ((member == NULL
-         || details_bytes(&candidate->details) > details_bytes(member->details))
-        && kf_state_is_full(c)) {
-        return (kf_refusal_t){KF_FULL_ERROR,
-                              "the coordinator has no room for more members"};
+    if (lacks_room(c, group, candidate)) {
+        return (kf_refusal_t){KF_FULL_JOIN_ERROR,
+                              "the coordinator has no room for it; delete groups, or "
+                              "raise coordinator_size"};
     }
 
     return keeps_subscription(candidate) ? (kf_refusal_t){0}

@@ -10,6 +10,8 @@
 #include "group/consumer.h"
 #include "group/consumer_regex.h"
 
+#define NO_IMAGE (-1) /* so that the next heartbeat matches and authorizes anew */
+
 static uint64_t
 asker_hash(const kf_ask_t *ask)
 {
@@ -68,12 +70,12 @@ make_draft(kf_coordinator_t *c, kf_ask_t *ask, const kf_candidate_t *candidate)
 {
     kf_str_t          pattern = candidate->details.subscribed_topic_regex;
     kf_string_array_t topics;
-    const char       *problem =
+    kf_refusal_t      refusal =
         kf_regex_resolve(c, pattern, candidate->details.permitted_topics, &topics);
 
     /* For a pattern that was accepted, a name that costs too much stays as it was. */
-    if (problem != NULL && !keeps_pattern(candidate)) {
-        return (kf_refusal_t){KF_INVALID_REGULAR_EXPRESSION, problem};
+    if (refusal.error != KF_NONE && !keeps_pattern(candidate)) {
+        return refusal;
     }
 
     if (kf_names_bytes(topics) > KF_MAX_PERMIT_BYTES) {
@@ -83,8 +85,38 @@ make_draft(kf_coordinator_t *c, kf_ask_t *ask, const kf_candidate_t *candidate)
 
     ask->draft = new_draft(c, ask->arena, pattern, topics);
 
-    return ask->draft ? (kf_refusal_t){0}
-                      : (kf_refusal_t){KF_FULL_ERROR, "the coordinator is out of memory"};
+    if (ask->draft == NULL) {
+        return (kf_refusal_t){KF_COORDINATOR_NOT_AVAILABLE,
+                              "the coordinator is out of memory"};
+    }
+
+    if (refusal.error == KF_BUSY_ERROR) {
+        ask->draft->image_index = NO_IMAGE;
+    }
+
+    return (kf_refusal_t){0};
+}
+
+/* Without room, a member loses topics and gains none.  A refusal would end it. */
+static void
+withhold_new_topics(kf_coordinator_t *c, kf_candidate_t *candidate,
+                    kf_clearance_t *clearance)
+{
+    kf_string_array_t *topics = &candidate->details.permitted_topics;
+    kf_string_array_t  old = candidate->member->details->permitted_topics, all = *topics;
+
+    if (kf_names_bytes(all) <= kf_names_bytes(old) || !kf_state_is_full(c, KF_FOR_WORK)) {
+        return;
+    }
+
+    clearance->image_index = NO_IMAGE;
+    *topics = (kf_string_array_t){.items = kf_scratch(c, all.count, sizeof(kf_str_t))};
+
+    KF_EACH (name, all) {
+        if (kf_names_have(old, *name)) {
+            *KF_PUSH(*topics) = *name;
+        }
+    }
 }
 
 kf_refusal_t
@@ -111,6 +143,10 @@ kf_consumer_permit(kf_coordinator_t *c, kf_ask_t *ask, kf_candidate_t *candidate
         *clearance = (kf_clearance_t){
             asker_hash(ask), ask->permit->image_index,
             c->now_ms + c->config->group_consumer_regex_refresh_interval_ms};
+
+        if (keeps_pattern(candidate)) {
+            withhold_new_topics(c, candidate, clearance);
+        }
 
     } else if (is_cleared(c, ask, candidate)) {
         *clearance = candidate->member->clearance;

@@ -76,6 +76,7 @@ free_member(kf_coordinator_t *c, kf_consumer_group_t *g, kf_consumer_t *member)
     kf_state_free(c, member->target.items);
     kf_state_free(c, member->progress.assigned.items);
     kf_state_free(c, member->progress.revoking.items);
+    kf_state_free(c, member->reserve);
     free_entry(c, &g->members, &member->entry);
 }
 
@@ -106,6 +107,20 @@ kf_consumer_release(kf_coordinator_t *c, kf_group_t *group, kf_error_t error)
     group->ops = &kf_classic_ops;
 }
 
+/* A member moves to its target by heartbeats, which are never refused. */
+static void
+reserve_for_target(kf_coordinator_t *c, kf_consumer_t *member)
+{
+    int32_t lacking = member->target.count - member->progress.assigned.count;
+
+    kf_state_free(c, member->reserve);
+    member->reserve = lacking > 0 ? kf_state_alloc(c, 0, 0) : NULL;
+
+    if (lacking > 0) {
+        kf_state_charge(c, member->reserve, lacking * sizeof(kf_claim_t));
+    }
+}
+
 typedef void member_setter_t(kf_coordinator_t *c, kf_consumer_group_t *g,
                              kf_consumer_t *member, const void *value);
 
@@ -128,6 +143,7 @@ apply_to_member(kf_coordinator_t *c, const kf_consumer_key_t *key, const void *v
     }
 
     set(c, g, member, value);
+    reserve_for_target(c, member);
 
     if (member->details == NULL && !member->has_target && !member->has_progress) {
         free_member(c, g, member);

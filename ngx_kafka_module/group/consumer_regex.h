@@ -3,15 +3,18 @@
 #ifndef KF_CONSUMER_REGEX_H
 #define KF_CONSUMER_REGEX_H
 
-#include "group/group.h"
+#include "group/consumer.h"
 #include "protocol/regex.h"
 
 /*
- * Lists the topics whose whole name matches, sorted and in scratch, and gives NULL.  Or
- * it gives what is wrong; then a name that it could not try is listed if it is in
- * `before`.
+ * Lists the topics whose whole name matches, sorted and in scratch.  With a refusal, a
+ * name that it could not try is listed if it is in `before`.
  */
-const char *kf_regex_resolve(kf_coordinator_t *c, kf_str_t pattern,
-                             kf_string_array_t before, kf_string_array_t *topics);
+kf_refusal_t kf_regex_resolve(kf_coordinator_t *c, kf_str_t pattern,
+                              kf_string_array_t before, kf_string_array_t *topics);
+
+/* The same for no request, so it never gives way: the caller spreads the work. */
+kf_string_array_t kf_regex_refresh(kf_coordinator_t *c, kf_str_t pattern,
+                                   kf_string_array_t before);
 
 #endif

@@ -35,6 +35,7 @@ typedef struct {
 typedef struct {
     kf_map_t subscriptions;
     kf_map_t topics;
+    size_t   partitions;
     uint64_t hash;
 } survey_t;
 
@@ -196,6 +197,7 @@ take_survey(kf_coordinator_t *c, const kf_consumer_group_t *g, const char *assig
 
     KF_MAP_EACH (topic_t, topic, &survey.topics) {
         topic->index = index++;
+        survey.partitions += topic->record->partitions.count;
         survey.hash = XXH3_64bits_withSeed(topic->entry.key.data, topic->entry.key.len,
                                            survey.hash + topic->record->partitions.count);
     }
@@ -279,14 +281,37 @@ add_member(kf_assign_task_t *task, const survey_t *survey, const kf_consumer_t *
     *KF_PUSH(task->members) = subscription->index;
 }
 
-/* Each member's partitions.  Every one has an owner, since every topic was asked for. */
+/* Leaves out all but `most` partitions, and first those that had no owner. */
+static void
+run_assignor(kf_coordinator_t *c, const assignor_t *assignor, kf_assign_task_t *task,
+             size_t most)
+{
+    size_t count = task->starts[task->topic_count];
+    size_t excess = count - MIN(count, most);
+    bool  *is_left_out = excess > 0 ? kf_scratch(c, count, sizeof(bool)) : NULL;
+
+    for (size_t i = count; excess > 0 && i-- > 0;) {
+        is_left_out[i] = task->owners[i] == KF_NOBODY;
+        excess -= is_left_out[i];
+    }
+
+    assignor->assign(c, task);
+
+    for (size_t i = 0; is_left_out != NULL && i < count; i++) {
+        task->owners[i] = is_left_out[i] ? KF_NOBODY : task->owners[i];
+    }
+}
+
+/* Each member's partitions. */
 static kf_claims_t *
 collect(kf_coordinator_t *c, const survey_t *survey, const kf_assign_task_t *task)
 {
     kf_claims_t *targets = kf_scratch(c, task->members.count, sizeof(*targets));
 
     for (int32_t i = 0; i < task->starts[task->topic_count]; i++) {
-        targets[task->owners[i]].count++;
+        if (task->owners[i] != KF_NOBODY) {
+            targets[task->owners[i]].count++;
+        }
     }
 
     for (int32_t i = 0; i < task->members.count; i++) {
@@ -297,7 +322,9 @@ collect(kf_coordinator_t *c, const survey_t *survey, const kf_assign_task_t *tas
         const int32_t *owners = task->owners + task->starts[topic->index];
 
         for (int32_t i = 0; i < topic->record->partitions.count; i++) {
-            *KF_PUSH(targets[owners[i]]) = (kf_claim_t){topic->record->id, i, 0};
+            if (owners[i] != KF_NOBODY) {
+                *KF_PUSH(targets[owners[i]]) = (kf_claim_t){topic->record->id, i, 0};
+            }
         }
     }
 
@@ -316,7 +343,7 @@ assign(kf_coordinator_t *c, kf_group_t *group, const survey_t *survey,
         add_member(&task, survey, members[i]);
     }
 
-    assignor->assign(c, &task);
+    run_assignor(c, assignor, &task, group->consumer->granted);
 
     const kf_claims_t *targets = collect(c, survey, &task);
 
@@ -332,10 +359,9 @@ assign(kf_coordinator_t *c, kf_group_t *group, const survey_t *survey,
 static void
 refresh_regex(kf_coordinator_t *c, kf_group_t *group, kf_regex_t *regex)
 {
-    kf_string_array_t topics;
+    kf_string_array_t topics =
+        kf_regex_refresh(c, regex->entry.key, regex->matches->topics);
 
-    /* There is nobody to refuse: a name that costs too much stays as it was. */
-    kf_regex_resolve(c, regex->entry.key, regex->matches->topics, &topics);
     regex->is_stale = false;
 
     if (!kf_names_equal(topics, regex->matches->topics)) {
@@ -364,7 +390,8 @@ refresh_regexes(kf_coordinator_t *c, kf_group_t *group)
             continue;
         }
 
-        if (regex->is_stale && c->steps < KF_MAX_EVENT_STEPS) {
+        if (regex->is_stale && c->steps < KF_MAX_EVENT_STEPS
+            && !kf_state_is_full(c, KF_FOR_WORK)) {
             refresh_regex(c, group, regex);
         }
 
@@ -385,15 +412,37 @@ kf_consumer_create(kf_coordinator_t *c, kf_group_t *group)
     kf_commit_target_epoch(c, group);
 }
 
+/* How many of the partitions that it wants the group may have. */
+static size_t
+grant(kf_coordinator_t *c, const kf_consumer_group_t *g, size_t wanted)
+{
+    size_t targeted = 0;
+
+    KF_MAP_EACH (kf_consumer_t, member, &g->members) {
+        targeted += member->target.count;
+    }
+
+    size_t had = MAX(g->granted, targeted);
+
+    return wanted > had && kf_state_is_full(c, KF_FOR_WORK) ? had : wanted;
+}
+
 void
 kf_consumer_retarget(kf_coordinator_t *c, kf_group_t *group, bool force)
 {
     kf_consumer_group_t *g = group->consumer;
+    kf_holder_t          holder = c->holder;
 
+    /* A new topic makes groups grow with no request of theirs. */
+    kf_state_act_for(c, g);
     g->is_stale = !refresh_regexes(c, group);
 
     const assignor_t *assignor = elect_assignor(c, g);
     survey_t          survey = take_survey(c, g, assignor->name);
+
+    g->granted = grant(c, g, survey.partitions);
+    g->is_stale |= g->granted < survey.partitions;
+    survey.hash += survey.partitions - g->granted;
 
     if (force || survey.hash != g->hash) {
         kf_commit_epoch(c, group, g->epoch + 1, survey.hash);
@@ -403,7 +452,10 @@ kf_consumer_retarget(kf_coordinator_t *c, kf_group_t *group, bool force)
         assign(c, group, &survey, assignor);
     }
 
-    if (g->is_stale) {
+    /* Without room, its members' heartbeats and timers look again. */
+    if (g->is_stale && kf_state_has_room(c, KF_FOR_WORK)) {
         kf_group_wake_at(c, group, c->now_ms + KF_CATCH_UP_MS);
     }
+
+    c->holder = holder;
 }

@@ -145,7 +145,7 @@ follow_topics(kf_coordinator_t *c)
 const kf_machine_t kf_group_machine = {
     .topic = KF_OFFSETS_TOPIC,
     .subject = "groups and offsets",
-    .remedy = "delete groups, or lower offsets.retention.minutes",
+    .remedy = "delete groups or lower offsets.retention.minutes",
     .own_size = sizeof(kf_committers_t),
     .find_api = kf_api_find,
     .replay = replay,

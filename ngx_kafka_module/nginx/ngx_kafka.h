@@ -87,6 +87,7 @@ typedef struct {
     ngx_str_t          path;
     ngx_int_t          node_id;
     size_t             zone_size;
+    size_t             coordinator_size;
     ngx_thread_pool_t *threads;
     kf_broker_config_t config;
     u_char            *file; /* where the block begins */

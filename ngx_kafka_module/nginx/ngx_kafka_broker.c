@@ -58,6 +58,19 @@ ngx_kafka_check_zone_size(ngx_conf_t *cf, void *post, void *size)
 }
 
 static char *
+ngx_kafka_check_coordinator_size(ngx_conf_t *cf, void *post, void *data)
+{
+    size_t size = *(size_t *) data;
+
+    (void) cf;
+    (void) post;
+
+    return size < (size_t) 1 << 20 || size > KF_MAX_STATE_BYTES
+               ? "must be from 1m to 16384m"
+               : NGX_CONF_OK;
+}
+
+static char *
 ngx_kafka_thread_pool(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
     ngx_kafka_broker_conf_t *kbcf = conf;
@@ -104,6 +117,8 @@ ngx_kafka_config(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 static ngx_conf_num_bounds_t ngx_kafka_node_id_bounds = {ngx_conf_check_num_bounds, 0,
                                                          INT32_MAX};
 static ngx_conf_post_t       ngx_kafka_zone_size_post = {ngx_kafka_check_zone_size};
+static ngx_conf_post_t       ngx_kafka_coordinator_size_post = {
+          ngx_kafka_check_coordinator_size};
 
 static ngx_command_t ngx_kafka_broker_commands[] = {
     {.name = ngx_string("path"),
@@ -122,6 +137,12 @@ static ngx_command_t ngx_kafka_broker_commands[] = {
      .set = ngx_conf_set_size_slot,
      .offset = offsetof(ngx_kafka_broker_conf_t, zone_size),
      .post = &ngx_kafka_zone_size_post},
+
+    {.name = ngx_string("coordinator_size"),
+     .type = NGX_CONF_TAKE1,
+     .set = ngx_conf_set_size_slot,
+     .offset = offsetof(ngx_kafka_broker_conf_t, coordinator_size),
+     .post = &ngx_kafka_coordinator_size_post},
 
     {.name = ngx_string("thread_pool"),
      .type = NGX_CONF_TAKE1,
@@ -228,6 +249,7 @@ ngx_kafka_finish_broker(ngx_conf_t *cf, ngx_kafka_broker_conf_t *kbcf)
 
     ngx_conf_init_value(kbcf->node_id, 1);
     ngx_conf_init_size_value(kbcf->zone_size, NGX_KAFKA_DEFAULT_ZONE_SIZE);
+    ngx_conf_init_size_value(kbcf->coordinator_size, KF_DEFAULT_STATE_BYTES);
 
     if (kbcf->threads == NULL
         && (kbcf->threads = ngx_thread_pool_add(cf, NULL)) == NULL) {
@@ -276,7 +298,7 @@ ngx_kafka_broker_block(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     *slot = kbcf;
     kbcf->name = value[1];
     kbcf->node_id = kbcf->peers_insecure = NGX_CONF_UNSET;
-    kbcf->zone_size = NGX_CONF_UNSET_SIZE;
+    kbcf->zone_size = kbcf->coordinator_size = NGX_CONF_UNSET_SIZE;
     kbcf->file = cf->conf_file->file.name.data;
     kbcf->line = cf->conf_file->line;
     kf_broker_config_init(&kbcf->config);

@@ -317,6 +317,7 @@ ngx_kafka_start_broker(ngx_cycle_t *cycle, ngx_kafka_broker_conf_t *kbcf)
                 .config = &kbcf->config,
                 .zone = &kbcf->zone->zone,
                 .threads = (kf_threads_t *) kbcf->threads,
+                .coordinator_bytes = kbcf->coordinator_size,
                 .peers = {kbcf->peers.elts, .count = (int32_t) kbcf->peers.nelts},
                 .peers_insecure = kbcf->peers_insecure,
                 .dialling = &kbcf->dial});

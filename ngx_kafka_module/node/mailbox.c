@@ -14,6 +14,7 @@
 #define HEADROOM      (KF_LENGTH_SIZE + sizeof(int64_t))
 #define RETRY_MS      10
 #define DESK_RETRY_MS 1000
+#define MAX_UNSENT    ((size_t) 4 << 20)
 
 static const kf_format_t format = {.flexible = true};
 
@@ -269,6 +270,12 @@ kf_letter_answer(kf_letter_t *letter, const kf_schema_t *schema, const void *ans
                kf_encode(&letter->arena, format, schema, answer, HEADROOM, &encoded)
                    ? &encoded
                    : NULL);
+}
+
+bool
+kf_letter_is_behind(const kf_letter_t *letter)
+{
+    return letter->visitor->link.outbox.unsent > MAX_UNSENT;
 }
 
 void

@@ -93,6 +93,9 @@ void kf_desk_drop_duty(kf_desk_t *desk);
 
 void kf_letter_answer(kf_letter_t *letter, const kf_schema_t *schema, const void *answer);
 
+/* Whether the asker's worker has much to read before it would get to this answer. */
+bool kf_letter_is_behind(const kf_letter_t *letter);
+
 /* Breaks the asker's link, so that it asks again. */
 void kf_letter_drop(kf_letter_t *letter);
 

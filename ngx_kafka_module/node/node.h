@@ -32,6 +32,7 @@ typedef struct {
     const kf_broker_config_t *config;
     kf_zone_t                *zone;
     kf_threads_t             *threads;
+    size_t                    coordinator_bytes;
 
     KF_ARRAY_OF(const kf_peer_t) peers; /* none, or all nodes with this one */
     bool                        peers_insecure;

@@ -106,6 +106,16 @@ kf_session_client_id(const kf_session_t *session)
     return (kf_str_t){session->client_id, session->client_id_len};
 }
 
+/* Its principal, or null: those who have not said who they are may be any number. */
+static inline kf_str_t
+kf_session_owner(const kf_session_t *session)
+{
+    return session->login.mechanism == NULL
+                   && kf_str_is(session->principal, "User:ANONYMOUS")
+               ? KF_NULL_STR
+               : session->principal;
+}
+
 /* The node that it has proved to be, or -1 for a client. */
 static inline int32_t
 kf_peer_of(const kf_session_t *session)

@@ -120,11 +120,12 @@ passes(const kf_coordinator_t *c, const kf_list_transactions_request_t *in,
 
 /* It allocates no scratch, since it holds the regex. */
 static kf_error_t
-list(const kf_coordinator_t *c, const kf_list_transactions_request_t *in, unsigned states,
+list(kf_coordinator_t *c, const kf_list_transactions_request_t *in, unsigned states,
      kf_listed_transaction_array_t *listed)
 {
     bool         has_pattern = in->transactional_id_pattern.len > 0;
     kf_match_t   match = KF_MATCH_YES;
+    kf_error_t   error = KF_NONE;
     kf_matcher_t regex;
 
     if (has_pattern && kf_regex_open(&regex, in->transactional_id_pattern) != NULL) {
@@ -136,9 +137,14 @@ list(const kf_coordinator_t *c, const kf_list_transactions_request_t *in, unsign
             continue;
         }
 
+        if (has_pattern && kf_matching_must_wait(c, regex.steps)) {
+            error = KF_BUSY_ERROR;
+            break;
+        }
+
         if (has_pattern
             && (match = kf_regex_match(&regex, txn->entry.key)) == KF_MATCH_UNTRIED) {
-            listed->count = 0;
+            error = KF_INVALID_REGULAR_EXPRESSION;
             break;
         }
 
@@ -150,10 +156,14 @@ list(const kf_coordinator_t *c, const kf_list_transactions_request_t *in, unsign
     }
 
     if (has_pattern) {
+        kf_matching_charge(c, regex.steps);
+        c->steps += regex.steps;
         kf_regex_close(&regex);
     }
 
-    return match == KF_MATCH_UNTRIED ? KF_INVALID_REGULAR_EXPRESSION : KF_NONE;
+    listed->count = error == KF_NONE ? listed->count : 0;
+
+    return error;
 }
 
 void

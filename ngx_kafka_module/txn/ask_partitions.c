@@ -148,7 +148,9 @@ add(kf_coordinator_t *c, kf_ask_t *ask, const kf_enlist_request_t *in)
         return KF_NONE;
     }
 
-    if (kf_state_is_full(c)) {
+    kf_state_act_for(c, txn->value);
+
+    if (kf_state_is_full(c, KF_FOR_WORK)) {
         return KF_FULL_ERROR;
     }
 

@@ -88,7 +88,7 @@ init(kf_coordinator_t *c, kf_ask_t *ask, kf_txn_t **txn)
     }
 
     if (*txn == NULL) {
-        if (kf_state_is_full(c)) {
+        if (kf_state_is_full(c, KF_FOR_NEWCOMER)) {
             return KF_FULL_ERROR;
         }
 

@@ -100,7 +100,9 @@ apply(kf_coordinator_t *c, const void *key, const void *value_struct)
         return;
     }
 
+    /* Neither a leader's question nor a timeout says whose it is. */
     if (txn != NULL) {
+        kf_state_act_for(c, txn->value);
         drop_value(c, txn);
 
     } else {
@@ -420,7 +422,7 @@ find_api(int16_t key)
 const kf_machine_t kf_txn_machine = {
     .topic = KF_TRANSACTIONS_TOPIC,
     .subject = "transactional ids",
-    .remedy = "make producers reuse theirs, or lower transactional.id.expiration.ms",
+    .remedy = "make producers reuse theirs or lower transactional.id.expiration.ms",
     .own_size = sizeof(lists_t),
     .find_api = find_api,
     .replay = replay,

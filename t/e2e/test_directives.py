@@ -45,6 +45,8 @@ MISTAKES = {
     "node_id too large": (in_broker("node_id 2147483648;"), "between 0 and 2147483647"),
     "zone_size not a size": (in_broker("zone_size big;"), "zone_size"),
     "zone_size too small": (in_broker("zone_size 1023k;"), "zone_size.*1m"),
+    "coordinator_size too small": (in_broker("coordinator_size 1023k;"), "coordinator_size.*1m"),
+    "coordinator_size too large": (in_broker("coordinator_size 16385m;"), "16384m"),
     "unknown thread_pool": (in_broker("thread_pool missing;"), "missing"),
     "config without value": (in_broker("config num.partitions;"), "number of arguments"),
     "config unknown": (in_broker("config num.partition 3;"), "num.partition"),

@@ -324,15 +324,33 @@ test_full_group_or_coordinator_keeps_serving_its_members(void **state)
     (void) state;
     expect(join(A), 2, ALL);
 
-    coord.c->bytes += KF_MAX_STATE_BYTES;
-    expect_error(join(B), KF_FULL_ERROR);
-    expect_error(coord_full_beat(A, 2, T0 | T1, ALL), KF_FULL_ERROR);
+    coord.c->max_bytes = 0;
+    expect_error(join(B), KF_GROUP_MAX_SIZE_REACHED);
+    expect_error(coord_full_beat(A, 2, T0 | T1, ALL), KF_GROUP_MAX_SIZE_REACHED);
     expect(join(A), 2, ALL);
-    coord.c->bytes -= KF_MAX_STATE_BYTES;
+    coord.c->max_bytes = KF_DEFAULT_STATE_BYTES;
 
     coord_set("group.consumer.max.size", "1");
     expect_error(join(B), KF_GROUP_MAX_SIZE_REACHED);
     expect(join(A), 2, ALL);
+}
+
+static void
+test_without_room_a_group_shares_out_only_what_it_had(void **state)
+{
+    (void) state;
+    expect(join(A), 2, ALL);
+    expect(join(B), 3, 0);
+
+    coord.c->max_bytes = 0;
+    coord_grow(0, 6);
+    coord_announce();
+    assert_int_equal(coord_beat(coord_idle_beat(B, KF_LEAVE_EPOCH))->error_code, KF_NONE);
+    expect(coord_full_beat(A, 2, T0, ALL), 5, ALL);
+    expect_no_news(A, 5);
+
+    coord.c->max_bytes = KF_DEFAULT_STATE_BYTES;
+    expect(coord_idle_beat(A, 5), 6, PARTS(0, 0x3f));
 }
 
 static beat_t
@@ -421,6 +439,7 @@ main(void)
         TEST(test_older_epoch_commits_only_what_was_held_since),
         TEST(test_malformed_heartbeats_are_refused),
         TEST(test_full_group_or_coordinator_keeps_serving_its_members),
+        TEST(test_without_room_a_group_shares_out_only_what_it_had),
         TEST(test_oversized_subscription_is_refused),
         TEST(test_long_group_id_limits_the_members),
         TEST(test_member_record_ends_with_a_null_tag_for_classic_details),

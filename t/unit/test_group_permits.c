@@ -293,6 +293,51 @@ test_members_with_different_rights_share_all_that_they_may(void **state)
     coord_expect_replay();
 }
 
+static void
+test_without_room_a_member_loses_topics_and_gains_none(void **state)
+{
+    member_t a = {"a", "User:a", .rights = 3};
+
+    (void) state;
+    assert_int_equal(topics_after(&a, "t."), 3);
+
+    coord.c->max_bytes = 0;
+    a.rights = 2 | 4 | 8;
+    coord_create(coord_name(2), 1);
+    coord_create(coord_name(3), 1);
+    coord_announce();
+    assert_int_equal(topics_after(&a, NULL), 2);
+    assert_int_equal(topics_after(&a, NULL), 2);
+
+    coord.c->max_bytes = KF_DEFAULT_STATE_BYTES;
+    assert_int_equal(topics_after(&a, NULL), 2 | 4 | 8);
+}
+
+static void
+test_member_keeps_its_topics_while_its_regex_waits(void **state)
+{
+    const char *costly = ".*.*x|t.";
+    member_t    a = {"a", "User:a", .rights = 7}, b = {"b", "User:b", .rights = 7};
+
+    (void) state;
+
+    for (int i = 0; i < 20; i++) {
+        coord_create(coord_format("%0200d", i), 1);
+    }
+
+    assert_int_equal(topics_after(&a, costly), 3);
+
+    coord.c->matching_paid_ms = coord.now_ms + 100;
+    a.rights = 2 | 4;
+    coord_create(coord_name(2), 1);
+    coord_announce();
+    assert_int_equal(beat(&b, costly), KF_COORDINATOR_LOAD_IN_PROGRESS);
+    assert_int_equal(topics_after(&a, NULL), 2);
+
+    coord_advance(100);
+    assert_int_equal(topics_after(&a, NULL), 2 | 4);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, coord_stop)
 
 int
@@ -309,6 +354,8 @@ main(void)
         TEST(test_permit_for_another_pattern_is_refused),
         TEST(test_successor_inherits_no_rights),
         TEST(test_authorizer_may_come_and_go),
+        TEST(test_without_room_a_member_loses_topics_and_gains_none),
+        TEST(test_member_keeps_its_topics_while_its_regex_waits),
         TEST(test_members_with_different_rights_share_all_that_they_may),
     };
 

@@ -147,6 +147,48 @@ test_costly_name_hides_no_other_topic(void **state)
     assert_int_equal(matches("(0+)+|t[02]"), PARTS(0, 1) | PARTS(2, 1));
 }
 
+static void
+test_costly_regexes_take_turns_and_cheap_ones_pass(void **state)
+{
+    kf_str_t   costly = kf_str(".*.*x|t0");
+    kf_error_t error = KF_NONE;
+    int        groups = 0;
+
+    (void) state;
+
+    for (int i = 0; i < 20; i++) {
+        coord_create(coord_format("%0200d", i), 1);
+    }
+
+    while (error == KF_NONE && groups < 100) {
+        error = subscribe(coord_format("g%d", groups++), 0, costly)->error_code;
+    }
+
+    assert_int_equal(error, KF_COORDINATOR_LOAD_IN_PROGRESS);
+    assert_in_range(groups, 5, 30);
+    assert_int_equal(matches("t1"), PARTS(1, 1));
+
+    coord_advance(1000);
+    assert_int_equal(matches(costly.data), PARTS(0, 1));
+}
+
+static void
+test_regex_gains_no_topics_until_there_is_room(void **state)
+{
+    (void) state;
+    assert_int_equal(matches("t[02]"), PARTS(0, 1));
+
+    coord.c->max_bytes = 0;
+    coord_create(coord_name(2), 1);
+    coord_announce();
+    assert_int_equal(matches("t[02]"), PARTS(0, 1));
+    assert_int_equal(subscribe(kf_str(COORD_GROUP), 0, kf_str("t."))->error_code,
+                     KF_GROUP_MAX_SIZE_REACHED);
+
+    coord.c->max_bytes = KF_DEFAULT_STATE_BYTES;
+    assert_int_equal(matches("t[02]"), PARTS(0, 1) | PARTS(2, 1));
+}
+
 static int
 count_groups_at_epoch(int32_t epoch)
 {
@@ -191,6 +233,8 @@ main(void)
         TEST(test_long_or_costly_regex_is_refused),
         TEST(test_long_classes_count_for_their_cost),
         TEST(test_costly_name_hides_no_other_topic),
+        TEST(test_costly_regexes_take_turns_and_cheap_ones_pass),
+        TEST(test_regex_gains_no_topics_until_there_is_room),
         TEST(test_many_groups_catch_up_over_several_events),
     };
 
