@@ -188,9 +188,13 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
     if (batch.producer_id > KF_NO_PRODUCER_ID) {
         kf_holder_t holder = marker ? 0 : rules->holder;
 
-        producer = kf_producers_admit(kf_log_producers(log), batch.producer_id, holder);
+        producer =
+            marker || rules->vetted
+                ? kf_producers_admit_own(kf_log_producers(log), batch.producer_id)
+                : kf_producers_admit(kf_log_producers(log), batch.producer_id, holder);
 
         if (producer == NULL) {
+            out->no_place = true;
             out->over_share = kf_producers_has_share(kf_log_producers(log), holder);
 
             return out->over_share

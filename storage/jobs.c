@@ -189,13 +189,24 @@ seal(const kf_log_t *log, int folder, kf_segment_t segment)
     return kf_log_prepend(log, &log->head->sealed, (kf_log_cell_t){.segment = segment});
 }
 
+/* The last eighth is for leader epochs, followers and the coordinators' logs. */
+static bool
+may_seal(const kf_log_t *log, const kf_log_rules_t *rules)
+{
+    const kf_pool_t *cells = &log->store->shared->cells;
+
+    return rules->vetted || cells->taken < cells->capacity - cells->capacity / 8;
+}
+
 static int
 roll(const kf_log_t *log, const kf_log_rules_t *rules, int folder, kf_segment_t old)
 {
     kf_head_t *head = log->head;
     kf_view_t  view;
     int64_t    base = MAX(old.end_offset, head->roll_offset);
-    int        error = kf_segment_create(folder, base);
+    int        error = head->has_files && !may_seal(log, rules)
+                           ? KF_EZONEFULL
+                           : kf_segment_create(folder, base);
 
     if (error == 0 && head->has_files && (error = seal(log, folder, old)) != 0) {
         kf_segment_remove(folder, base);

@@ -45,7 +45,8 @@ typedef struct {
     int64_t log_start_offset;
     int64_t original_timestamp; /* of a batch that was there already, or -1 */
     int32_t leader_epoch;
-    bool    over_share; /* why it failed; this is the caller's to report */
+    bool    no_place;   /* it failed for lack of a place for its producer */
+    bool    over_share; /* in its holder's share; this is the caller's to report */
 
     uint64_t guard; /* with UNVERIFIED; never 0 */
 } kf_appended_t;

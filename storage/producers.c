@@ -94,6 +94,12 @@ kf_producers_admit(kf_producers_t producers, int64_t id, kf_holder_t holder)
     return producer;
 }
 
+kf_producer_t *
+kf_producers_admit_own(kf_producers_t producers, int64_t id)
+{
+    return find_or_add(producers, id, producers.pool->capacity / 16);
+}
+
 void
 kf_producers_each(kf_producers_t producers,
                   void (*visit)(void *context, const kf_producer_t *producer),

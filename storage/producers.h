@@ -86,6 +86,9 @@ kf_producer_t *kf_producers_get(kf_producers_t producers, int64_t id);
 kf_producer_t *kf_producers_admit(kf_producers_t producers, int64_t id,
                                   kf_holder_t holder);
 
+/* For a marker or a coordinator's batch, which must not fail: it leaves a sixteenth. */
+kf_producer_t *kf_producers_admit_own(kf_producers_t producers, int64_t id);
+
 /* The most that one holder may have, in all partitions together. */
 static inline int64_t
 kf_producers_share(const kf_pool_t *pool)

@@ -167,32 +167,25 @@ explain_refusal(kf_call_t *call, kf_production_t *state, kf_produced_partition_t
     }
 }
 
-/* Those who have not said who they are may be any number of applications. */
 static kf_holder_t
 holder_of(const kf_call_t *call)
 {
-    const kf_session_t *session = call->req->session;
-    kf_str_t            principal = session->principal;
-
-    return session->login.mechanism == NULL && kf_str_is(principal, "User:ANONYMOUS")
-               ? 0
-               : kf_holder(
-                   principal.data, principal.len,
-                   kf_get64(call->broker->node.options.zone->shared->run_id.bytes));
+    return kf_holder_of(kf_session_owner(call->req->session),
+                        kf_get64(call->broker->node.options.zone->shared->run_id.bytes));
 }
 
 static void
 refuse_over_share(kf_call_t *call, const kf_partition_t *partition,
                   kf_produced_partition_t *result)
 {
-    /* Clients retry for minutes. */
+    /* Each of its batches is refused anew. */
     static int64_t quiet_until_ms[64];
 
     int64_t *until_ms =
         &quiet_until_ms[partition->rules.holder % KF_COUNT(quiet_until_ms)];
 
     kf_produce_refuse(
-        call, result, kf_log_error(KF_LOG_FAILED),
+        call, result, KF_POLICY_VIOLATION,
         "this principal has as many idempotent producers as one may; reuse them");
 
     if (kf_now_ms() >= *until_ms) {
@@ -250,6 +243,13 @@ append(kf_call_t *call, kf_production_t *state, kf_produce_item_t *item)
 
     if (appended.over_share) {
         refuse_over_share(call, partition, result);
+        return true;
+    }
+
+    if (status == KF_LOG_FAILED && appended.no_place) {
+        kf_produce_refuse(
+            call, result, KF_POLICY_VIOLATION,
+            "idempotent producers fill the zone; reuse them, or raise zone_size");
         return true;
     }
 

@@ -17,12 +17,14 @@
 
 /* All monotonic. */
 typedef struct {
-    int64_t leading_since_ms;
-    int64_t housekeeping_ms;
-    int64_t thorough_ms;
-    int64_t rebalance_ms;
-    int64_t membership_ms;
-    int64_t kept_index; /* of the image that housekeeping has been through */
+    int64_t  leading_since_ms;
+    int64_t  housekeeping_ms;
+    int64_t  thorough_ms;
+    int64_t  rebalance_ms;
+    int64_t  membership_ms;
+    int64_t  kept_index; /* of the image that housekeeping has been through */
+    uint32_t refusal;    /* a checksum of the last that was logged */
+    int64_t  quiet_until_ms;
 } kf_agenda_t;
 
 typedef struct {

@@ -10,7 +10,8 @@
 
 #define HOUSEKEEPING_MS 50
 #define THOROUGH_MS     1000
-#define MEMBERSHIP_MS   100 /* between two tries that change nothing */
+#define MEMBERSHIP_MS   100   /* between two tries that change nothing */
+#define REFUSAL_MS      60000 /* before the same one is logged again */
 
 static size_t
 take_pulses(kf_controller_t *controller, const kf_image_t *image, kf_pulse_t *pulses)
@@ -227,6 +228,29 @@ describe_members(kf_controller_t *controller, const kf_image_t *image, kf_arena_
     return true;
 }
 
+/* The client is told why, but the remedy is the operator's. */
+static void
+report_refusal(kf_controller_t *controller, const kf_outcome_t *outcome)
+{
+    kf_str_t why =
+        outcome->error_code == KF_POLICY_VIOLATION ? outcome->message : KF_NULL_STR;
+
+    KF_EACH (verdict, outcome->verdicts) {
+        why = verdict->error_code == KF_POLICY_VIOLATION ? verdict->message : why;
+    }
+
+    uint32_t sum = why.len ? kf_crc32c(0, why.data, why.len) : 0;
+
+    if (why.len > 0
+        && (sum != controller->agenda.refusal
+            || kf_now_ms() >= controller->agenda.quiet_until_ms)) {
+        controller->agenda.refusal = sum;
+        controller->agenda.quiet_until_ms = kf_now_ms() + REFUSAL_MS;
+        kf_report(KF_ERROR, "broker \"%s\" refuses a change: %.*s",
+                  controller->node->options.name, KF_STR_ARGS(why));
+    }
+}
+
 static void
 take_letter(kf_controller_t *controller, const kf_image_t *image, kf_letter_t *letter)
 {
@@ -237,10 +261,16 @@ take_letter(kf_controller_t *controller, const kf_image_t *image, kf_letter_t *l
         || (command->wants_members
             && !describe_members(controller, image, &letter->arena, outcome))) {
         kf_controller_turn_away(letter, "the controller could not take the change");
+        return;
+    }
 
-    } else if (controller->proposing) {
+    /* The worker that asked names the topics. */
+    if (command->new_topics.count == 0) {
+        report_refusal(controller, outcome);
+    }
+
+    if (controller->proposing) {
         controller->letter = letter;
-
     } else {
         kf_letter_answer(letter, &kf_outcome_schema, outcome);
     }

@@ -343,7 +343,7 @@ def take_producers(conn, topic):
     for count in range(10_000):
         result = api.produce(conn, topic, idempotent(count))
         if result.error_code != Error.NONE:
-            assert result.error_code == Error.KAFKA_STORAGE_ERROR
+            assert result.error_code == Error.POLICY_VIOLATION
             return count
     raise AssertionError("no producer was refused")
 
@@ -364,7 +364,7 @@ def test_one_user_cannot_take_every_producer(make_nginx):
         assert api.append(alice, topic, idempotent(0)) == 0
 
         other = api.create_topic(bob)
-        assert api.produce(alice, other, idempotent(0)).error_code == Error.KAFKA_STORAGE_ERROR
+        assert api.produce(alice, other, idempotent(0)).error_code == Error.POLICY_VIOLATION
         assert take_producers(bob, other) == share
 
         api.delete_topic(alice, topic)

@@ -61,7 +61,8 @@ TEST(test_full_zone_refuses_a_roll_and_loses_nothing)
     rig.rules.segment_bytes = 100;
     rig_append((rig_spec_t){0});
 
-    while (kf_pool_take(cells) != 0) {
+    while (cells->taken < cells->capacity - cells->capacity / 8) {
+        kf_pool_take(cells);
     }
 
     assert_int_equal(rig_try_append((rig_spec_t){0}), KF_LOG_FAILED);
@@ -69,6 +70,16 @@ TEST(test_full_zone_refuses_a_roll_and_loses_nothing)
     rig_expect_all();
     kf_pool_give(cells, spare);
     assert_int_equal(rig_append((rig_spec_t){0}), 1);
+
+    /* A coordinator's log may take the last eighth too. */
+    rig.rules.vetted = true;
+    assert_int_equal(rig_append((rig_spec_t){0}), 2);
+
+    while (kf_pool_take(cells) != 0) {
+    }
+
+    assert_int_equal(rig_try_append((rig_spec_t){0}), KF_LOG_FAILED);
+    rig_expect_all();
     rig_restart();
     rig_expect_all();
 }
