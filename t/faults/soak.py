@@ -47,7 +47,7 @@ def churn(nodes: Machines) -> None:
     with Router(nodes) as conn:
         topic, group = create_topic(conn), groups.unique_group()
         for codec in "none", "gzip", "snappy", "lz4", "zstd":
-            api.append(conn, topic, records.batch([os.urandom(40_000)] * 3, codec))
+            api.append(conn, topic, records.batch([os.urandom(20_000)] * 3, codec))
         producer = Producer(conn, True).init()
         producer.write(topic, b"transacted")
         producer.send_offset(group, topic, 1)
