@@ -103,6 +103,11 @@ $(BUILD)/t/unit/test_simulation: $(call objects,$(SIM) cli/verify_partition.c \
 $(patsubst %.c,$(BUILD)/%,$(wildcard t/unit/test_log_transactions_*.c)): $(call objects, \
     $(addprefix cli/verify_,partition.c segment.c index.c aborts.c report.c))
 
+$(BUILD)/t/unit/test_log_power: $(call objects, \
+    $(addprefix cli/verify_,partition.c segment.c index.c aborts.c))
+$(BUILD)/t/unit/test_log_power: LIBS += \
+    -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray
+
 $(BUILD)/t/bench/%: $(call objects,t/bench/%.c t/bench/line.c storage/batch.c)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lssl -lcrypto -lisal
@@ -173,7 +178,7 @@ bench: test-deps
 	KAFKA_BUILD=$(abspath $(BUILD)) $(VENV)/python t/bench/bench.py $(WORKLOADS)
 
 C_FILES    := $(GLUE) $(ENGINE) $(CLI) $(SUPPORT) $(SIM) $(UNITS) $(PROBES) $(LOADED) \
-              $(BENCH) $(wildcard t/e2e/plugins/*.c t/faults/*.c)
+              $(BENCH) $(wildcard t/e2e/plugins/*.c t/e2e/fixtures/*.c t/faults/*.c)
 NGINX_INCS := $(addprefix -isystem $(NGINX)/,objs src/core src/event src/event/modules \
               src/os/unix src/stream)
 
