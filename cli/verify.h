@@ -39,6 +39,15 @@ typedef struct {
     int         folder;
 } kf_verify_t;
 
+static inline bool
+kf_verify_precedes_clean_stop(const kf_verify_t *verify, const struct stat *about)
+{
+    const struct timespec *stop = &verify->clean_stop, *written = &about->st_mtim;
+
+    return stop->tv_sec > written->tv_sec
+           || (stop->tv_sec == written->tv_sec && stop->tv_nsec >= written->tv_nsec);
+}
+
 /* `file` is in the folder in hand; NULL stands for the folder itself. */
 void kf_verify_report(kf_verify_t *verify, kf_verify_kind_t kind, const char *file,
                       const char *format, ...) __attribute__((format(printf, 4, 5)));

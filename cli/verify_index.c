@@ -102,9 +102,11 @@ kf_verify_index_close(kf_verify_index_t *index, const kf_index_sum_t *marked, bo
         report_entry(index);
 
     } else if (index->len < marked_len || (whole && index->position < index->len)) {
-        kf_verify_report(index->verify, index->kind, index->name.text,
-                         "byte %zu: the file is cut short; " KF_VERIFY_REBUILT,
-                         index->len);
+        /* A full disk may leave a part of an entry that was given up. */
+        kf_verify_report(
+            index->verify, index->len < marked_len ? index->kind : KF_VERIFY_NOTE,
+            index->name.text, "byte %zu: the file is cut short; " KF_VERIFY_REBUILT,
+            index->len);
 
     } else if (kf_crc32c(0, index->bytes, marked_len) != marked->crc) {
         kf_verify_report(index->verify, index->kind, index->name.text,

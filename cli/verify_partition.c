@@ -26,6 +26,18 @@ check_topic_id(const kf_verify_log_t *log)
     }
 }
 
+/* Only a clean stop syncs it, unless the log has lost records to retention or compaction.
+ */
+static bool
+is_state_synced(const kf_verify_log_t *log)
+{
+    struct stat about;
+
+    return log->bounds.first_segment > 0 || log->bounds.sparse_offset > 0
+           || fstatat(log->verify->folder, KF_STATE_FILE, &about, 0) != 0
+           || kf_verify_precedes_clean_stop(log->verify, &about);
+}
+
 static void
 read_state(kf_verify_log_t *log)
 {
@@ -37,8 +49,9 @@ read_state(kf_verify_log_t *log)
         kf_survey_vouch_unmarked(&log->survey, log->state_end);
 
     } else if (error == EBADMSG) {
-        kf_verify_report(log->verify, KF_VERIFY_DAMAGE, KF_STATE_FILE,
-                         "does not match its checksum; " KF_VERIFY_REBUILT);
+        kf_verify_report(
+            log->verify, is_state_synced(log) ? KF_VERIFY_DAMAGE : KF_VERIFY_NOTE,
+            KF_STATE_FILE, "does not match its checksum; " KF_VERIFY_REBUILT);
 
     } else if (error != ENOENT) {
         kf_verify_unreadable(log->verify, KF_STATE_FILE, error);
@@ -183,8 +196,8 @@ kf_verify_partition(kf_verify_t *verify)
 
     if (error == 0) {
         check_topic_id(&log);
-        read_state(&log);
         read_bounds(&log);
+        read_state(&log);
         read_gaps(&log);
         read_swap(&log);
         check_segments(&log);

@@ -214,20 +214,43 @@ check_mark(const check_t *check, kf_verify_kind_t kind)
     }
 }
 
+static bool
+is_longer(const kf_verify_t *verify, const kf_segment_t *mark, kf_segment_file_t file,
+          size_t size)
+{
+    struct stat about;
+
+    return fstatat(verify->folder, kf_segment_name(mark->base_offset, file).text, &about,
+                   0)
+               == 0
+           && (size_t) about.st_size > size;
+}
+
+/* A power cut may keep an entry and lose its batch. */
+static bool
+has_later_entries(const kf_verify_t *verify, const kf_segment_t *mark)
+{
+    return is_longer(verify, mark, KF_OFFSET_INDEX,
+                     (size_t) mark->offset_index.entries * KF_OFFSET_ENTRY_SIZE)
+           || is_longer(verify, mark, KF_TIME_INDEX,
+                        (size_t) mark->time_index.entries * KF_TIME_ENTRY_SIZE)
+           || is_longer(verify, mark, KF_ABORT_INDEX, kf_aborts_size(mark));
+}
+
 /* Whether the indexes and the mark were synced too, so that no crash explains a fault. */
 static bool
-is_settled(const kf_verify_log_t *log, int64_t base, const struct stat *about)
+is_settled(const kf_verify_log_t *log, const kf_segment_t *mark, const struct stat *about)
 {
-    const struct timespec *stop = &log->verify->clean_stop, *written = &about->st_mtim;
+    int64_t base = mark->base_offset;
 
     if (log->state.bytes != NULL) {
         return base < log->state_end.segment
                || (base == log->state_end.segment
-                   && about->st_size <= log->state_end.position);
+                   && about->st_size <= log->state_end.position
+                   && !has_later_entries(log->verify, mark));
     }
 
-    return stop->tv_sec > written->tv_sec
-           || (stop->tv_sec == written->tv_sec && stop->tv_nsec >= written->tv_nsec);
+    return kf_verify_precedes_clean_stop(log->verify, about);
 }
 
 static void
@@ -236,9 +259,10 @@ check_files(check_t *check, int fd, const struct stat *about)
     const kf_segment_t *mark = &check->found->mark;
     int64_t             base = mark->base_offset;
     kf_verify_kind_t    kind =
-        is_settled(check->log, base, about) ? KF_VERIFY_DAMAGE : KF_VERIFY_NOTE;
+        is_settled(check->log, mark, about) ? KF_VERIFY_DAMAGE : KF_VERIFY_NOTE;
 
     check->scan = kf_survey_scan(&check->log->survey, check->index, fd, about->st_size);
+    kf_scan_take_index(&check->scan, check->verify->folder, mark);
     check->sum = kf_segment_empty(base);
     check->offsets = kf_verify_index_open(check->verify, kind, base, KF_OFFSET_INDEX);
     check->times = kf_verify_index_open(check->verify, kind, base, KF_TIME_INDEX);

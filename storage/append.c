@@ -56,7 +56,9 @@ note_batch(kf_head_t *head, const kf_log_rules_t *rules, kf_view_t *view,
     int           fd;
 
     /* Readers tell a gap from a damaged offset by the entry of the batch after it. */
-    head->must_index |= batch->base_offset != active->end_offset;
+    bool after_gap = batch->base_offset != active->end_offset;
+
+    head->must_index |= after_gap;
 
     bool indexed =
         head->must_index || kf_segment_wants_entry(active, rules->index_interval_bytes);
@@ -69,6 +71,10 @@ note_batch(kf_head_t *head, const kf_log_rules_t *rules, kf_view_t *view,
         head->must_index &= !kf_segment_index_batch(active, fd, batch);
         kf_handle_fd(handle, KF_TIME_INDEX, &fd);
         kf_segment_index_time(active, fd);
+    }
+
+    if (after_gap && head->must_index) {
+        kf_segment_disown_index(active);
     }
 }
 

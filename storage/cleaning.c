@@ -130,13 +130,16 @@ open_segment(kf_cleaning_t *c)
     c->scan = (kf_scan_t){.fd = -1,
                           .size = segment->size,
                           .next_offset = segment->base_offset,
-                          .end_offset = segment->end_offset};
+                          .end_offset = segment->end_offset,
+                          .gaps_end = INT64_MAX};
 
     int error = kf_outcomes_load(&c->outcomes, c->folder, &c->outline, c->index);
 
     error = error ? error
                   : kf_segment_open(c->folder, segment->base_offset, KF_LOG_FILE,
                                     O_RDONLY, &c->scan.fd);
+
+    error = error ? error : kf_scan_take_index(&c->scan, c->folder, segment);
 
     if (error != 0 || fstat(c->scan.fd, &about) != 0) {
         return error ? error : EIO;

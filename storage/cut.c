@@ -167,7 +167,10 @@ remove_segments(const cut_t *c)
     for (size_t i = c->survey.count; i > c->kept && error == 0; i--) {
         int64_t base = c->survey.segments[i - 1].mark.base_offset;
 
-        error = kf_segment_remove_range(c->folder, base, INT64_MAX);
+        /* A mark that outlived its .log would speak of a loss. */
+        error = kf_file_remove(c->folder, kf_segment_name(base, KF_MARK_FILE).text);
+        error = error ? error : kf_file_sync(c->folder);
+        error = error ? error : kf_segment_remove_range(c->folder, base, INT64_MAX);
         error = error ? error : kf_file_sync(c->folder);
     }
 
@@ -225,6 +228,9 @@ start_anew(const cut_t *c)
 {
     kf_bounds_t bounds = {.log_start_offset = c->end.offset};
     int         error = kf_bounds_save(c->folder, &bounds);
+
+    /* The folder may be new. */
+    error = error ? error : kf_file_sync(c->log->store->directory);
 
     if (error == 0) {
         c->log->head->bounds = bounds;

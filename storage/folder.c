@@ -208,20 +208,30 @@ kf_folder_discard(int directory, const char *name, kf_uuid_t topic_id,
     return error == ENOENT ? 0 : error;
 }
 
+typedef struct {
+    int directory;
+    int folder;
+} trash_t;
+
+/* A power cut must not bring a folder back with some of its files gone. */
 static int
-remove_trashed(void *trash, const char *name)
+remove_trashed(void *context, const char *name)
 {
-    return kf_folder_remove(*(int *) trash, name);
+    const trash_t *trash = context;
+    int            error = kf_file_sync(trash->directory);
+
+    return error ? error : kf_folder_remove(trash->folder, name);
 }
 
 int
 kf_folder_empty_trash(int directory)
 {
-    int trash;
-    int error = kf_file_open(directory, KF_TRASH_FOLDER, O_RDONLY | O_DIRECTORY, &trash);
+    trash_t trash = {directory, -1};
+    int     error =
+        kf_file_open(directory, KF_TRASH_FOLDER, O_RDONLY | O_DIRECTORY, &trash.folder);
 
-    error = error ? error : kf_folder_list(trash, remove_trashed, &trash);
-    kf_file_close(&trash);
+    error = error ? error : kf_folder_list(trash.folder, remove_trashed, &trash);
+    kf_file_close(&trash.folder);
 
     return error == ENOENT ? 0 : error;
 }

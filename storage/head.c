@@ -172,6 +172,7 @@ kf_head_assign(kf_store_t *store, kf_head_t *head, const char *name, kf_uuid_t t
     head->topic_id = topic_id;
     head->suspect_segment = -1;
     head->suspected_ms = 0;
+    head->damage_minute = 0;
     head->bounds = (kf_bounds_t){0};
     head->cleaner = head->bounder = 0;
     head->clean_after_ms = 0;
@@ -265,6 +266,8 @@ kf_log_forget(const kf_log_t *log)
 {
     kf_pool_give_list(&log->store->shared->cells, &log->head->sealed);
     kf_pool_give_list(&log->store->shared->cells, &log->head->epochs);
+    kf_pool_give_list(&log->store->shared->cells,
+                      &(kf_cell_t){atomic_exchange(&log->head->checked, 0)});
     kf_unstable_forget(log);
     kf_producers_expire(kf_log_producers(log), INT64_MAX);
 }

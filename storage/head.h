@@ -16,6 +16,7 @@
 #include <pthread.h>
 
 #include "bounds.h"
+#include "checked.h"
 #include "isr.h"
 #include "producers.h"
 #include "segment.h"
@@ -28,7 +29,7 @@ typedef enum {
     KF_LOG_LOCKED,     /* for microseconds, until `changed` is called */
     KF_LOG_BUSY,       /* until `changed` is called, or the owner dies */
     KF_LOG_UNPREPARED, /* run KF_JOB_PREPARE */
-    KF_LOG_COLD,       /* the bytes are not in the page cache; ask from a thread */
+    KF_LOG_COLD,       /* the bytes are uncached or unchecked; ask from a thread */
 
     KF_LOG_GONE,    /* the topic was deleted */
     KF_LOG_FAILED,  /* the disk or the zone refused; it has been reported */
@@ -125,6 +126,7 @@ typedef struct {
         kf_epoch_t    epoch;
         kf_follower_t follower;
         kf_ending_t   ending;
+        kf_checked_t  checked;
     };
 } kf_log_cell_t;
 
@@ -145,9 +147,10 @@ typedef struct {
     _Atomic uint64_t   watchers;       /* the host's own */
     _Atomic int64_t    due_ms;         /* when KF_JOB_CHECKPOINT should run, or 0 */
     _Atomic int64_t    clean_after_ms; /* a compaction failed */
-    _Atomic int        reported_error;
-    _Atomic bool       contended; /* an event loop found the mutex taken */
-    kf_view_t          views[2];
+    _Atomic int64_t written_offset; /* the end at the load: later batches need no check */
+    _Atomic int     reported_error;
+    _Atomic bool    contended; /* an event loop found the mutex taken */
+    kf_view_t       views[2];
 
     /* Under the mutex.  Neither keeps appends waiting. */
     kf_owner_t cleaner; /* alone removes or replaces sealed segments */
@@ -161,18 +164,19 @@ typedef struct {
     kf_cell_t   epochs;
     kf_cell_t   producers;
     uint32_t    census;
-    bool        has_files;
-    bool        torn;        /* a failed write may have left bytes past the end */
-    bool        must_roll;   /* before the next append */
-    bool        must_index;  /* the next batch, since damage precedes it */
-    bool        names_dirty; /* files were made since the last sync */
-    int64_t     active_since_ms;
-    int64_t     synced_offset;
-    int64_t     unsynced_segment; /* the first that a sync must visit */
-    int64_t     flush_offset;     /* the high watermark waits until this is synced */
-    int64_t     suspect_segment;  /* a reader found it at odds with its index, or -1 */
-    int64_t     suspected_ms;
-    int64_t     next_state_offset; /* the point of log-state.next, or 0 */
+    _Atomic kf_cell_t checked; /* once a reader has checked something */
+    bool              has_files;
+    bool              torn;        /* a failed write may have left bytes past the end */
+    bool              must_roll;   /* before the next append */
+    bool              must_index;  /* the next batch, since damage precedes it */
+    bool              names_dirty; /* files were made since the last sync */
+    int64_t           active_since_ms;
+    int64_t           synced_offset;
+    int64_t           unsynced_segment; /* the first that a sync must visit */
+    int64_t           flush_offset; /* the high watermark waits until this is synced */
+    int64_t suspect_segment;        /* a reader found it at odds with its index, or -1 */
+    int64_t suspected_ms;
+    int64_t next_state_offset; /* the point of log-state.next, or 0 */
 
     kf_unstable_t unstable;
 
@@ -184,9 +188,10 @@ typedef struct {
     int64_t cut_offset;
     _Atomic kf_cut_kind_t cut; /* for the next load */
 
-    bool      has_folder_alone; /* no job of an earlier head is at work in it */
-    kf_uuid_t topic_id;
-    char      name[NAME_MAX + 1]; /* of the folder */
+    bool             has_folder_alone; /* no job of an earlier head is at work in it */
+    _Atomic uint16_t damage_minute;    /* in which a reader last reported some */
+    kf_uuid_t        topic_id;
+    char             name[NAME_MAX + 1]; /* of the folder */
 } kf_head_t;
 
 /* The rest of what the workers share. */

@@ -124,6 +124,7 @@ load(const kf_log_t *log, const kf_log_rules_t *rules)
     view.log_start_offset = loaded.log_start_offset;
     view.active = loaded.active;
     view.last_batch = kf_segment_end(&loaded.active);
+    head->written_offset = loaded.active.end_offset;
 
     if (head->cut != KF_CUT_NONE) {
         view.high_watermark.offset = MIN(view.high_watermark.offset, head->cut_offset);

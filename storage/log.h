@@ -79,6 +79,7 @@ typedef struct {
     uint32_t first_batch_size; /* 0 if it was not needed: all the rest fits */
     uint32_t available;        /* up to the high watermark or the segment's end */
     bool     more_segments;    /* later ones have records below the high watermark */
+    bool     ends_at_damage;
 } kf_slice_t;
 
 /*
@@ -88,6 +89,25 @@ typedef struct {
 kf_log_status_t kf_log_locate(const kf_log_t *log, const kf_log_rules_t *rules,
                               const kf_view_t *view, int64_t offset, size_t max_bytes,
                               kf_slice_t *slice);
+
+kf_log_status_t kf_log_check_old(const kf_log_t *log, const kf_log_rules_t *rules,
+                                 const kf_view_t *view, int64_t offset, kf_slice_t *slice,
+                                 size_t *len);
+
+/*
+ * Makes sure that the batches in the first `len` bytes of `slice`, which was located for
+ * `offset`, are as they were written.  It lowers `len` to end before one that is not, and
+ * gives DAMAGED if that is the first.  What was written or checked since the log was
+ * loaded is not read again; the rest is COLD, wherever its pages are.
+ */
+static inline kf_log_status_t
+kf_log_check(const kf_log_t *log, const kf_log_rules_t *rules, const kf_view_t *view,
+             int64_t offset, kf_slice_t *slice, size_t *len)
+{
+    return offset >= log->head->written_offset || *len == 0
+               ? KF_LOG_OK
+               : kf_log_check_old(log, rules, view, offset, slice, len);
+}
 
 /* Opens the slice's file.  On success the caller puts the handle when it is done. */
 kf_log_status_t kf_log_open_slice(const kf_log_t *log, const kf_view_t *view,

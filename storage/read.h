@@ -12,6 +12,9 @@
 kf_log_status_t kf_log_read_outcome(const kf_log_t *log, const kf_log_rules_t *rules,
                                     const kf_view_t *view, int64_t segment, int error);
 
+kf_log_status_t kf_log_segment_of(const kf_log_t *log, const kf_view_t *view,
+                                  const kf_slice_t *slice, kf_segment_t *segment);
+
 /* An offset that no record in the first `len` bytes of `slice` reaches; a near one. */
 kf_log_status_t kf_log_slice_end(const kf_log_t *log, const kf_log_rules_t *rules,
                                  const kf_view_t *view, const kf_slice_t *slice,

@@ -54,7 +54,7 @@ typedef struct {
     bool                 aborts_lost; /* its .txnindex needs more than the replay */
 } recovery_t;
 
-static void
+static int
 rebuild(recovery_t *r)
 {
     int64_t        base = r->segment.base_offset;
@@ -68,6 +68,8 @@ rebuild(recovery_t *r)
     r->scan.next_offset = base;
     r->from_mark = false;
     r->wants_checkpoint = true;
+
+    return kf_scan_take_index(&r->scan, r->folder, &r->found->mark);
 }
 
 /*
@@ -161,7 +163,7 @@ open_segment(recovery_t *r)
         start_from_mark(r);
 
     } else if (error == 0) {
-        rebuild(r);
+        error = rebuild(r);
     }
 
     return error;
@@ -241,13 +243,18 @@ take_batch(recovery_t *r, const kf_batch_t *batch)
     }
 
     if (r->scan.position > segment->size) {
-        bool indexed = r->after_damage || batch->base_offset != segment->end_offset
+        bool after_gap = batch->base_offset != segment->end_offset;
+        bool indexed = r->after_damage || after_gap
                        || kf_segment_wants_entry(segment, r->rules->index_interval_bytes);
 
         kf_segment_grow(segment, batch);
 
+        if (indexed && !kf_segment_index_batch(segment, r->fds[KF_OFFSET_INDEX], batch)
+            && after_gap) {
+            kf_segment_disown_index(segment);
+        }
+
         if (indexed) {
-            kf_segment_index_batch(segment, r->fds[KF_OFFSET_INDEX], batch);
             kf_segment_index_time(segment, r->fds[KF_TIME_INDEX]);
         }
     }
@@ -257,7 +264,10 @@ take_batch(recovery_t *r, const kf_batch_t *batch)
     return batch->base_offset >= r->replay_offset ? replay(r, bytes, batch) : 0;
 }
 
-/* Later segments go first, newest first, so that a crash in between leaves no hole. */
+/*
+ * Later segments go first, newest first, so that a crash in between leaves no hole.  It
+ * is synced, or another power cut could bring old records back among the new.
+ */
 static int
 cut_tail(recovery_t *r)
 {
@@ -278,7 +288,14 @@ cut_tail(recovery_t *r)
 
     r->scan.size = r->scan.position;
 
-    return error ? error : kf_file_truncate(r->fds[KF_LOG_FILE], r->scan.size);
+    error = error ? error : kf_file_sync(r->folder);
+    error = error ? error : kf_file_truncate(r->fds[KF_LOG_FILE], r->scan.size);
+
+    if (error == 0 && (error = kf_file_sync(r->fds[KF_LOG_FILE])) != 0) {
+        kf_log_go_offline(r->log);
+    }
+
+    return error;
 }
 
 static void
@@ -308,12 +325,18 @@ keep_damage(recovery_t *r)
 
     /* Readers get past damage only by an index that was made with it in mind. */
     if (r->from_mark && from < r->segment.size) {
-        rebuild(r);
-        return 0;
+        return rebuild(r);
     }
 
     if (kf_scan_skip_damage(&r->scan) == KF_SCAN_FAILED) {
         return r->scan.error;
+    }
+
+    /* The entry may be all that tells against the batch, so it stays. */
+    kf_batch_t indexed = {.base_offset = kf_scan_indexed_offset(&r->scan, from)};
+
+    if (indexed.base_offset >= 0) {
+        kf_segment_index_batch(&r->segment, r->fds[KF_OFFSET_INDEX], &indexed);
     }
 
     report_damage(r, offset, from, r->scan.position,
@@ -335,10 +358,22 @@ must_leave_no_hole(const recovery_t *r)
            && r->scan.position >= r->scan.whole_size;
 }
 
+/*
+ * A hole may have held a marker.  A sole copy is cut only where its mark allows that, and
+ * not where a segment that the log once had is missing.
+ */
+static bool
+may_cut_at_end(const recovery_t *r)
+{
+    return must_leave_no_hole(r)
+           || (kf_survey_may_end_early(&r->survey, r->index, &r->scan)
+               && r->found[1].mark.base_offset > r->known_offset);
+}
+
 static bool
 ends_in_a_hole(const recovery_t *r)
 {
-    return must_leave_no_hole(r) && r->index + 1 < r->survey.count && !r->after_damage
+    return may_cut_at_end(r) && r->index + 1 < r->survey.count && !r->after_damage
            && MAX(r->segment.end_offset, r->found->whole.offset)
                   < r->found[1].mark.base_offset;
 }
@@ -422,6 +457,7 @@ close_segment(recovery_t *r)
 
     if (head->unsynced_segment < 0
         && (!sealed || found->mark_error != 0
+            || segment->base_offset >= r->replay_from.segment
             || memcmp(segment, &found->mark, sizeof(*segment)) != 0)) {
         head->unsynced_segment = segment->base_offset;
         head->synced_offset = found->mark.end_offset;
@@ -605,7 +641,7 @@ apply_bounds(kf_head_t *head, kf_view_t *view)
     int64_t reached = kf_bounds_gaps_end(&head->bounds);
 
     view->log_start_offset = MAX(view->log_start_offset, head->bounds.log_start_offset);
-    head->trimmed = reached > 0;
+    head->trimmed = MAX(reached, view->log_start_offset) > 0;
 
     if (view->active.end_offset < reached && head->has_files) {
         view->active.end_offset = reached;

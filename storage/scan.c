@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "bytes.h"
 #include "files.h"
 
 #define WINDOW_SIZE    262144
@@ -34,6 +35,46 @@ view(kf_scan_t *scan, int64_t position, size_t len)
     scan->window_len = scan->error ? 0 : fill;
 
     return scan->error ? NULL : scan->window;
+}
+
+int
+kf_scan_take_index(kf_scan_t *scan, int folder, const kf_segment_t *segment)
+{
+    const kf_index_sum_t *sum = &segment->offset_index;
+    size_t                size = (size_t) sum->entries * KF_OFFSET_ENTRY_SIZE, len;
+    uint8_t              *entries;
+    int                   error =
+        kf_file_load(folder, kf_segment_name(segment->base_offset, KF_OFFSET_INDEX).text,
+                     INT32_MAX, &entries, &len);
+
+    if (error == 0 && len >= size && kf_crc32c(0, entries, size) == sum->crc) {
+        free(scan->index.entries);
+        scan->index =
+            (kf_scan_index_t){entries, sum->entries, segment->base_offset, segment->size};
+    } else {
+        free(entries);
+    }
+
+    return error == ENOENT || error == EFBIG ? 0 : error;
+}
+
+static int
+compare_position(const void *position, const void *entry)
+{
+    return kf_compare_offsets(position,
+                              &(int64_t){kf_get32((const uint8_t *) entry + 4)});
+}
+
+int64_t
+kf_scan_indexed_offset(const kf_scan_t *scan, int64_t position)
+{
+    const kf_scan_index_t *index = &scan->index;
+    const uint8_t         *entry = index->count == 0
+                                       ? NULL
+                                       : bsearch(&position, index->entries, index->count,
+                                                 KF_OFFSET_ENTRY_SIZE, compare_position);
+
+    return entry ? index->base_offset + (uint32_t) kf_get32(entry) : -1;
 }
 
 static kf_scan_status_t
@@ -85,6 +126,13 @@ check(kf_scan_t *scan, int64_t position, kf_batch_t *batch)
         return KF_SCAN_DAMAGED;
     }
 
+    int64_t indexed_offset = kf_scan_indexed_offset(scan, position);
+
+    if (indexed_offset >= 0) {
+        return indexed_offset == kf_batch_last_offset(batch) ? KF_SCAN_BATCH
+                                                             : KF_SCAN_DAMAGED;
+    }
+
     /*
      * The checksum leaves out the base offset.  One that jumps past the next batch's is
      * wrong, and believing it would condemn the sound batches after it.
@@ -98,12 +146,26 @@ check(kf_scan_t *scan, int64_t position, kf_batch_t *batch)
     return scan->error ? KF_SCAN_FAILED : KF_SCAN_BATCH;
 }
 
+/* The batch after a real gap has an entry. */
+static bool
+has_moved_into_gap(const kf_scan_t *scan, const kf_batch_t *batch)
+{
+    return batch->base_offset > scan->next_offset && scan->next_offset < scan->gaps_end
+           && scan->position < scan->index.end_position && !scan->after_damage
+           && kf_scan_indexed_offset(scan, scan->position) < 0;
+}
+
 kf_scan_status_t
 kf_scan_next(kf_scan_t *scan, kf_batch_t *batch)
 {
     kf_scan_status_t status = check(scan, scan->position, batch);
 
+    if (status == KF_SCAN_BATCH && has_moved_into_gap(scan, batch)) {
+        return KF_SCAN_DAMAGED;
+    }
+
     if (status == KF_SCAN_BATCH) {
+        scan->after_damage = false;
         scan->position += batch->size;
         scan->next_offset = kf_batch_last_offset(batch) + 1;
     }
@@ -195,6 +257,7 @@ kf_scan_skip_damage(kf_scan_t *scan)
                                                       : scan->size;
     kf_batch_t bad = {0};
 
+    scan->after_damage = true;
     read_header(scan, scan->position, &bad);
 
     /* A damaged length may lead to a later batch, so the offset there must agree. */
@@ -214,6 +277,8 @@ kf_scan_skip_damage(kf_scan_t *scan)
 void
 kf_scan_free(kf_scan_t *scan)
 {
+    free(scan->index.entries);
+    scan->index = (kf_scan_index_t){0};
     free(scan->window);
     scan->window = NULL;
     scan->window_len = 0;

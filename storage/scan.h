@@ -7,6 +7,7 @@
 #define KF_SCAN_H
 
 #include "compress.h"
+#include "segment.h"
 
 typedef enum {
     KF_SCAN_BATCH,
@@ -15,6 +16,14 @@ typedef enum {
     KF_SCAN_DAMAGED, /* what stands at `position` is no sound batch */
     KF_SCAN_FAILED   /* see `error` */
 } kf_scan_status_t;
+
+/* Entries of an .index.  Among gaps, nothing else vouches for a batch's base offset. */
+typedef struct {
+    uint8_t *entries; /* from malloc; kf_scan_free() frees them */
+    size_t   count;
+    int64_t  base_offset;
+    int64_t  end_position; /* they are all that the batches before it have */
+} kf_scan_index_t;
 
 /* Set the first eight fields and zero the rest. */
 typedef struct {
@@ -27,11 +36,20 @@ typedef struct {
     int64_t whole_offset; /* no batch before that boundary reaches it */
     int64_t gaps_end; /* before this offset, a batch need not follow on from the last */
 
-    int      error;
-    uint8_t *window;
-    int64_t  window_position;
-    size_t   window_len;
+    kf_scan_index_t index;
+    bool            after_damage;
+    int             error;
+    uint8_t        *window;
+    int64_t         window_position;
+    size_t          window_len;
 } kf_scan_t;
+
+/* Takes the segment's .index, unless that is at odds with its sum.  0 or an errno value.
+ */
+int kf_scan_take_index(kf_scan_t *scan, int folder, const kf_segment_t *segment);
+
+/* The last offset that the index gives the batch at `position`, or -1. */
+int64_t kf_scan_indexed_offset(const kf_scan_t *scan, int64_t position);
 
 /* Moves past the batch that it gives; any other result leaves the scan where it is. */
 kf_scan_status_t kf_scan_next(kf_scan_t *scan, kf_batch_t *batch);

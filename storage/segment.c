@@ -296,6 +296,11 @@ kf_segment_read_mark(int folder, int64_t base_offset, kf_segment_t *mark)
         return error;
     }
 
+    /* A power cut may keep a file's size and lose its first write. */
+    if (memcmp(bytes, (uint8_t[MARK_SIZE]){0}, MARK_SIZE) == 0) {
+        return ENODATA;
+    }
+
 #define GET(bits, field) mark->field = kf_take##bits(&at);
     MARK_FIELDS(GET)
 #undef GET

@@ -76,6 +76,13 @@ void kf_segment_grow(kf_segment_t *segment, const kf_batch_t *batch);
 bool kf_segment_index_batch(kf_segment_t *segment, int fd, const kf_batch_t *batch);
 void kf_segment_index_time(kf_segment_t *segment, int fd);
 
+/* For an index that lacks the entry after a gap: it is rebuilt, and never believed. */
+static inline void
+kf_segment_disown_index(kf_segment_t *segment)
+{
+    segment->offset_index.crc++;
+}
+
 static inline bool
 kf_segment_wants_entry(const kf_segment_t *segment, int64_t interval_bytes)
 {
@@ -85,7 +92,8 @@ kf_segment_wants_entry(const kf_segment_t *segment, int64_t interval_bytes)
 /* 0 if the file begins with exactly the entries summed up, EBADMSG if not. */
 int kf_segment_check_index(int fd, const kf_index_sum_t *sum, size_t entry_size);
 
-/* ENOENT if the mark is missing, ENODATA if it is cut short, EBADMSG if it is damaged. */
+/* ENOENT if the mark is missing, ENODATA if it is cut short or all zeros, EBADMSG if it
+ * is damaged. */
 int kf_segment_read_mark(int folder, int64_t base_offset, kf_segment_t *mark);
 int kf_segment_write_mark(int fd, const kf_segment_t *mark);
 

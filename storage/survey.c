@@ -97,22 +97,43 @@ kf_survey_scan(kf_survey_t *survey, size_t index, int fd, int64_t size)
                        .gaps_end = survey->gaps_end};
 }
 
+static bool
+is_past_all_synced(const kf_survey_t *survey, size_t index, const kf_scan_t *scan)
+{
+    return index >= survey->whole_count && scan->position >= scan->whole_size;
+}
+
+static bool
+knows_what_was_synced(const kf_survey_t *survey, size_t index)
+{
+    return survey->segments[index].mark_error == 0 || survey->segments[index].never_synced
+           || survey->first_unsynced < index;
+}
+
+bool
+kf_survey_may_end_early(const kf_survey_t *survey, size_t index, const kf_scan_t *scan)
+{
+    return index + 1 < survey->count && is_past_all_synced(survey, index, scan)
+           && knows_what_was_synced(survey, index)
+           && survey->segments[index + 1].mark.base_offset > survey->gaps_end;
+}
+
 bool
 kf_survey_is_torn(const kf_survey_t *survey, size_t index, const kf_scan_t *scan,
                   kf_scan_status_t status)
 {
-    if (index < survey->whole_count || scan->position < scan->whole_size) {
+    if (!is_past_all_synced(survey, index, scan)) {
         return false;
     }
 
-    if (survey->segments[index].mark_error == 0 || survey->segments[index].never_synced
-        || survey->first_unsynced < index) {
+    if (knows_what_was_synced(survey, index)) {
         return true;
     }
 
     /* Nothing says what was synced, so only an unfinished last batch may go. */
     kf_scan_t rest = *scan;
 
+    rest.index = (kf_scan_index_t){0};
     rest.window = NULL;
     rest.window_len = 0;
 

@@ -12,7 +12,7 @@
 
 typedef struct {
     int          mark_error;   /* 0, or ENOENT or EBADMSG with an empty `mark` */
-    bool         never_synced; /* its mark is cut short, and any sync begins with that */
+    bool         never_synced; /* its mark is unwritten, and any sync begins with that */
     kf_segment_t mark;
     kf_point_t   whole; /* no torn tail begins before it */
 } kf_surveyed_t;
@@ -40,5 +40,9 @@ kf_scan_t kf_survey_scan(kf_survey_t *survey, size_t index, int fd, int64_t size
 /* Whether the bad bytes at which `scan` stopped with `status` may be cut. */
 bool kf_survey_is_torn(const kf_survey_t *survey, size_t index, const kf_scan_t *scan,
                        kf_scan_status_t status);
+
+/* Whether a power cut explains a gap between the end of `scan` and the next segment. */
+bool kf_survey_may_end_early(const kf_survey_t *survey, size_t index,
+                             const kf_scan_t *scan);
 
 #endif

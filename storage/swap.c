@@ -279,6 +279,12 @@ open_to_readers(const kf_log_t *log, kf_swap_t swap, const kf_segment_t *segment
     if (kf_log_view(log, &view) == KF_LOG_UNPREPARED) {
         replace_cells(log, swap, segment);
         kf_view_leave_segments(&view, swap.end);
+
+        if (log->head->checked != 0) {
+            kf_checked_leave(&kf_log_cell(log, log->head->checked)->checked, swap.first,
+                             swap.end);
+        }
+
         view.sealed = log->head->sealed;
         view.state = KF_HEAD_READY;
         kf_log_publish(log, &view);

@@ -65,16 +65,24 @@ sync_fd(sync_t *sync, int fd)
     }
 }
 
+/* It may be missing, or fail to sync, since it can be rebuilt; but it must be tried. */
 static void
-sync_disposable(const sync_t *sync, int64_t segment, kf_segment_file_t file)
+sync_disposable(sync_t *sync, int64_t segment, kf_segment_file_t file)
 {
     int fd;
 
-    if (!sync->settled
-        && kf_segment_open(sync->folder, segment, file, O_WRONLY, &fd) == 0) {
+    if (sync->settled || sync->error != 0) {
+        return;
+    }
+
+    int error = kf_segment_open(sync->folder, segment, file, O_WRONLY, &fd);
+
+    if (error == 0) {
         kf_file_sync(fd);
         kf_file_close(&fd);
     }
+
+    sync->error = error == ENOENT ? 0 : error;
 }
 
 static void
@@ -82,6 +90,9 @@ sync_segment(sync_t *sync, const kf_segment_t *segment)
 {
     int64_t base = segment->base_offset;
     int     fd;
+
+    /* No later sync visits a sealed segment. */
+    bool thorough = sync->thorough || base != sync->view.active.base_offset;
 
     sync->error = kf_segment_open(sync->folder, base, KF_LOG_FILE, O_WRONLY, &fd);
     sync_fd(sync, fd);
@@ -91,13 +102,17 @@ sync_segment(sync_t *sync, const kf_segment_t *segment)
         return;
     }
 
-    if (sync->thorough) {
+    if (thorough) {
         sync_disposable(sync, base, KF_OFFSET_INDEX);
         sync_disposable(sync, base, KF_TIME_INDEX);
     }
 
-    if (sync->thorough && segment->abort_index.entries > 0) {
+    if (thorough && segment->abort_index.entries > 0) {
         sync_disposable(sync, base, KF_ABORT_INDEX);
+    }
+
+    if (sync->error != 0) {
+        return;
     }
 
     sync->error =
@@ -105,7 +120,7 @@ sync_segment(sync_t *sync, const kf_segment_t *segment)
     sync->error = sync->error ? sync->error : kf_segment_write_mark(fd, segment);
     kf_file_close(&fd);
 
-    if (sync->thorough) {
+    if (thorough) {
         sync_disposable(sync, base, KF_MARK_FILE);
     }
 }

@@ -1,7 +1,7 @@
 /*
  * A Fetch surveys its partitions, and either answers or parks until one of them changes.
  * The survey runs on the event loop, and is repeated in a thread if it meets a cold
- * page.
+ * page or batches that have to be checked.
  *
  * A peer's is a follower's: it first says where its logs end, and reads up to our end.
  * It finds its own id as the preferred replica while writes wait for it to join the ISR.

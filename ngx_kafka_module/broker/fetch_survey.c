@@ -112,12 +112,18 @@ survey_part(const kf_fetching_t *state, const kf_log_t *log, kf_fetch_part_t *pa
         part->len = part->slice.first_batch_size;
     }
 
-    if (state->reads_committed && part->len > 0) {
+    if (status == KF_LOG_OK) {
+        status = kf_log_check(log, &state->rules, &view, wanted->fetch_offset,
+                              &part->slice, &part->len);
+    }
+
+    if (status == KF_LOG_OK && state->reads_committed && part->len > 0) {
         status =
             kf_log_each_aborted(log, &state->rules, &view, wanted->fetch_offset,
                                 &part->slice, part->len, note_aborted, &part->aborted);
-        part->len = status == KF_LOG_OK ? part->len : 0;
     }
+
+    part->len = status == KF_LOG_OK ? part->len : 0;
 
     return status;
 }
@@ -173,7 +179,7 @@ kf_fetch_survey(kf_fetching_t *state, bool may_block)
                                (size_t) MAX(part->entry->wanted.partition_max_bytes, 0)));
         state->urgent |= part->error != KF_NONE || part->diverging.end_offset >= 0
                          || part->preferred >= 0 || part->slice.more_segments
-                         || part->unnoted;
+                         || part->slice.ends_at_damage || part->unnoted;
         state->moved |= kf_fetch_has_moved(part);
     }
 }

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "support/log_rig.h"
+#include "support/keyed_rig.h"
 
 #define STATE_FILE RIG_FOLDER "/log-state"
 
@@ -306,6 +306,20 @@ TEST(test_missing_segments_are_reported)
     rig_expect_report("offsets 4 to 4 are in no segment");
 }
 
+TEST(test_missing_segment_does_not_cost_the_unsynced_one_after_it)
+{
+    rig_fill(2);
+    rig.rules.segment_bytes = 100;
+    rig_append((rig_spec_t){0});
+    keyed_roll();
+    rig_checkpoint();
+    rig_append((rig_spec_t){0});
+    disk_remove(rig.directory, log_of(2));
+    rig_restart();
+    expect_all_but(2, 2);
+    rig_expect_report("are in no segment");
+}
+
 TEST(test_what_readers_saw_is_never_cut)
 {
     kf_slice_t slice;
@@ -508,6 +522,7 @@ main(void)
         RIG_TEST(test_damage_and_a_torn_tail_are_told_apart),
         RIG_TEST(test_offsets_of_missing_synced_records_are_not_reused),
         RIG_TEST(test_missing_segments_are_reported),
+        RIG_TEST(test_missing_segment_does_not_cost_the_unsynced_one_after_it),
         RIG_TEST(test_what_readers_saw_is_never_cut),
         RIG_TEST(test_without_a_mark_only_an_unfinished_last_batch_is_cut),
         RIG_TEST(test_load_restores_indexes_and_marks_byte_for_byte),

@@ -12,7 +12,7 @@
 
 #include "simulation/sim.h"
 
-#define SEEDS    24 /* over all kinds of world */
+#define SEEDS    40 /* over all kinds of world */
 #define STORM_MS 15000
 #define PEACE_MS 20000
 #define QUIET_MS 3000 /* longer than any message is late */

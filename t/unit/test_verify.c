@@ -427,6 +427,11 @@ TEST(test_what_a_start_rebuilds_is_named_as_such)
     disk_cut(rig.directory, rig_file(0, KF_OFFSET_INDEX), 4096);
     expect_mended_by_a_start();
     disk_flip(rig.directory, STATE_FILE, 3, 0);
+
+    /* A power cut explains it, unless a clean stop came after the file's last write. */
+    disk_remove(rig.directory, KF_CLEAN_STOP_FILE);
+    verify(0, "0 problems, 1 note");
+    assert_int_equal(kf_directory_note_clean_run(rig.directory, kf_uuid_random()), 0);
     expect_mended_by_a_start();
 }
 

@@ -21,16 +21,36 @@ refuse(int error)
     return -1;
 }
 
-static bool
-fails(void)
+bool
+disk_fails(disk_fault_t fault)
 {
-    return disk.fail_after > 0 && --disk.fail_after == 0;
+    static const int errors[DISK_FAULTS] = {EIO, EIO, ENOSPC, EMFILE, ENOMEM};
+
+    if (fault != disk.fault || disk.fail_after == 0 || --disk.fail_after > 0) {
+        return false;
+    }
+
+    disk.fail_after = disk.fault_lasts;
+    disk.failures++;
+    errno = errors[fault];
+
+    return true;
+}
+
+static bool
+fails(bool takes_space)
+{
+    return disk_fails(DISK_BREAKS) || (takes_space && disk_fails(DISK_FILLS));
 }
 
 static bool
 is_log(int fd)
 {
     char link[32], path[PATH_MAX];
+
+    if (disk.uncounted) {
+        return false;
+    }
 
     snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
 
@@ -42,14 +62,18 @@ is_log(int fd)
 static int
 faulty_openat(int folder, const char *name, int flags, mode_t mode)
 {
-    return fails() ? refuse(EIO) : real.openat(folder, name, flags, mode);
+    bool makes = disk.fault == DISK_FILLS && (flags & O_CREAT) && !disk_has(folder, name);
+
+    return fails(makes) || disk_fails(DISK_LACKS_DESCRIPTORS)
+               ? -1
+               : real.openat(folder, name, flags, mode);
 }
 
 static ssize_t
 faulty_preadv2(int fd, const struct iovec *iov, int count, off_t at, int flags)
 {
-    if (fails()) {
-        return refuse(EIO);
+    if (fails(false)) {
+        return -1;
     }
 
     if (disk.cold && (flags & RWF_NOWAIT)) {
@@ -68,8 +92,12 @@ faulty_preadv2(int fd, const struct iovec *iov, int count, off_t at, int flags)
 static ssize_t
 faulty_pwrite(int fd, const void *bytes, size_t len, off_t at)
 {
-    if (fails()) {
-        return refuse(EIO);
+    if (disk.fault == DISK_FILLS && disk.fail_after == 2 && len > 1) {
+        len /= 2;
+    }
+
+    if (fails(true)) {
+        return -1;
     }
 
     len = disk.max_write ? MIN(len, disk.max_write) : len;
@@ -85,7 +113,7 @@ faulty_pwrite(int fd, const void *bytes, size_t len, off_t at)
 static int
 faulty_ftruncate(int fd, off_t len)
 {
-    return fails() ? refuse(EIO) : real.ftruncate(fd, len);
+    return fails(false) ? -1 : real.ftruncate(fd, len);
 }
 
 static int
@@ -102,25 +130,25 @@ faulty_fdatasync(int fd)
         }
     }
 
-    return disk.sync_error ? refuse(disk.sync_error) : 0;
+    return disk.sync_error ? refuse(disk.sync_error) : -disk_fails(DISK_SYNC_FAILS);
 }
 
 static int
 faulty_mkdirat(int folder, const char *name, mode_t mode)
 {
-    return fails() ? refuse(EIO) : real.mkdirat(folder, name, mode);
+    return fails(true) ? -1 : real.mkdirat(folder, name, mode);
 }
 
 static int
 faulty_renameat(int from_folder, const char *from, int to_folder, const char *to)
 {
-    return fails() ? refuse(EIO) : real.renameat(from_folder, from, to_folder, to);
+    return fails(true) ? -1 : real.renameat(from_folder, from, to_folder, to);
 }
 
 static int
 faulty_unlinkat(int folder, const char *name, int flags)
 {
-    return fails() ? refuse(EIO) : real.unlinkat(folder, name, flags);
+    return fails(false) ? -1 : real.unlinkat(folder, name, flags);
 }
 
 int

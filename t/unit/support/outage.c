@@ -155,6 +155,12 @@ outage_mount(char path[static 256])
     return folder;
 }
 
+void
+outage_stand_aside(void)
+{
+    kf_file_ops = below;
+}
+
 static void
 cut_file(int fd, uint32_t (*random_below)(uint32_t))
 {

@@ -12,6 +12,9 @@
  */
 int outage_mount(char path[static 256]);
 
+/* Leaves only disk.h at work, until the next mount. */
+void outage_stand_aside(void);
+
 /* Cuts each file of the tree to any length from what was synced to what was written. */
 void outage_cut_power(int folder, uint32_t (*random_below)(uint32_t));
 

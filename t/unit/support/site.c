@@ -221,6 +221,26 @@ site_position(const kf_log_t *log, kf_position_t *position)
     return status;
 }
 
+kf_log_status_t
+site_locate(const kf_log_t *log, const kf_view_t *view, int64_t offset, size_t max_bytes,
+            kf_slice_t *slice, size_t *len)
+{
+    const kf_log_rules_t *rules = &site_of(log)->rules;
+    kf_log_t              thread = site_thread(log);
+    kf_log_status_t status = kf_log_locate(log, rules, view, offset, max_bytes, slice);
+
+    *len = MAX(MIN(slice->available, max_bytes), slice->first_batch_size);
+
+    if (status == KF_LOG_OK
+        && (status = kf_log_check(log, rules, view, offset, slice, len)) == KF_LOG_COLD) {
+        status = kf_log_check(&thread, rules, view, offset, slice, len);
+    }
+
+    *len = status == KF_LOG_OK ? *len : 0;
+
+    return status;
+}
+
 /* At least the first batch, and at most `room` bytes. */
 static kf_log_status_t
 read_bytes(const kf_log_t *log, const kf_view_t *view, int64_t offset, size_t max_bytes,
@@ -229,17 +249,14 @@ read_bytes(const kf_log_t *log, const kf_view_t *view, int64_t offset, size_t ma
     kf_slice_t      slice;
     kf_handle_t    *handle;
     int             fd;
-    kf_log_status_t status =
-        kf_log_locate(log, &site_of(log)->rules, view, offset, max_bytes, &slice);
-
-    *len = 0;
+    kf_log_status_t status = site_locate(log, view, offset, max_bytes, &slice, len);
 
     if (status != KF_LOG_OK || slice.available == 0
         || (status = kf_log_open_slice(log, view, &slice, &handle, &fd)) != KF_LOG_OK) {
         return status;
     }
 
-    *len = MIN(MAX(MIN(slice.available, max_bytes), slice.first_batch_size), room);
+    *len = MIN(*len, room);
     assert_int_equal(pread(fd, bytes, *len, slice.position), *len);
     kf_handle_put(handle);
 

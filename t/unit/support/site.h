@@ -84,6 +84,10 @@ void site_serve(const kf_log_t *log, const kf_replica_fetch_t *fetch, size_t max
                 site_answer_t *answer);
 kf_log_status_t site_apply(const kf_log_t *log, const site_answer_t *answer);
 
+/* Finds and checks the bytes that a fetch would send. */
+kf_log_status_t site_locate(const kf_log_t *log, const kf_view_t *view, int64_t offset,
+                            size_t max_bytes, kf_slice_t *slice, size_t *len);
+
 /* The header of the first batch that ends at or after `offset`, if `view` shows one. */
 bool site_read(const kf_log_t *log, const kf_view_t *view, int64_t offset,
                kf_batch_t *batch);

@@ -164,15 +164,15 @@ fetch(const kf_log_t *log, int64_t offset, size_t max_bytes)
     kf_slice_t            slice;
     kf_handle_t          *handle;
     int                   fd;
-    kf_log_status_t status = kf_log_locate(log, rules, &view, offset, max_bytes, &slice);
+    kf_log_status_t       status =
+        site_locate(log, &view, offset, max_bytes, &slice, &answer.len);
 
-    answer.count = answer.len = 0;
+    answer.count = 0;
 
     if (status != KF_LOG_OK || slice.available == 0) {
         return status;
     }
 
-    answer.len = MAX(MIN(slice.available, max_bytes), slice.first_batch_size);
     assert_true(answer.len <= sizeof(answer.records));
     assert_int_equal(kf_log_open_slice(log, &view, &slice, &handle, &fd), KF_LOG_OK);
     assert_int_equal(pread(fd, answer.records, answer.len, slice.position), answer.len);
