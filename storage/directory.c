@@ -182,6 +182,25 @@ kf_directory_join(int directory, kf_identity_t *identity, kf_uuid_t cluster_id)
     return error;
 }
 
+static int
+count_partition(void *count, const char *name)
+{
+    *(int32_t *) count += kf_folder_parse_name(name, &(size_t){0}, &(int32_t){0});
+
+    return 0;
+}
+
+/* A log whose folder is gone gives its offsets out again, which needs a new leader epoch.
+ */
+static bool
+has_lost_folders(int directory, const char *text)
+{
+    int32_t then, now = 0;
+
+    return find_number(text, "partitions", &then)
+           && (kf_folder_list(directory, count_partition, &now) != 0 || now < then);
+}
+
 kf_uuid_t
 kf_directory_clean_run(int directory)
 {
@@ -190,7 +209,8 @@ kf_directory_clean_run(int directory)
     size_t    len;
     bool      clean =
         kf_file_load(directory, KF_CLEAN_STOP_FILE, MAX_FILE_SIZE, &text, &len) == 0
-        && find_uuid((char *) text, "run.id", &run_id);
+        && find_uuid((char *) text, "run.id", &run_id)
+        && !has_lost_folders(directory, (char *) text);
 
     free(text);
 
@@ -200,11 +220,15 @@ kf_directory_clean_run(int directory)
 int
 kf_directory_note_clean_run(int directory, kf_uuid_t run_id)
 {
-    char text[64];
+    char    text[64];
+    int32_t count = 0;
+    int     error = kf_folder_list(directory, count_partition, &count);
 
-    snprintf(text, sizeof(text), "run.id=%s\n", kf_uuid_format(run_id).text);
+    snprintf(text, sizeof(text), "run.id=%s\npartitions=%d\n",
+             kf_uuid_format(run_id).text, count);
 
-    return kf_file_replace(directory, KF_CLEAN_STOP_FILE, text, strlen(text));
+    return error ? error
+                 : kf_file_replace(directory, KF_CLEAN_STOP_FILE, text, strlen(text));
 }
 
 int64_t

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -220,6 +221,21 @@ def test_damage_to_synced_records_is_reported_and_kept(nginx, written, which):
     nginx.stop()
     assert segment.read_bytes().startswith(damaged)
     assert verify(nginx.data).returncode != 0
+
+
+def test_a_partition_whose_folder_is_gone_starts_again_in_a_new_leader_epoch(nginx):
+    topic = write_topic(nginx, b"lost")
+    nginx.restart()
+    with nginx.connect() as conn:
+        epoch = api.leader_epoch(conn, topic)
+    nginx.stop()
+    shutil.rmtree(nginx.partition_folder(topic.name))
+
+    nginx.start()
+
+    with nginx.connect() as conn:
+        api.wait_until_served(conn, topic)
+        assert api.leader_epoch(conn, topic) > epoch
 
 
 def test_offsets_of_lost_synced_records_are_not_given_out_again(nginx, written):

@@ -278,6 +278,21 @@ TEST(test_clean_stop_names_its_run)
     assert_true(kf_uuid_is_zero(kf_directory_clean_run(rig.directory)));
 }
 
+TEST(test_clean_stop_does_not_count_once_a_folder_is_gone)
+{
+    kf_uuid_t run_id = kf_uuid_random();
+
+    rig_fill(1);
+    assert_int_equal(kf_directory_note_clean_run(rig.directory, run_id), 0);
+    assert_true(kf_uuid_equal(kf_directory_clean_run(rig.directory), run_id));
+    disk_remove(rig.directory, RIG_FOLDER);
+    assert_true(kf_uuid_is_zero(kf_directory_clean_run(rig.directory)));
+
+    /* As it was written before it had the count. */
+    disk_cut(rig.directory, "clean-stop", sizeof("run.id=") + 22);
+    assert_true(kf_uuid_equal(kf_directory_clean_run(rig.directory), run_id));
+}
+
 TEST(test_ids_print_as_kafka_prints_them)
 {
     kf_uuid_t id = {{0xfb, 0xff, [15] = 1}}, parsed;
@@ -303,6 +318,7 @@ main(void)
         RIG_TEST(test_foreign_directory_is_left_untouched),
         RIG_TEST(test_newer_format_and_damaged_identity_are_refused),
         RIG_TEST(test_clean_stop_names_its_run),
+        RIG_TEST(test_clean_stop_does_not_count_once_a_folder_is_gone),
         RIG_TEST(test_ids_print_as_kafka_prints_them),
     };
 
