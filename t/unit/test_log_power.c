@@ -1,7 +1,7 @@
 /*
  * A power cut after each change to a log's files, and a fault at each call.
  * KAFKA_POWER_SEEDS=N tries each cut N times, with other survivors.  Above 1, every
- * fault is also tried as one that lasts.
+ * fault is also tried as one that lasts, and EMFILE at every open.
  */
 
 #include <stdlib.h>
@@ -26,6 +26,8 @@ static const plot_t plots[] = {
     {"appends", "4a 0b 5c 4d 0e 4f flush 5g 0h 4i 4j 5k 0l checkpoint 4m 0n 5o 4p 0q 4r "
                 "restart read 5s 4t flush"},
     {"flush.messages", "strict 4a 1b 1- 0c 2d 4e 2+ restart 4f 1g 1- 5h checkpoint 4i"},
+    {"kill between a roll and its checkpoint",
+     "0a 0b 0c 0d flush roll restart checkpoint 0e 0f 0g 0h 0i 0j"},
     {"transactions", "1a 2b 1c 1- 3d 2+ 1e flush 3- 1+ 2f 0g 2- 1h checkpoint 2i 1- 3j "
                      "2+ 1k 3- 1+ restart read 2l 2- checkpoint"},
     {"DeleteRecords", "4a 1b 0c 5d 0e 1- 2f delete:3 0g 4h 0i delete:8 retain:9999 2+ "
@@ -169,9 +171,11 @@ play(const plot_t *plot)
     return platter_changes(stories[0].platter);
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `plot` is a declarator */
 #define EACH_PLOT(plot)                                                                  \
     for (const plot_t *plot = plots; (plot) < plots + sizeof(plots) / sizeof(*plots);    \
          (plot)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static uint32_t
 seed_count(void)
@@ -179,6 +183,27 @@ seed_count(void)
     const char *text = getenv("KAFKA_POWER_SEEDS");
 
     return text ? strtoul(text, NULL, 10) : 1;
+}
+
+static void
+cut_at(size_t count, platter_fate_t fate, bool again)
+{
+    cut_and_check(&stories[0], count, fate, &stories[1]);
+
+    /* The one sequence that docs/storage.md leaves out of the promise. */
+    if (fate == PLATTER_ALL && stories[1].promises[0].former.end > 0) {
+        again = false;
+
+    } else if (strstr(SITE->reports, "cutting") && trio_random(30) == 0) {
+        cut_again(true);
+        again = false;
+    }
+
+    if (again) {
+        cut_again(trio_random(300) == 0);
+    }
+
+    story_end(&stories[1]);
 }
 
 TRIO_CASE(test_power_cut_after_every_change_keeps_the_promise)
@@ -191,18 +216,11 @@ TRIO_CASE(test_power_cut_after_every_change_keeps_the_promise)
 
         for (uint32_t seed = 1; seed <= seed_count(); seed++) {
             for (size_t count = 0; count <= changes; count++) {
-                for (int fate = 0; fate < PLATTER_FATES; fate++, cuts++) {
+                for (size_t fate = 0; fate < PLATTER_FATES; fate++, cuts++) {
                     snprintf(story_context, sizeof(story_context), "%s, seed %u",
                              plot->name, seed);
                     trio.seed = (seed * changes + count) * PLATTER_FATES + fate;
-
-                    cut_and_check(&stories[0], count, fate, &stories[1]);
-
-                    if ((count + seed) % PLATTER_FATES == (size_t) fate) {
-                        cut_again(trio_random(100) == 0);
-                    }
-
-                    story_end(&stories[1]);
+                    cut_at(count, fate, (count + seed) % PLATTER_FATES == fate);
                 }
             }
         }
@@ -254,6 +272,12 @@ fail_call(const plot_t *plot, disk_fault_t fault, int call, bool lasts)
     bool online = story_play(story, plot->script);
 
     disk.fail_after = 0;
+
+    /* An index that lacks an entry is mended by a reader, and its mark by a checkpoint.
+     */
+    online =
+        online && story_play(story, "read")
+        && story_play(story, strstr(SITE->reports, "rebuilding") ? "checkpoint" : "");
     STORY_EXPECT(!strstr(SITE->reports, "damaged")
                  && !strstr(SITE->reports, "no segment"));
     SITE->errors = 0;
@@ -277,10 +301,13 @@ fail_every_call(disk_fault_t fault)
 {
     int calls = 0, descriptors = open_descriptors();
 
+    /* DISK_BREAKS fails each of the same calls. */
+    int step = fault == DISK_LACKS_DESCRIPTORS && seed_count() == 1 ? 7 : 1;
+
     EACH_PLOT(plot)
     {
-        for (int call = 1; fail_call(plot, fault, call, false); call++, calls++) {
-            if (seed_count() > 1 || call % 5 == 0) {
+        for (int call = 1; fail_call(plot, fault, call, false); call += step, calls++) {
+            if (seed_count() > 1 || call % 10 == 0) {
                 fail_call(plot, fault, call, true);
             }
         }

@@ -125,7 +125,8 @@ build(const story_batch_t *spec, kf_batch_t *batch)
     kf_builder_init(&builder, 0);
 
     if (spec->producer > 0) {
-        builder.batch.attributes = story_is_transactional(spec) * KF_BATCH_TRANSACTIONAL;
+        builder.batch.attributes =
+            story_is_transactional(spec) ? KF_BATCH_TRANSACTIONAL : 0;
         builder.batch.producer_id = spec->producer;
         builder.batch.producer_epoch = 0;
         builder.batch.base_sequence = spec->sequence;
@@ -179,14 +180,14 @@ fetch(void)
 }
 
 static kf_log_status_t
-read_all(const kf_log_t *log, const kf_view_t *view)
+read_all(const kf_log_t *log, kf_view_t view)
 {
     kf_log_status_t status = KF_LOG_OK;
     kf_slice_t      slice;
 
-    for (int64_t offset = view->log_start_offset;
-         status == KF_LOG_OK && offset < view->high_watermark.offset; offset++) {
-        status = site_locate(log, view, offset, 1, &slice, &(size_t){0});
+    for (int64_t offset = view.log_start_offset;
+         status == KF_LOG_OK && offset < view.high_watermark.offset; offset++) {
+        status = site_locate(log, &view, offset, 1, &slice, &(size_t){0});
     }
 
     return status;
@@ -257,7 +258,7 @@ attempt(const story_t *story, const kf_log_t *log, const char *word)
            : is(word, "checkpoint") ? site_job(log, KF_JOB_CHECKPOINT)
            : is(word, "compact")    ? txn_try_compact(log, 0, 4096)
            : is(word, "fetch")      ? fetch()
-           : is(word, "read")       ? read_all(&thread, &view)
+           : is(word, "read")       ? read_all(&thread, kf_view_to_end(view))
                                     : KF_LOG_GONE;
 }
 
