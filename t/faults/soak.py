@@ -54,7 +54,7 @@ def churn(nodes: Machines) -> None:
         producer.end(COMMIT)
 
         for node in nodes:
-            with node.connect(tls=True) as secure:
+            with node.connect(tls=True, server_name="localhost") as secure:
                 api.fetch(secure, topic)
                 secure.send("Fetch", 12, topics=[api.fetch_topic(topic, {0: 0})], session_epoch=0)
             with node.connect() as rude:
