@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "metadata/sorted.h"
+#include "metadata/soundness.h"
 
 typedef int (*order_t)(const void *a, const void *b);
 
@@ -286,8 +287,14 @@ add_topics(kf_image_t *image, kf_topic_record_array_t records)
         if (!kf_image_similar_topic(image, record->name)
             && !kf_image_topic_by_id(image, record->id)) {
             added.items[added.count++].record = record;
-            image->partition_count += record->partitions.count;
         }
+    }
+
+    added.count = kf_sorted_make(KF_SORTED(added, by_name));
+    added.count = kf_sorted_make(KF_SORTED(added, by_id));
+
+    KF_EACH (topic, added) {
+        image->partition_count += topic->record->partitions.count;
     }
 
     return added.count == 0
@@ -415,7 +422,8 @@ kf_image_apply(kf_image_t *image, int64_t index, int16_t version, const uint8_t 
                             .arena = &image->arena};
 
     if (copy.data == NULL || !kf_decode(&decoder, &kf_change_schema, &change)
-        || change.reader_version > KF_READER_VERSION) {
+        || change.reader_version > KF_READER_VERSION
+        || (version == KF_IMAGE_ON_DISK && !kf_change_is_sound(&change))) {
         return false;
     }
 
