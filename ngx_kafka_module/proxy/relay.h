@@ -189,6 +189,7 @@ kf_step_t kf_survey_reply;
 const kf_listing_t *kf_survey_all(kf_relay_t *relay, int64_t since_ms);
 
 void kf_subscriptions_free(kf_relay_t *relay);
+void kf_versions_clear(kf_map_t *versions);
 
 /* Has a ShareFetch name its session's every partition.  NULL, or why it must fail. */
 const char *kf_shares_widen(kf_shares_t *shares, kf_request_t *req);

@@ -88,6 +88,21 @@ key_of(const asked_t *asked)
 }
 
 static void
+forget(kf_map_t *versions, kept_t *kept)
+{
+    kf_map_remove(versions, &kept->entry);
+    kf_arena_free(&kept->arena);
+}
+
+void
+kf_versions_clear(kf_map_t *versions)
+{
+    KF_MAP_EACH (kept_t, kept, versions) {
+        forget(versions, kept);
+    }
+}
+
+static void
 keep_and_offer(kf_relay_t *relay, kf_request_t *req)
 {
     kf_map_t    *versions = &relay->proxy->versions;
@@ -97,8 +112,7 @@ keep_and_offer(kf_relay_t *relay, kf_request_t *req)
     kf_encoded_t encoded;
 
     if (kept != NULL) {
-        kf_map_remove(versions, &kept->entry);
-        kf_arena_free(&kept->arena);
+        forget(versions, kept);
     }
 
     if (kf_encode(&arena, kf_request_format(req), req->api->response, req->out, 0,
