@@ -139,7 +139,7 @@ e2e: all $(PROBES:%.c=$(BUILD)/%)
 PROXIED := api_versions metadata coordinators produce fetch fetch_waiting consumer_groups sasl
 
 test: test-deps
-	@$(MAKE) unit
+	@$(MAKE) unit fuzz-brief
 	@$(MAKE) e2e
 	@$(MAKE) e2e TESTS='--brokers=proxy-nginx $(PROXIED:%=t/e2e/test_%.py)'
 
@@ -189,6 +189,8 @@ $(BUILD)/tidy/%.ok: %.c $(HEADERS) .clang-tidy $(NGINX)/objs/Makefile
 	    >$@.log 2>&1 || { cat $@.log; exit 1; }
 	@mv $@.log $@
 
+include t/fuzz/fuzz.mk
+
 lint:
 	@scripts/deps.sh build test lint
 	@scripts/test-deps.sh
@@ -200,4 +202,4 @@ lint:
 	shellcheck $(SCRIPTS)
 
 clean:
-	rm -rf $(addprefix $(BUILD)/,obj t tidy nginx plugins sanitize recipe libengine.a ngx-kafka) $(MODULE)
+	rm -rf $(addprefix $(BUILD)/,obj t fuzz/obj fuzz/bin tidy nginx plugins sanitize recipe libengine.a ngx-kafka) $(MODULE)

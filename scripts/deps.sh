@@ -8,7 +8,8 @@ build="gcc libc6-dev make nginx nginx-dev libnginx-mod-stream libssl-dev zlib1g-
        libuv1-dev libbsd-dev libpcre2-dev libcrypt-dev libcjose-dev libjansson-dev
        libcurl4-openssl-dev libpam0g-dev kcat"
 test="libcmocka-dev python3-venv default-jdk-headless maven openssl strace git procps
-      apache2-utils libpam-wrapper iproute2 nftables e2fsprogs mount"
+      apache2-utils libpam-wrapper iproute2 nftables e2fsprogs mount clang-14
+      libclang-rt-14-dev llvm-14"
 lint="clang-format clang-tidy libclang-rt-dev shellcheck"
 
 raft_version=0.22 # older ones lose committed entries
