@@ -33,6 +33,7 @@ enum {
     EDIT_APPEND,
     EDIT_REMOVE,
     EDIT_COPY,
+    EDIT_EXTREME,
     EDIT_KINDS
 };
 
@@ -192,6 +193,17 @@ mend_checksums(const file_t *file)
     }
 }
 
+/* The largest or the smallest number of 8, 4 or 2 bytes, or -1, or 0. */
+static kf_str_t
+extreme(uint64_t choice)
+{
+    static const uint8_t fills[][2] = {{0x7f, 0xff}, {0x80, 0}, {0xff, 0xff}, {0, 0}};
+    char                *bytes = memset(fuzz_alloc(8, 1), fills[choice % 4][1], 8);
+
+    bytes[0] = (char) fills[choice % 4][0];
+    return (kf_str_t){bytes, 8 >> choice / 4 % 3};
+}
+
 /* Gives whether it is a forgery, which no checksum could show. */
 static bool
 edit(files_t *files, kf_str_t *input)
@@ -208,7 +220,10 @@ edit(files_t *files, kf_str_t *input)
                file->name, at, bytes.len, way % 2 ? ", mended" : "");
     file->contents = (kf_str_t){to, old.len};
 
+    bytes = way / 2 % EDIT_KINDS == EDIT_EXTREME ? extreme(fuzz_take(&bytes, 1)) : bytes;
+
     switch (way / 2 % EDIT_KINDS) {
+    case EDIT_EXTREME:
     case EDIT_WRITE:
         memcpy(to + at, bytes.data, MIN(bytes.len, old.len - at));
         break;

@@ -105,9 +105,67 @@ seed_scenes(uint8_t mode)
     }
 }
 
+static void
+set(script_t *script, int8_t type, const char *resource, const char *name,
+    int8_t operation, const char *value)
+{
+    kf_incremental_alter_configs_request_t *in =
+        script_request(script, 0, KF_API_IncrementalAlterConfigs);
+
+    in->resources.items->resource_type = type;
+    in->resources.items->resource_name = kf_str(resource);
+    *in->resources.items->configs.items =
+        (kf_config_edit_t){kf_str(name), operation, kf_str(value)};
+}
+
+static void
+seed_settings(void)
+{
+    script_t script = {0};
+
+    set(&script, KF_RESOURCE_BROKER, "", "log.cleanup.policy", KF_EDIT_APPEND, "compact");
+    set(&script, KF_RESOURCE_BROKER, "1", "log.retention.ms", KF_EDIT_SET, "1000");
+    ((kf_describe_configs_request_t *) script_request(&script, 0, KF_API_DescribeConfigs))
+        ->include_synonyms = true;
+    script_seed(&script);
+
+    /* A large batch is compressed anew in a thread, and then sent from its file. */
+    script.count = 0;
+    set(&script, KF_RESOURCE_TOPIC, "a", "flush.messages", KF_EDIT_SET, "1");
+    set(&script, KF_RESOURCE_TOPIC, "a", "compression.type", KF_EDIT_SET, "uncompressed");
+    script_request(&script, 0, KF_API_Produce);
+    script_last(&script)->flags = STEP_BULKY;
+    script_last(&script)->detail = KF_CODEC_LZ4;
+    script_request(&script, 0, KF_API_Fetch);
+    script_seed(&script);
+}
+
+static void
+seed_catalog(void)
+{
+    static const int16_t keys[][3] = {
+        {KF_API_CreateAcls, KF_API_DescribeAcls, KF_API_DeleteAcls},
+        {KF_API_AlterClientQuotas, KF_API_DescribeClientQuotas, KF_API_Produce},
+        {KF_API_AlterUserScramCredentials, KF_API_DescribeUserScramCredentials,
+         KF_API_AlterUserScramCredentials}};
+
+    for (size_t i = 0; i < KF_COUNT(keys); i++) {
+        script_t script = {0};
+
+        for (size_t j = 0; j < KF_COUNT(keys[i]); j++) {
+            script_request(&script, 0, keys[i][j]);
+        }
+
+        script_seed(&script);
+    }
+}
+
 void
 fuzz_make_seeds(void)
 {
+    seed_settings();
+    seed_catalog();
+
     for (uint8_t mode = 0; mode < 3; mode++) {
         seed_scenes(mode);
     }

@@ -72,6 +72,7 @@ beat(script_t *script, uint8_t client, const char *member_id, bool owns)
         script_request(script, client, KF_API_ConsumerGroupHeartbeat);
 
     in->member_id = kf_str(member_id);
+    in->server_assignor = client > 1 ? TEXT("range") : KF_NULL_STR;
 
     if (owns) {
         in->topic_partitions.items = sample_new(&kf_topic_partitions_schema);
