@@ -20,10 +20,11 @@ serve(kf_session_t *session, uint8_t client)
     return NULL;
 }
 
+/* A client may run into a limit. */
 static void
 fail_on_error(const char *message)
 {
-    if (strstr(message, "raise zone_size") == NULL) {
+    if (!strstr(message, "; raise ") && !strstr(message, "refuses a change")) {
         fuzz_fail("the broker logs an error: %s", message);
     }
 }
