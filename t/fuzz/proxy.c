@@ -199,14 +199,14 @@ seed_fetches(uint8_t mode, int16_t key, int16_t version)
 void
 fuzz_make_seeds(void)
 {
-    for (uint8_t mode = 0; mode < 3 * LOGINS; mode++) {
+    for (int mode = 0; mode < 3 * LOGINS; mode++) {
         seed_logins(mode);
         seed_fetches(mode, KF_API_Fetch, (int16_t) (18 - mode));
         seed_fetches(mode, KF_API_ShareFetch, 2);
     }
 
     KF_EACH (api, kf_apis) {
-        for (uint8_t guard = GUARD_NONE; guard <= GUARD_ACL; guard++) {
+        for (int guard = GUARD_NONE; guard <= GUARD_ACL; guard++) {
             script_t script = {.mode = guard * LOGINS + NO_LOGIN};
 
             exchange(&script, guard, api->key, api->max_version, 0);

@@ -57,7 +57,8 @@ fuzz_ends_with(kf_str_t text, const char *end)
 {
     size_t len = strlen(end);
 
-    return text.len >= len && memcmp(text.data + text.len - len, end, len) == 0;
+    return text.data != NULL && text.len >= len
+           && memcmp(text.data + text.len - len, end, len) == 0;
 }
 
 /* A path in this process's scratch folder, in the arena. */

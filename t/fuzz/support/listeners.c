@@ -89,7 +89,7 @@ answer_later(void *self, void *state, kafka_ticket_t ticket)
 static void
 authorize_later(void *self, kafka_exchange_t *exchange, const kafka_access_t *access)
 {
-    bool denied = access->name.len == 1 && memchr("bhu", access->name.data[0], 3);
+    bool denied = access->name.len == 1 && strchr("bhu", access->name.data[0]);
 
     exchange->state = denied ? NULL : self;
     kf_exchange_offload(exchange, answer_later);

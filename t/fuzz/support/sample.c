@@ -61,6 +61,7 @@ array_at(const void *member)
 static void
 visit_value(site_t site, int16_t version, void (*visit)(void *, site_t), void *data)
 {
+    CHECK(site.value != NULL);
     visit(data, site);
 
     void *value = site.field->is_pointer ? *(void **) site.value : site.value;

@@ -24,9 +24,9 @@ scene_records(script_t *script, uint8_t client)
     *init = (kf_init_producer_id_request_t){.producer_id = -1, .producer_epoch = -1};
     produce(script, client, "a", (kf_batch_t){.producer_id = ECHO});
 
-    for (int16_t codec = KF_CODEC_GZIP; codec <= KF_CODEC_ZSTD; codec++) {
+    for (int codec = KF_CODEC_GZIP; codec <= KF_CODEC_ZSTD; codec++) {
         produce(script, client, "b",
-                (kf_batch_t){.attributes = codec, .producer_id = -1});
+                (kf_batch_t){.attributes = (int16_t) codec, .producer_id = -1});
 
         if (codec % 2 == 0) {
             script_add(script, STEP_WAIT, client, WAIT_SESSION);
