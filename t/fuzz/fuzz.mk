@@ -14,7 +14,7 @@ FUZZ_ENGINE := $(filter-out ngx_kafka_module/controller/quorum% %/crew.c,$(ENGIN
 
 # support/steady.c stands in for these, so that an input always takes the same path.
 FUZZ_STEADY := clock_gettime usleep getrandom arc4random_uniform RAND_bytes \
-               uuid_generate_random PKCS5_PBKDF2_HMAC syncfs posix_fallocate
+               uuid_generate_random PKCS5_PBKDF2_HMAC syncfs posix_fallocate fstat mmap
 FUZZ_FLAGS  := -O1 -gline-tables-only -fno-omit-frame-pointer -Wno-missing-field-initializers \
                -fsanitize=address,undefined -fno-sanitize-recover=all
 FUZZ_GUIDE  := -fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth \
@@ -25,7 +25,7 @@ fuzz_objects = $(1:%.c=$(FUZZ)/obj/%.o)
 .PHONY: fuzz fuzz-brief fuzz-coverage
 .PRECIOUS: $(FUZZ)/obj/%.o
 
-$(FUZZ)/obj/%.o: %.c
+$(FUZZ)/obj/%.o: %.c t/fuzz/fuzz.mk
 	@mkdir -p $(@D)
 	@$(FUZZ_CC) $(C_FLAGS) $(FUZZ_FLAGS) $(if $(filter t/%,$<),,$(FUZZ_GUIDE)) \
 	    -MMD -MP -c -o $@ $<

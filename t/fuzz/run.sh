@@ -29,8 +29,9 @@ mkdir -p "$seeds" "$corpus" "$folder/found"
 
 case $kind in
 long) set -- -max_total_time="$4" "$corpus" ;;
-# Compared values include addresses, which differ from run to run.
-brief) set -- -seed=1 -runs="$runs" -use_cmp=0 -reload=0 ;;
+# Compared values include addresses, and the search for a leak after each input depends on
+# libFuzzer's own thread.  Leaks are still found at the exit.
+brief) set -- -seed=1 -runs="$runs" -use_cmp=0 -reload=0 -detect_leaks=0 ;;
 coverage) set -- -runs=0 -print_coverage=1 "$corpus" ;;
 esac
 

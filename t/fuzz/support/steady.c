@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <openssl/evp.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -65,6 +67,23 @@ fuzz_PKCS5_PBKDF2_HMAC(const char *password, int len, const unsigned char *salt,
 {
     return PKCS5_PBKDF2_HMAC(password, len, salt, salt_len, MIN(iterations, 1), digest,
                              key_len, key);
+}
+
+int
+fuzz_fstat(int fd, struct stat *about)
+{
+    int result = fstat(fd, about);
+
+    about->st_mtim = (struct timespec){FUZZ_START_MS / 1000, 0};
+    return result;
+}
+
+/* The addresses of a zone's heads are keys in a hash table. */
+void *
+fuzz_mmap(void *hint, size_t len, int protection, int flags, int fd, off_t at)
+{
+    hint = fd >= 0 && protection & PROT_WRITE ? (void *) ((uintptr_t) 1 << 45) : hint;
+    return mmap(hint, len, protection, flags, fd, at);
 }
 
 int
