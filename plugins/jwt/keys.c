@@ -126,6 +126,24 @@ bits_of(const json_t *entry, const char *member)
     return bits;
 }
 
+/* cjose aborts the process at padding that follows a lone digit. */
+static bool
+has_stray_padding(const json_t *entry)
+{
+    static const char *const members[] = {"n", "e", "x",  "y",  "k",
+                                          "p", "q", "dp", "dq", "qi"};
+
+    for (size_t i = 0; i < sizeof(members) / sizeof(members[0]); i++) {
+        const char *text = json_string_value(json_object_get(entry, members[i]));
+
+        if (text && strcspn(text, "=") % 4 == 1) {
+            return true;
+        }
+    }
+
+    return false;
+}
+
 /* cjose takes a key whose public members are missing, or that is private. */
 static const char *
 flaw_of(const json_t *entry)
@@ -134,6 +152,10 @@ flaw_of(const json_t *entry)
 
     if (json_object_get(entry, "d")) {
         return "it is a private key";
+    }
+
+    if (has_stray_padding(entry)) {
+        return "it is malformed";
     }
 
     if (jwt_string_is(type, "RSA")) {

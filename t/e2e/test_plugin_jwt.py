@@ -69,6 +69,8 @@ def running(keys):
         rsa.jwk(kid="exponent-1", e="AQ"),
         keys["ec"].jwk(kid="off-curve", y=keys["other"].jwk()["y"]),
         keys["ec"].jwk(kid="no-point", x=None),
+        keys["ec"].jwk(kid="stray-padding", x="AAAAA=AA"),
+        rsa.jwk(kid="padded-prime", p="A==="),
         {"kid": "edwards", "kty": "OKP", "crv": "Ed25519", "x": "AAAA"},
     )
     as_windows_saves_it = b"\xef\xbb\xbf" + published.replace(b"\n", b"\r\n")
@@ -177,7 +179,7 @@ def test_key_must_fit_the_token(running, keys):
         assert attempt(running, rsa.token(kid=kid)) == UNKNOWN
     assert attempt(running, keys["weak"].token()) == UNKNOWN
 
-    for kid in "weak", "exponent-1", "off-curve", "no-point":
+    for kid in "weak", "exponent-1", "off-curve", "no-point", "stray-padding", "padded-prime":
         assert running.log_lines(f"key .*{kid}.* is not used")
 
 
