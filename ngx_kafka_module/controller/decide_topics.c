@@ -391,8 +391,12 @@ kf_decide_growths(kf_ruling_t *ruling, kf_growth_array_t growths)
     planner_t                    p = {.ruling = ruling};
     int64_t                      asked = 0;
 
+    /* Another node says what it has seen, and memory must not follow that. */
     KF_EACH (growth, growths) {
-        asked += MAX((int64_t) growth->wanted.count - growth->seen_count, 0);
+        const kf_topic_t *topic = kf_image_topic_by_id(ruling->image, growth->topic_id);
+        int32_t           count = topic ? topic->record->partitions.count : INT32_MAX;
+
+        asked += MAX((int64_t) growth->wanted.count - MIN(growth->seen_count, count), 0);
     }
 
     if (!start(&p, asked, growths.count)

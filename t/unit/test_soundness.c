@@ -98,6 +98,19 @@ test_one_entry_makes_one_topic_of_a_name_and_of_an_id(void **state UNUSED)
     }
 }
 
+static void
+test_growth_is_counted_from_the_partitions_that_there_are(void **state UNUSED)
+{
+    kf_growth_t growth = {
+        decider_id("t"), 1000000, {.count = 1000000, .assignments.is_null = true}};
+
+    decider_found(1);
+    decider_create("t", 1, 1);
+    assert_int_equal(
+        decider_put((kf_command_t){.growths = {.items = &growth, .count = 1}}).error_code,
+        KF_POLICY_VIOLATION);
+}
+
 int
 main(void)
 {
@@ -105,6 +118,7 @@ main(void)
         DECIDER_TEST(test_unsound_partition_is_refused_wherever_it_stands),
         DECIDER_TEST(test_topic_needs_a_legal_name_and_a_partition),
         DECIDER_TEST(test_one_entry_makes_one_topic_of_a_name_and_of_an_id),
+        DECIDER_TEST(test_growth_is_counted_from_the_partitions_that_there_are),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
