@@ -77,6 +77,7 @@ world_start(void)
                                          .node_id = 1,
                                          .config = &config,
                                          .zone = &zone,
+                                         .coordinator_bytes = KF_DEFAULT_STATE_BYTES,
                                          .peers = {.items = peers, .count = peer_count},
                                          .peers_insecure = true});
     loop_run(peer_count > 0 ? 250 : 1);
