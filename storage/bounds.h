@@ -17,6 +17,9 @@
 #define KF_GAPS_FILE      "log-gaps" /* the batches that it copied may have gaps before it */
 #define KF_WATERMARK_FILE "high-watermark" /* where that is past log-state's point */
 
+/* No log gets here, so a file or a leader that says otherwise is damaged. */
+#define KF_MAX_OFFSET (INT64_MAX / 2)
+
 /* Each only rises, unless a follower's log is cut back. */
 typedef struct {
     int64_t log_start_offset;

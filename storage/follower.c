@@ -123,8 +123,9 @@ kf_log_start_over(const kf_log_t *log, const kf_position_t *asked,
                   int64_t log_start_offset)
 {
     kf_view_t       view;
-    kf_log_status_t status =
-        log_start_offset < 0 ? KF_LOG_OUT_OF_ORDER : lock_as_asked(log, asked, -1, &view);
+    kf_log_status_t status = log_start_offset < 0 || log_start_offset > KF_MAX_OFFSET
+                                 ? KF_LOG_OUT_OF_ORDER
+                                 : lock_as_asked(log, asked, -1, &view);
 
     if (status != KF_LOG_OK) {
         return status;
@@ -167,7 +168,7 @@ check(const kf_log_t *log, kf_fetched_t *fetched)
     for (; fetched->len - len >= KF_BATCH_HEADER_SIZE; len += batch.size) {
         const uint8_t *bytes = fetched->records + len;
 
-        if (!kf_batch_parse(bytes, &batch)) {
+        if (!kf_batch_parse(bytes, &batch) || batch.base_offset > KF_MAX_OFFSET) {
             return refuse(log, next_offset);
         }
 

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "bounds.h"
 #include "bytes.h"
 #include "files.h"
 
@@ -313,7 +314,8 @@ kf_segment_read_mark(int folder, int64_t base_offset, kf_segment_t *mark)
     }
 
     return (uint32_t) kf_get32(at) == kf_crc32c(0, bytes, at - bytes)
-                   && mark->base_offset == base_offset
+                   && mark->base_offset == base_offset && mark->end_offset >= base_offset
+                   && mark->end_offset <= KF_MAX_OFFSET
                ? 0
                : EBADMSG;
 }
