@@ -17,17 +17,14 @@ note(int number)
     wanted = number;
 }
 
-__attribute__((constructor)) static void
-listen_for_signal(void)
-{
-    sigaction(SIGRTMIN, &(struct sigaction){.sa_handler = note, .sa_flags = SA_RESTART},
-              NULL);
-}
-
 /* Between two turns of the event loop, the worker holds no lock. */
 int
 epoll_wait(int poller, struct epoll_event *events, int count, int timeout_ms)
 {
+    /* Not in a constructor, which would run before the sanitizer's own. */
+    sigaction(SIGRTMIN, &(struct sigaction){.sa_handler = note, .sa_flags = SA_RESTART},
+              NULL);
+
     if (wanted && gettid() == getpid()) {
         wanted = 0;
         fprintf(stderr, "leak check of %d: %s\n", getpid(),
