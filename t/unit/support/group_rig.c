@@ -196,6 +196,13 @@ add_topic(kf_str_t name, kf_uuid_t id, int32_t partitions)
         .partitions.items =
             kf_schema_new(&coord.arena, &kf_partition_record_schema, partitions),
         .partitions.count = partitions};
+    int32_t node_id = 1;
+
+    KF_EACH (partition, record.partitions) {
+        partition->leader = node_id;
+        partition->replicas = partition->isr =
+            (kf_int32_array_t){.items = &node_id, .count = 1};
+    }
 
     change_image(&(kf_change_t){.topics = {.items = &record, .count = 1}});
 }
