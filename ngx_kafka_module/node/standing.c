@@ -14,7 +14,7 @@ kf_standing_note(kf_node_t *node, const kf_peer_t *peer, int64_t asked_ms)
         bearing->node_id = peer->node_id;
     }
 
-    bearing->abreast_ms = asked_ms;
+    bearing->abreast_ms = MAX(bearing->abreast_ms, asked_ms);
 }
 
 static kf_peer_set_t

@@ -186,6 +186,18 @@ def test_a_deposed_coordinator_tells_no_outdated_offset():
 
 @needs_root
 @pytest.mark.slow
+def test_a_coordinator_that_reaches_the_controller_answers_without_an_idle_follower():
+    with Islands(settings=QUICK) as nodes:
+        one, other = (each for each in nodes if each is not nodes.controller())
+        group = next(it for it in map(group_in, range(6)) if coordinator(nodes, it) is one)
+
+        with one.cut_off(other), one.connect() as conn:
+            one.wait_for_log(f"cannot use peer {other.node_id} .*timed out")
+            assert groups.committed(conn, group) == {}
+
+
+@needs_root
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["leader", "follower"])
 def test_a_node_that_is_cut_off_sends_its_clients_away(role):
     with Islands(settings=QUICK) as nodes:
