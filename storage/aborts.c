@@ -1,5 +1,6 @@
 #include "aborts.h"
 
+#include <stdlib.h>
 #include <sys/param.h>
 
 #include "bytes.h"
@@ -89,20 +90,91 @@ read_entries(kf_abort_search_t *search, int fd, uint8_t *page, size_t first, siz
     return error == ENODATA ? EBADMSG : error;
 }
 
-/* To within a page of the first entry whose marker is at or after `from`. */
+static size_t
+last_page(const kf_segment_t *segment)
+{
+    return (segment->abort_index.entries - 1) / PAGE_ENTRIES;
+}
+
+static uint32_t
+crc_through(const kf_page_sums_t *sums, size_t number, const uint8_t *page, size_t count)
+{
+    return kf_crc32c(number > 0 ? sums->crcs[number - 1] : 0, page,
+                     count * KF_ABORT_ENTRY_SIZE);
+}
+
+static int
+read_page(kf_abort_search_t *search, int fd, const kf_segment_t *segment, size_t number,
+          uint8_t *page, size_t *count)
+{
+    const kf_index_sum_t *sum = &segment->abort_index;
+    const kf_page_sums_t *sums = search->sums;
+    size_t                last = last_page(segment);
+
+    *count = MIN(sum->entries - number * PAGE_ENTRIES, PAGE_ENTRIES);
+
+    int error = read_entries(search, fd, page, number * PAGE_ENTRIES, *count);
+
+    if (error != 0 || (sums == NULL && number + last > 0)) {
+        return error;
+    }
+
+    return crc_through(sums, number, page, *count)
+                   == (number == last ? sum->crc : sums->crcs[number])
+               ? 0
+               : EBADMSG;
+}
+
+/* A search that runs out of reads leaves its part of the work to the next. */
+static int
+sum_pages(kf_abort_search_t *search, int fd, const kf_segment_t *segment, uint8_t *page)
+{
+    kf_page_sums_t *sums = search->sums;
+    size_t          last = last_page(segment), count;
+    int             error = 0;
+
+    if (sums == NULL || sums->proven >= last) {
+        return 0;
+    }
+
+    uint32_t *crcs = reallocarray(sums->crcs, MAX(last, sums->count), sizeof(*crcs));
+
+    if (crcs == NULL) {
+        return ENOMEM;
+    }
+
+    for (sums->crcs = crcs; sums->count < last; sums->count++) {
+        error = read_entries(search, fd, page, sums->count * PAGE_ENTRIES, PAGE_ENTRIES);
+
+        if (error != 0) {
+            return error;
+        }
+
+        crcs[sums->count] = crc_through(sums, sums->count, page, PAGE_ENTRIES);
+    }
+
+    error = read_page(search, fd, segment, last, page, &count);
+    sums->proven = error == 0 ? last : sums->proven;
+    sums->count = error == EBADMSG ? sums->proven : sums->count;
+
+    return error;
+}
+
+/*
+ * The last page that begins with a marker before `from`.  These reads are not checked: a
+ * wrong entry makes the search begin too early, or in the page that has it.
+ */
 static int
 find_start(kf_abort_search_t *search, int fd, const kf_segment_t *segment, size_t *low)
 {
-    size_t           high = segment->abort_index.entries;
+    size_t           high = last_page(segment) + 1;
     uint8_t          bytes[KF_ABORT_ENTRY_SIZE];
     kf_abort_entry_t entry;
 
-    for (*low = 0; search->from > segment->base_offset && high - *low > PAGE_ENTRIES;) {
+    for (*low = 0; search->from > segment->base_offset && high - *low > 1;) {
         /* Most consumers are near the end, so the last page is tried first. */
-        size_t middle = high == segment->abort_index.entries && *low == 0
-                            ? high - PAGE_ENTRIES
-                            : *low + (high - *low) / 2;
-        int    error = read_entries(search, fd, bytes, middle, 1);
+        size_t middle = high > last_page(segment) ? high - 1 : *low + (high - *low) / 2;
+        int    error = read_entries(search, fd, bytes, middle * PAGE_ENTRIES, 1);
 
         if (error != 0 || !kf_abort_decode(bytes, segment, &entry)) {
             return error ? error : EBADMSG;
@@ -141,22 +213,15 @@ search_page(kf_abort_search_t *search, const kf_segment_t *segment, const uint8_
 int
 kf_aborts_search(kf_abort_search_t *search, int fd, const kf_segment_t *segment)
 {
-    const kf_index_sum_t *sum = &segment->abort_index;
-    uint8_t               page[PAGE_ENTRIES * KF_ABORT_ENTRY_SIZE];
-    int64_t               last_offset = -1;
-    size_t                next;
-    int                   error = find_start(search, fd, segment, &next);
+    uint8_t page[PAGE_ENTRIES * KF_ABORT_ENTRY_SIZE];
+    int64_t last_offset = -1;
+    size_t  next = 0, count;
+    int     error = sum_pages(search, fd, segment, page);
 
-    for (; error == 0 && !search->done && next < sum->entries; next += PAGE_ENTRIES) {
-        size_t count = MIN(sum->entries - next, PAGE_ENTRIES);
+    error = error ? error : find_start(search, fd, segment, &next);
 
-        error = read_entries(search, fd, page, next, count);
-
-        if (error == 0 && count == sum->entries
-            && kf_crc32c(0, page, count * KF_ABORT_ENTRY_SIZE) != sum->crc) {
-            error = EBADMSG;
-        }
-
+    for (; error == 0 && !search->done && next <= last_page(segment); next++) {
+        error = read_page(search, fd, segment, next, page, &count);
         error = error ? error : search_page(search, segment, page, count, &last_offset);
     }
 
@@ -189,7 +254,14 @@ search_segment(const kf_log_t *log, const kf_log_rules_t *rules, const kf_view_t
     int          fd;
     int          error = handle ? kf_handle_fd(handle, KF_ABORT_INDEX, &fd) : ENOMEM;
 
+    if (error == 0 && last_page(segment) > 0
+        && (search->sums = kf_handle_take_sums(handle)) == NULL) {
+        error = ENOMEM;
+    }
+
     error = error ? error : kf_aborts_search(search, fd, segment);
+    kf_handle_give_sums(handle, search->sums);
+    search->sums = NULL;
     kf_handle_put(handle);
 
     return kf_log_read_outcome(log, rules, view, segment->base_offset,

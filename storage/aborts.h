@@ -48,9 +48,14 @@ typedef struct {
     bool   may_block;
     size_t reads;
     bool   done; /* later segments have nothing to add */
+
+    /* Of the index in hand.  NULL if that has one page, or the caller has checked it. */
+    kf_page_sums_t *sums;
 } kf_abort_search_t;
 
-/* EBADMSG for damage.  Unless it `may_block`, EAGAIN if the file is cold or the way long.
+/*
+ * In a segment that has entries.  EBADMSG for damage.  Unless it `may_block`, EAGAIN if
+ * the file is cold or the way long.
  */
 int kf_aborts_search(kf_abort_search_t *search, int fd, const kf_segment_t *segment);
 

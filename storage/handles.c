@@ -10,6 +10,8 @@
 #include "files.h"
 
 #define REMEMBERED_POINTS 4
+#define SHELF_SLOTS       4096
+#define SLOT_BITS_PER_LOG 2
 
 /* Clients choose none of it, so the hash needs no key. */
 typedef struct {
@@ -18,6 +20,11 @@ typedef struct {
     uint32_t   incarnation;
     uint32_t   generation;
 } handle_key_t;
+
+typedef struct {
+    kf_page_sums_t sums; /* first, for the taker */
+    handle_key_t   key;
+} shelved_t;
 
 struct kf_handle {
     handle_key_t  key;
@@ -40,17 +47,20 @@ struct kf_handles {
     void *context;
 
     TAILQ_HEAD(, kf_handle) idle;
+
+    shelved_t *_Atomic shelf[SHELF_SLOTS];
 };
 
 kf_handles_t *
 kf_handles_new(size_t max_handles, void (*close_later)(void *context, int fd),
                void  *context)
 {
-    kf_handles_t *handles = malloc(sizeof(*handles));
+    kf_handles_t *handles = calloc(1, sizeof(*handles));
 
     if (handles != NULL) {
-        *handles = (kf_handles_t){
-            .max_handles = max_handles, .close_later = close_later, .context = context};
+        handles->max_handles = max_handles;
+        handles->close_later = close_later;
+        handles->context = context;
         TAILQ_INIT(&handles->idle);
     }
 
@@ -81,11 +91,25 @@ evict_down_to(kf_handles_t *handles, size_t count)
     }
 }
 
+static void
+free_shelved(shelved_t *shelved)
+{
+    if (shelved != NULL) {
+        free(shelved->sums.crcs);
+        free(shelved);
+    }
+}
+
 void
 kf_handles_free(kf_handles_t *handles)
 {
     if (handles != NULL) {
         evict_down_to(handles, 0);
+
+        for (size_t i = 0; i < SHELF_SLOTS; i++) {
+            free_shelved(handles->shelf[i]);
+        }
+
         free(handles);
     }
 }
@@ -239,4 +263,46 @@ kf_handle_recall(const kf_handle_t *handle, int64_t offset, uint32_t *position)
     }
 
     return false;
+}
+
+/* Neighbouring heads have neighbouring slots, so that few of them compete for one. */
+static shelved_t *
+swap_shelved(const kf_handle_t *handle, shelved_t *shelved)
+{
+    kf_handles_t *handles = handle->store->handles;
+    uint64_t      mixed = (uint64_t) handle->key.segment * 0x9e3779b97f4a7c15;
+    size_t slot = (uintptr_t) handle->key.head / sizeof(kf_head_t) << SLOT_BITS_PER_LOG
+                  | mixed >> (64 - SLOT_BITS_PER_LOG);
+
+    return handles ? atomic_exchange(&handles->shelf[slot % SHELF_SLOTS], shelved)
+                   : shelved;
+}
+
+kf_page_sums_t *
+kf_handle_take_sums(kf_handle_t *handle)
+{
+    shelved_t *shelved = swap_shelved(handle, NULL);
+
+    if (shelved != NULL
+        && memcmp(&shelved->key, &handle->key, sizeof(handle->key)) == 0) {
+        return &shelved->sums;
+    }
+
+    free_shelved(shelved);
+
+    if ((shelved = malloc(sizeof(*shelved))) == NULL) {
+        return NULL;
+    }
+
+    *shelved = (shelved_t){.key = handle->key};
+
+    return &shelved->sums;
+}
+
+void
+kf_handle_give_sums(kf_handle_t *handle, kf_page_sums_t *sums)
+{
+    if (sums != NULL) {
+        free_shelved(swap_shelved(handle, (shelved_t *) sums));
+    }
 }

@@ -38,4 +38,18 @@ int kf_handle_make_fd(kf_handle_t *handle, kf_segment_file_t file, int *fd);
 void kf_handle_remember(kf_handle_t *handle, kf_point_t point);
 bool kf_handle_recall(const kf_handle_t *handle, int64_t offset, uint32_t *position);
 
+/* The checksum of a .txnindex up to the end of each of its first pages. */
+typedef struct {
+    uint32_t *crcs; /* from malloc */
+    size_t    count;
+    size_t    proven; /* so many have led up to the segment's own sum */
+} kf_page_sums_t;
+
+/*
+ * A process keeps some between searches, for its threads too.  The taker has them to
+ * itself until it gives them back; they may be empty, and are NULL without memory.
+ */
+kf_page_sums_t *kf_handle_take_sums(kf_handle_t *handle);
+void            kf_handle_give_sums(kf_handle_t *handle, kf_page_sums_t *sums);
+
 #endif

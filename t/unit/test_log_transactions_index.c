@@ -278,7 +278,10 @@ TRIO_CASE(test_search_reads_little_and_never_blocks_the_loop)
 
     txn_play(LOG, "2-");
 
-    /* The loop may read less than half of this index. */
+    /* The loop may read less than half of this index, so a thread has to sum it up. */
+    assert_int_equal(list(LOG, 2, 1000, &count), KF_LOG_COLD);
+    assert_int_equal(list(&thread, 2, 1000, &count), KF_LOG_OK);
+
     for (int64_t offset = 2; offset < 17000; offset += 1001) {
         assert_int_equal(list(LOG, offset, 1000, &count), KF_LOG_OK);
         assert_in_range(count, 6, 10);
@@ -290,6 +293,42 @@ TRIO_CASE(test_search_reads_little_and_never_blocks_the_loop)
 
     disk.cold = true;
     assert_int_equal(list(LOG, 2, 5000000, &count), KF_LOG_COLD);
+}
+
+static void
+abort_many(int count)
+{
+    for (int i = 0; i < count; i++) {
+        txn_play(LOG, "1a 1-");
+    }
+}
+
+TRIO_CASE(test_flip_in_a_large_index_gives_no_aborted_read)
+{
+    /* At the ends of its pages, which have 120 entries; the last byte of each field. */
+    static const int entries[] = {0, 119, 120, 239, 240, 359, 360, 369};
+
+    start_with("0b");
+    abort_many(130);
+    txn_consume(LOG, 0, 1000);
+    abort_many(240);
+    trio_checkpoint(A);
+
+    uint32_t digest = disk_digest(DIRECTORY, index_of(0));
+
+    for (size_t i = 0; i < 8 * sizeof(entries) / sizeof(*entries); i++) {
+        if (i % 2) {
+            txn_consume(LOG, 0, 1000);
+        }
+
+        disk_flip(DIRECTORY, index_of(0), entries[i / 8] * 34 + 9 + i / 2 % 4 * 8, 1);
+        txn_consume(LOG, 0, 1000);
+        assert_int_equal(txn_seen.count, 1);
+        trio_expect_report(A, "rebuilding 00000000000000000000.txnindex");
+        assert_int_equal(disk_digest(DIRECTORY, index_of(0)), digest);
+        trio_restart(A);
+        site_view(LOG);
+    }
 }
 
 TRIO_CASE(test_compaction_stops_at_the_stable_offset_and_maps_no_aborted_key)
@@ -421,6 +460,7 @@ main(void)
         TRIO_TEST(test_failed_abort_leaves_no_entry),
         TRIO_TEST(test_kill_or_power_cut_never_parts_a_marker_from_its_entry),
         TRIO_TEST(test_search_reads_little_and_never_blocks_the_loop),
+        TRIO_TEST(test_flip_in_a_large_index_gives_no_aborted_read),
         TRIO_TEST(test_compaction_stops_at_the_stable_offset_and_maps_no_aborted_key),
         TRIO_TEST(test_markers_outlast_their_records_by_the_delete_retention),
         TRIO_TEST(test_compaction_keeps_what_fences_a_live_producer),
