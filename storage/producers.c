@@ -257,7 +257,14 @@ kf_producer_remember(kf_producer_t *producer, const kf_batch_t *batch, int64_t n
         producer->batch_count = 0;
     }
 
-    producer->last_seen_ms = now_ms;
+    /*
+     * A replica may copy a batch long after it was written.  A client's timestamp proves
+     * nothing about that, and believing it could turn a retry into a duplicate.
+     */
+    bool by_broker = (batch->attributes & (KF_BATCH_CONTROL | KF_BATCH_APPEND_TIME))
+                     && batch->max_timestamp >= 0;
+
+    producer->last_seen_ms = by_broker ? MIN(batch->max_timestamp, now_ms) : now_ms;
     producer->last_timestamp = batch->max_timestamp;
 
     producer->marker_offset =

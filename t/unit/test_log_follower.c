@@ -1,6 +1,9 @@
 /* A follower's log: copying the leader's, and keeping it in order. */
 
-#include "support/trio.h"
+#include <stdlib.h>
+
+#include "storage/builder.h"
+#include "support/txn_rig.h"
 
 #define FOLLOWER (&trio.logs[B])
 
@@ -127,6 +130,48 @@ TRIO_CASE(test_new_leader_knows_a_retry)
 
     batch.sequence = 3;
     assert_int_equal(site_append(FOLLOWER, batch, &trio.appended), KF_LOG_OUT_OF_ORDER);
+}
+
+static void
+append_with_leaders_time(int64_t producer_id)
+{
+    const kf_log_rules_t *rules = &trio.sites[A].rules;
+    kf_builder_t          builder;
+    kf_batch_t            batch;
+
+    kf_builder_init(&builder, 0);
+    builder.batch.attributes = KF_BATCH_APPEND_TIME;
+    builder.batch.max_timestamp = rules->now_ms;
+    builder.batch.producer_id = producer_id;
+    builder.batch.producer_epoch = 0;
+    builder.batch.base_sequence = 0;
+    assert_true(kf_builder_add(&builder, &(kf_record_t){.timestamp = rules->now_ms}));
+
+    uint8_t *bytes = kf_builder_finish(&builder, KF_CODEC_NONE, NULL, &batch);
+
+    assert_int_equal(kf_log_append(&trio.logs[A], rules, bytes, &batch, &trio.appended),
+                     KF_LOG_OK);
+    free(bytes);
+}
+
+TRIO_CASE(test_late_copy_keeps_a_producer_no_longer_if_a_broker_gave_the_time)
+{
+    const kf_log_rules_t *rules = &trio.sites[B].rules;
+
+    txn_play(&trio.logs[A], "1a 1+ 2b");
+    append_with_leaders_time(3);
+    trio_append((site_batch_t){.producer_id = 4}); /* its client says 1970 */
+    trio_pass_time(rules->producer_expiration_ms);
+    trio_catch_up(B);
+
+    for (int late = 0; late < 2; late++, trio_pass_time(1)) {
+        kf_log_expire_producers(FOLLOWER, rules);
+
+        for (int id = 1; id <= 4; id++) {
+            assert_int_equal(kf_producers_find(kf_log_producers(FOLLOWER), id) != NULL,
+                             !late || id == 2 || id == 4);
+        }
+    }
 }
 
 TRIO_CASE(test_follower_reports_only_what_it_has_synced_if_asked)
@@ -384,6 +429,7 @@ main(void)
         TRIO_TEST(test_no_flipped_bit_puts_a_wrong_batch_before_the_last),
         TRIO_TEST(test_late_or_repeated_response_is_dropped),
         TRIO_TEST(test_new_leader_knows_a_retry),
+        TRIO_TEST(test_late_copy_keeps_a_producer_no_longer_if_a_broker_gave_the_time),
         TRIO_TEST(test_follower_reports_only_what_it_has_synced_if_asked),
         TRIO_TEST(test_failed_append_starts_no_epoch),
         TRIO_TEST(test_copying_survives_a_failure_of_every_operation),
