@@ -23,7 +23,8 @@ typedef struct {
     kf_stretch_t     sound;
     bool             damaged; /* is what follows that */
     int32_t          epoch;
-    int64_t          epoch_end; /* the batches before it have that epoch */
+    int64_t          epoch_from; /* the batches from it up to the next have that epoch */
+    int64_t          epoch_end;
 } check_t;
 
 /* Up to which position of the segment a stretch reaches. */
@@ -106,24 +107,13 @@ start_scan(check_t *c, uint32_t goal)
 static bool
 has_listed_epoch(check_t *c, const kf_batch_t *batch)
 {
-    int32_t epoch = c->epoch;
-
-    if (batch->base_offset >= c->epoch_end) {
+    if (batch->base_offset < c->epoch_from || batch->base_offset >= c->epoch_end) {
+        c->epoch_from = batch->base_offset;
         kf_log_epoch_at(c->reader.log, c->view, batch->base_offset, &c->epoch);
-        kf_log_epoch_end(c->reader.log, c->view, c->epoch, &epoch, &c->epoch_end);
+        kf_log_epoch_end(c->reader.log, c->view, c->epoch, &(int32_t){0}, &c->epoch_end);
     }
 
     return batch->leader_epoch == c->epoch;
-}
-
-static bool
-differs_from_list(const check_t *c, const kf_batch_t *batch)
-{
-    int32_t epoch;
-
-    kf_log_epoch_at(c->reader.log, c->view, batch->base_offset, &epoch);
-
-    return batch->leader_epoch != epoch;
 }
 
 /*
@@ -142,7 +132,7 @@ check_epoch(check_t *c, const kf_batch_t *batch)
 
     int error = kf_reader_header(&c->reader, (uint32_t) c->scan.position, &other);
 
-    if (error == 0 && differs_from_list(c, &other)) {
+    if (error == 0 && !has_listed_epoch(c, &other)) {
         return 0;
     }
 
@@ -151,7 +141,7 @@ check_epoch(check_t *c, const kf_batch_t *batch)
     }
 
     c->damaged =
-        error != 0 || position >= c->sound.end_position || !differs_from_list(c, &other);
+        error != 0 || position >= c->sound.end_position || has_listed_epoch(c, &other);
 
     return error == EBADMSG ? 0 : error;
 }

@@ -163,36 +163,15 @@ TEST(test_folder_names)
     }
 }
 
-static int
-count_name(void *count, const char *name)
-{
-    (void) name;
-    ++*(int *) count;
-
-    return 0;
-}
-
-static int
-open_descriptors(void)
-{
-    int count = 0, folder;
-
-    assert_int_equal(kf_file_open(AT_FDCWD, "/proc/self/fd", O_RDONLY, &folder), 0);
-    assert_int_equal(kf_folder_list(folder, count_name, &count), 0);
-    kf_file_close(&folder);
-
-    return count;
-}
-
 TEST(test_handle_cache_keeps_to_its_limit)
 {
     kf_handle_t *held[RIG_MAX_HANDLES + 2];
-    int          before = open_descriptors(), fd;
+    int          before = disk_open_descriptors(), fd;
 
     rig.rules.segment_bytes = 2000;
     rig_fill(200);
     rig_expect_all();
-    assert_in_range(open_descriptors() - before, 1, RIG_MAX_HANDLES * KF_DATA_FILES);
+    assert_in_range(disk_open_descriptors() - before, 1, RIG_MAX_HANDLES * KF_DATA_FILES);
 
     kf_view_t view = rig_view();
 
@@ -202,17 +181,17 @@ TEST(test_handle_cache_keeps_to_its_limit)
         assert_int_equal(kf_handle_fd(held[i], KF_LOG_FILE, &fd), 0);
     }
 
-    assert_int_equal(open_descriptors() - before, RIG_MAX_HANDLES + 2);
+    assert_int_equal(disk_open_descriptors() - before, RIG_MAX_HANDLES + 2);
 
     for (size_t i = 0; i < RIG_MAX_HANDLES + 2; i++) {
         kf_handle_put(held[i]);
     }
 
     kf_handles_prune(rig.store.handles);
-    assert_int_equal(open_descriptors() - before, RIG_MAX_HANDLES);
+    assert_int_equal(disk_open_descriptors() - before, RIG_MAX_HANDLES);
     kf_head_retire(&rig.store, rig.log.head);
     kf_handles_prune(rig.store.handles);
-    assert_int_equal(open_descriptors(), before);
+    assert_int_equal(disk_open_descriptors(), before);
 }
 
 static bool

@@ -64,8 +64,7 @@ sim_fail(const char *format, ...)
     abort();
 }
 
-/* No disk here refuses or spoils anything.  But a log without replicas keeps a hole that
- * a power cut made. */
+/* No disk here refuses or spoils anything. */
 void
 kf_report(kf_level_t level, const char *format, ...)
 {
@@ -76,7 +75,7 @@ kf_report(kf_level_t level, const char *format, ...)
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
 
-    if (level == KF_ERROR && (sim.promises || !strstr(text, "are in no segment"))) {
+    if (level == KF_ERROR) {
         sim_fail("%s", text);
     }
 

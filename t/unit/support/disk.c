@@ -312,3 +312,23 @@ disk_digest(int folder, const char *name)
 
     return digest.sum;
 }
+
+static int
+count_name(void *count, const char *name)
+{
+    (void) name;
+    ++*(int *) count;
+
+    return 0;
+}
+
+int
+disk_open_descriptors(void)
+{
+    int count = 0, folder = open("/proc/self/fd", O_RDONLY);
+
+    assert_int_equal(kf_folder_list(folder, count_name, &count), 0);
+    close(folder);
+
+    return count;
+}

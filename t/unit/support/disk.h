@@ -65,4 +65,7 @@ void    disk_remove(int folder, const char *name); /* a file, or a tree */
 /* A checksum of the names and contents of a file or a tree. */
 uint32_t disk_digest(int folder, const char *name);
 
+/* How many this process has. */
+int disk_open_descriptors(void);
+
 #endif
