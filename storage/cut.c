@@ -16,6 +16,65 @@ typedef struct {
     kf_point_t      saved; /* log-state's point, or none with segment -1 */
 } cut_t;
 
+/* A full disk must not keep a log from loading. */
+int
+kf_cut_begin(int folder)
+{
+    int fd;
+    int error = kf_file_open(folder, KF_CUTTING_FILE, O_WRONLY | O_CREAT, &fd);
+
+    kf_file_close(&fd);
+
+    return error == ENOSPC || error == EDQUOT ? 0 : error;
+}
+
+int
+kf_cut_end(int folder)
+{
+    return kf_file_remove(folder, KF_CUTTING_FILE);
+}
+
+static int
+sync_file(const kf_log_t *log, int folder, int64_t base, kf_segment_file_t file)
+{
+    int fd;
+    int error = kf_segment_open(folder, base, file, O_WRONLY, &fd);
+
+    if (error == 0 && (error = kf_file_sync(fd)) != 0 && file == KF_LOG_FILE) {
+        kf_log_go_offline(log);
+    }
+
+    kf_file_close(&fd);
+
+    return error == ENOENT ? 0 : error;
+}
+
+/* A cut changes only the segment that it has made the last. */
+int
+kf_cut_settle(const kf_log_t *log, int folder)
+{
+    struct stat about;
+    int64_t    *bases;
+    size_t      count;
+
+    if (fstatat(folder, KF_CUTTING_FILE, &about, 0) != 0) {
+        return errno == ENOENT ? 0 : errno;
+    }
+
+    int error = kf_segment_list(folder, &bases, &count);
+
+    error = error ? error : kf_file_sync(folder);
+
+    if (error == 0 && count > 0) {
+        error = sync_file(log, folder, bases[count - 1], KF_MARK_FILE);
+        error = error ? error : sync_file(log, folder, bases[count - 1], KF_LOG_FILE);
+    }
+
+    free(bases);
+
+    return error ? error : kf_cut_end(folder);
+}
+
 static int
 read_saved_point(cut_t *c)
 {
@@ -158,20 +217,39 @@ remove_claims(const cut_t *c)
     return error ? error : kf_file_sync(c->folder);
 }
 
-/* Newest first and one at a time, so that a power cut leaves no hole. */
+static int
+empty_mark(const cut_t *c, int64_t base)
+{
+    kf_segment_t mark = kf_segment_empty(base);
+    int          fd;
+    int error = kf_segment_open(c->folder, base, KF_MARK_FILE, O_WRONLY | O_CREAT, &fd);
+
+    error = error ? error : kf_segment_write_mark(fd, &mark);
+    error = error ? error : kf_file_sync(fd);
+    kf_file_close(&fd);
+
+    return error;
+}
+
+/*
+ * Newest first and one at a time, so that a power cut leaves no hole.  A full mark
+ * without its .log would speak of a loss, and a torn .log without its mark of damage.
+ */
 static int
 remove_segments(const cut_t *c)
 {
     int error = 0;
 
     for (size_t i = c->survey.count; i > c->kept && error == 0; i--) {
-        int64_t base = c->survey.segments[i - 1].mark.base_offset;
+        const kf_segment_t *mark = &c->survey.segments[i - 1].mark;
+        int64_t             base = mark->base_offset;
 
-        /* A mark that outlived its .log would speak of a loss. */
-        error = kf_file_remove(c->folder, kf_segment_name(base, KF_MARK_FILE).text);
+        error = mark->size > 0 || mark->end_offset > base ? empty_mark(c, base) : 0;
+        error = error
+                    ? error
+                    : kf_file_remove(c->folder, kf_segment_name(base, KF_LOG_FILE).text);
         error = error ? error : kf_file_sync(c->folder);
         error = error ? error : kf_segment_remove_range(c->folder, base, INT64_MAX);
-        error = error ? error : kf_file_sync(c->folder);
     }
 
     return error;
@@ -200,16 +278,12 @@ shorten_segment(const cut_t *c)
 {
     const kf_surveyed_t *found = &c->survey.segments[c->kept - 1];
     kf_segment_t         mark = found->mark;
-    int                  error = 0, fd;
+    int                  error = 0;
 
     if (found->mark_error != 0 || mark.size > c->end.position
         || mark.end_offset > c->end.offset) {
         mark = kf_segment_empty(c->end.segment);
-        error = kf_segment_open(c->folder, c->end.segment, KF_MARK_FILE,
-                                O_WRONLY | O_CREAT, &fd);
-        error = error ? error : kf_segment_write_mark(fd, &mark);
-        error = error ? error : kf_file_sync(fd);
-        kf_file_close(&fd);
+        error = empty_mark(c, c->end.segment);
     }
 
     error =
@@ -245,6 +319,7 @@ kf_log_cut(const kf_log_t *log, int folder, kf_point_t *end)
     cut_t c = {log, .folder = folder};
     int   error = plan(&c);
 
+    error = error ? error : kf_cut_begin(folder);
     error = error ? error : remove_claims(&c);
     error = error ? error : remove_segments(&c);
 
@@ -259,5 +334,5 @@ kf_log_cut(const kf_log_t *log, int folder, kf_point_t *end)
     *end = c.end;
     free(c.survey.segments);
 
-    return error;
+    return error ? error : kf_cut_end(folder);
 }

@@ -271,7 +271,7 @@ take_batch(recovery_t *r, const kf_batch_t *batch)
 static int
 cut_tail(recovery_t *r)
 {
-    int error = 0;
+    int error = kf_cut_begin(r->folder);
 
     kf_log_report(r->log, false,
                   "cutting %" PRId64
@@ -295,7 +295,7 @@ cut_tail(recovery_t *r)
         kf_log_go_offline(r->log);
     }
 
-    return error;
+    return error ? error : kf_cut_end(r->folder);
 }
 
 static void
@@ -534,7 +534,7 @@ read_offset(const recovery_t *r, const char *name, int64_t *offset)
     return error == ENOENT || error == EBADMSG ? 0 : error;
 }
 
-/* Reads the bounds, and finishes what retention or compaction left half done. */
+/* Reads the bounds, and finishes what a cut, retention or compaction left half done. */
 static int
 tidy_folder(const recovery_t *r)
 {
@@ -551,6 +551,7 @@ tidy_folder(const recovery_t *r)
     }
 
     error = error ? error : read_offset(r, KF_GAPS_FILE, &head->gaps_end);
+    error = error ? error : kf_cut_settle(r->log, r->folder);
     error = error ? error : kf_swap_recover(r->folder);
 
     if (error == 0 && head->bounds.first_segment > 0) {

@@ -54,6 +54,8 @@ static const plot_t plots[] = {
      "compact checkpoint elect 0f 4g 2h fetch checkpoint"},
     {"starting over", "follow 4a 0b 0c 0d 0e 0f 4g fetch share checkpoint isolate 0h 0i "
                       "4j 0k share ^delete:9 fetch checkpoint"},
+    {"starting over with nothing synced", "follow 4a 0b 0c 0d 0e 0f 4g 0h 0i fetch share "
+                                          "isolate 0j 4k share ^delete:10 fetch"},
     {"copying gaps", "follow 0a 0b fetch isolate 0c 0a 0d 0a 0c 0e 0a 0f 0c 0a ^roll "
                      "share ^compact fetch checkpoint restart fetch read compact"},
 };
@@ -190,11 +192,7 @@ cut_at(size_t count, platter_fate_t fate, bool again)
 {
     cut_and_check(&stories[0], count, fate, &stories[1]);
 
-    /* The one sequence that docs/storage.md leaves out of the promise. */
-    if (fate == PLATTER_ALL && stories[1].promises[0].former.end > 0) {
-        again = false;
-
-    } else if (strstr(SITE->reports, "cutting") && trio_random(30) == 0) {
+    if (strstr(SITE->reports, "cutting") && trio_random(30) == 0) {
         cut_again(true);
         again = false;
     }
@@ -231,29 +229,48 @@ TRIO_CASE(test_power_cut_after_every_change_keeps_the_promise)
     print_message("%zu first cuts\n", cuts);
 }
 
-static int
-count_name(void *count, const char *name)
+/* The next load sees a cut that the disk does not have yet. */
+TRIO_CASE(test_kill_in_a_followers_cut_and_then_a_power_cut_keep_the_promise)
 {
-    (void) name;
-    ++*(int *) count;
+    size_t kills = 0;
 
-    return 0;
+    EACH_PLOT(plot)
+    {
+        size_t changes = play(plot);
+
+        for (size_t count = 0; count < changes; count++) {
+            if (!strstr(plot->script, "elect")
+                || !platter_syncs_after(stories[0].platter, count)) {
+                continue;
+            }
+
+            snprintf(story_context, sizeof(story_context), "%s", plot->name);
+            trio.seed = count;
+            cut_and_check(&stories[0], count, PLATTER_ALL, &stories[1]);
+
+            if (stories[1].promises[0].former.end > 0) {
+                cut_again(true);
+                kills++;
+            }
+
+            story_end(&stories[1]);
+        }
+
+        story_end(&stories[0]);
+    }
+
+    assert_true(kills > 10);
 }
 
 /* Those of the handle caches aside. */
 static int
-open_descriptors(void)
+lasting_descriptors(void)
 {
-    int count = 0, folder = open("/proc/self/fd", O_RDONLY);
-
     TRIO_EACH (node) {
         site_restart(&trio.sites[node]);
     }
 
-    assert_int_equal(kf_folder_list(folder, count_name, &count), 0);
-    close(folder);
-
-    return count;
+    return disk_open_descriptors();
 }
 
 /* False once the plot has fewer calls than that. */
@@ -299,7 +316,7 @@ fail_call(const plot_t *plot, disk_fault_t fault, int call, bool lasts)
 static void
 fail_every_call(disk_fault_t fault)
 {
-    int calls = 0, descriptors = open_descriptors();
+    int calls = 0, descriptors = lasting_descriptors();
 
     /* DISK_BREAKS fails each of the same calls. */
     int step = fault == DISK_LACKS_DESCRIPTORS && seed_count() == 1 ? 7 : 1;
@@ -312,7 +329,7 @@ fail_every_call(disk_fault_t fault)
             }
         }
 
-        STORY_EXPECT(open_descriptors() == descriptors);
+        STORY_EXPECT(lasting_descriptors() == descriptors);
     }
 
     print_message("%d calls\n", calls);
@@ -349,6 +366,7 @@ main(void)
 {
     const struct CMUnitTest tests[] = {
         TRIO_TEST(test_power_cut_after_every_change_keeps_the_promise),
+        TRIO_TEST(test_kill_in_a_followers_cut_and_then_a_power_cut_keep_the_promise),
         TRIO_TEST(test_io_error_at_every_call_loses_nothing),
         TRIO_TEST(test_failure_of_every_sync_loses_nothing_that_was_promised),
         TRIO_TEST(test_short_write_and_full_disk_at_every_call_lose_nothing),

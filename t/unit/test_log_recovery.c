@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "storage/cut.h"
 #include "support/keyed_rig.h"
 
 #define STATE_FILE RIG_FOLDER "/log-state"
@@ -56,6 +57,38 @@ TEST(test_torn_tail_is_cut_wherever_it_ends)
         assert_int_equal(rig.count, 4);
         rig_expect_all();
         assert_int_equal(rig.errors, 0);
+    }
+}
+
+static void
+note_cutting(void *cutting)
+{
+    *(bool *) cutting = disk_has(rig.directory, RIG_FOLDER "/" KF_CUTTING_FILE);
+}
+
+TEST(test_cut_of_a_torn_tail_is_synced_by_the_load_after_a_kill)
+{
+    bool cutting = false;
+
+    rig_fill(5);
+    disk_cut(rig.directory, log_of(0), end_of(4) + 100);
+    disk.during_log_sync = note_cutting;
+    disk.context = &cutting;
+    rig_restart();
+    rig_view();
+    assert_true(cutting);
+
+    for (int killed = 0; killed < 2; killed++) {
+        if (killed) {
+            disk_put_text(rig.directory, RIG_FOLDER "/" KF_CUTTING_FILE, "");
+        }
+
+        rig_restart();
+        disk.log_syncs = 0;
+        rig_expect_all();
+        assert_int_equal(disk.log_syncs, killed);
+        note_cutting(&cutting);
+        assert_false(cutting);
     }
 }
 
@@ -510,6 +543,7 @@ main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_torn_tail_is_cut_wherever_it_ends),
+        RIG_TEST(test_cut_of_a_torn_tail_is_synced_by_the_load_after_a_kill),
         RIG_TEST(test_zeros_after_a_power_cut_are_cut),
         RIG_TEST(test_torn_segment_takes_later_unsynced_ones_with_it),
         RIG_TEST(test_torn_segment_whose_mark_never_reached_the_disk_is_cut),

@@ -411,6 +411,12 @@ platter_changes(const platter_t *platter)
     return platter->count;
 }
 
+bool
+platter_syncs_after(const platter_t *platter, size_t count)
+{
+    return count < platter->count && platter->changes[count].kind == SYNC;
+}
+
 void
 platter_free(platter_t *platter)
 {

@@ -37,6 +37,7 @@ platter_t *platter_cut(const platter_t *platter, size_t count, platter_fate_t fa
                        uint32_t (*random_below)(uint32_t));
 
 size_t platter_changes(const platter_t *platter);
+bool   platter_syncs_after(const platter_t *platter, size_t count);
 void   platter_free(platter_t *platter);
 
 #endif
