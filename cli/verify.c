@@ -99,6 +99,22 @@ check_metadata(kf_verify_t *verify)
 }
 
 static void
+check_folder_count(kf_verify_t *verify)
+{
+    int32_t lost = kf_directory_lost_folders(verify->directory);
+
+    verify->folder_name = KF_CLEAN_STOP_FILE;
+
+    if (lost > 0) {
+        kf_verify_report(verify, KF_VERIFY_DAMAGE, NULL,
+                         "counts more partitions' folders than there are, by %" PRId32
+                         "; restore the data directory from a backup, or delete this "
+                         "file to accept the loss",
+                         lost);
+    }
+}
+
+static void
 print_count(int64_t count, const char *noun, const char *then)
 {
     printf("%" PRId64 " %s%s%s", count, noun, count == 1 ? "" : "s", then);
@@ -149,6 +165,7 @@ check_directory(int directory, const char *path)
     }
 
     free(entries);
+    check_folder_count(&verify);
     check_metadata(&verify);
 
     return summarize(&verify);

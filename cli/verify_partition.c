@@ -138,6 +138,13 @@ is_leaving(const kf_verify_log_t *log, int64_t base)
 static void
 check_segments(kf_verify_log_t *log)
 {
+    if (log->survey.stray != 0) {
+        kf_verify_report(log->verify, KF_VERIFY_NOTE,
+                         kf_segment_name(log->survey.stray, KF_LOG_FILE).text,
+                         "is empty, and lies inside another segment; the next start "
+                         "removes it");
+    }
+
     for (size_t i = 0; i < log->survey.count; i++) {
         if (is_leaving(log, log->survey.segments[i].mark.base_offset)) {
             log->next_offset = INT64_MAX;

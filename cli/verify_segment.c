@@ -297,6 +297,14 @@ kf_verify_segment(kf_verify_log_t *log, size_t index)
 
     log->verify->segments++;
     log->next_offset = index == 0 ? INT64_MAX : log->next_offset;
+
+    if (base < log->next_offset && log->next_offset != INT64_MAX) {
+        kf_verify_report(log->verify, KF_VERIFY_DAMAGE, check.name.text,
+                         "begins inside the segment before it, which has offsets up to "
+                         "%" PRId64 "; move it away, or restore the folder from a backup",
+                         log->next_offset - 1);
+    }
+
     check_gap(&check, 0, base);
 
     if (error == 0) {

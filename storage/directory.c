@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <sys/statvfs.h>
 
 #include "files.h"
@@ -190,17 +191,28 @@ count_partition(void *count, const char *name)
     return 0;
 }
 
-/* A log whose folder is gone gives its offsets out again, which needs a new leader epoch.
- */
-static bool
-has_lost_folders(int directory, const char *text)
+int32_t
+kf_directory_lost_folders(int directory)
 {
-    int32_t then, now = 0;
+    uint8_t *text;
+    size_t   len;
+    int32_t  then, now = 0;
+    bool     counted =
+        kf_file_load(directory, KF_CLEAN_STOP_FILE, MAX_FILE_SIZE, &text, &len) == 0
+        && find_number((char *) text, "partitions", &then);
 
-    return find_number(text, "partitions", &then)
-           && (kf_folder_list(directory, count_partition, &now) != 0 || now < then);
+    free(text);
+
+    if (!counted) {
+        return 0;
+    }
+
+    return kf_folder_list(directory, count_partition, &now) != 0 ? -1
+                                                                 : MAX(then - now, 0);
 }
 
+/* A log whose folder is gone gives its offsets out again, which needs a new leader epoch.
+ */
 kf_uuid_t
 kf_directory_clean_run(int directory)
 {
@@ -210,7 +222,7 @@ kf_directory_clean_run(int directory)
     bool      clean =
         kf_file_load(directory, KF_CLEAN_STOP_FILE, MAX_FILE_SIZE, &text, &len) == 0
         && find_uuid((char *) text, "run.id", &run_id)
-        && !has_lost_folders(directory, (char *) text);
+        && kf_directory_lost_folders(directory) == 0;
 
     free(text);
 

@@ -43,6 +43,13 @@ kf_uuid_t kf_directory_clean_run(int directory);
 int       kf_directory_note_clean_run(int directory, kf_uuid_t run_id);
 
 /*
+ * By how many the partitions' folders fall short of those at the last clean stop; -1 if
+ * they cannot be listed.  The broker gives up that proof before it removes a folder
+ * itself.
+ */
+int32_t kf_directory_lost_folders(int directory);
+
+/*
  * The last revision of the metadata that the files have followed, or 0.  It stands
  * outside the metadata log, to show when that log has gone backwards.  Noting gives an
  * errno.

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/file.h>
 
+#include "directory.h"
 #include "files.h"
 
 #define METADATA_PREFIX "version: 0\ntopic_id: "
@@ -92,12 +93,24 @@ open_locked(int directory, const char *name, bool create, int *folder)
     }
 }
 
+/* Its count of folders would speak of a loss. */
+static int
+forget_clean_stop(int directory)
+{
+    if (kf_file_ops.unlinkat(directory, KF_CLEAN_STOP_FILE, 0) != 0) {
+        return errno == ENOENT ? 0 : errno;
+    }
+
+    return kf_file_sync(directory);
+}
+
 static int
 move_to_trash(int directory, const char *name)
 {
     char target[sizeof(KF_TRASH_FOLDER "/") + sizeof(kf_uuid_text_t)];
-    int  error = kf_folder_make(directory, KF_TRASH_FOLDER);
+    int  error = forget_clean_stop(directory);
 
+    error = error ? error : kf_folder_make(directory, KF_TRASH_FOLDER);
     snprintf(target, sizeof(target), KF_TRASH_FOLDER "/%s",
              kf_uuid_format(kf_uuid_random()).text);
 

@@ -567,6 +567,22 @@ tidy_folder(const recovery_t *r)
 }
 
 static int
+survey_without_strays(recovery_t *r)
+{
+    int error;
+
+    while ((error = kf_survey_take(r->folder, &r->survey)) == 0 && r->survey.stray != 0
+           && (error = kf_segment_remove(r->folder, r->survey.stray)) == 0) {
+        kf_log_report(r->log, false,
+                      "removed %s, which was empty and lay inside another segment",
+                      kf_segment_name(r->survey.stray, KF_LOG_FILE).text);
+        free(r->survey.segments);
+    }
+
+    return error;
+}
+
+static int
 recover_folder(recovery_t *r, kf_point_t published)
 {
     kf_head_t *head = r->log->head;
@@ -579,7 +595,7 @@ recover_folder(recovery_t *r, kf_point_t published)
         r->known_offset = 0;
     }
 
-    error = error ? error : kf_survey_take(r->folder, &r->survey);
+    error = error ? error : survey_without_strays(r);
     r->survey.gaps_end = kf_log_gaps_end(r->log);
 
     if (error != 0 || r->survey.count == 0) {

@@ -3,6 +3,20 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <sys/stat.h>
+
+/* Taken for a segment, it would have the offsets from its base on given out again. */
+static bool
+is_stray(int folder, const kf_segment_t *mark, const kf_segment_t *previous)
+{
+    struct stat about;
+
+    return mark->base_offset < previous->end_offset && mark->size == 0
+           && fstatat(folder, kf_segment_name(mark->base_offset, KF_LOG_FILE).text,
+                      &about, 0)
+                  == 0
+           && about.st_size == 0;
+}
 
 int
 kf_survey_take(int folder, kf_survey_t *survey)
@@ -34,7 +48,13 @@ kf_survey_take(int folder, kf_survey_t *survey)
 
         /* Segments are synced oldest first. */
         if (found->mark.size > 0) {
-            survey->whole_count = i;
+            survey->whole_count = survey->count - 1;
+        }
+
+        if (error == 0 && i > 0 && is_stray(folder, &found->mark, &found[-1].mark)) {
+            survey->stray = bases[i];
+            survey->count--;
+            *found = (kf_surveyed_t){0};
         }
     }
 

@@ -22,10 +22,11 @@ typedef struct {
     size_t         count;
     size_t         whole_count;    /* so many segments are whole to their ends */
     size_t         first_unsynced; /* of those scanned, the first that passes its mark */
+    int64_t        stray;          /* the base of an empty .log inside another, or 0 */
     int64_t        gaps_end;       /* the caller sets it, from the log's bounds */
 } kf_survey_t;
 
-/* 0 or an errno value.  The caller frees `segments` either way. */
+/* It leaves strays out.  0 or an errno value.  The caller frees `segments` either way. */
 int kf_survey_take(int folder, kf_survey_t *survey);
 
 /* Adds that the log was once whole up to `point`. */

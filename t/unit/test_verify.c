@@ -15,6 +15,7 @@
 
 #include "controller/quorum.h"
 #include "storage/directory.h"
+#include "storage/folder.h"
 #include "support/keyed_rig.h"
 
 #define STATE_FILE RIG_FOLDER "/log-state"
@@ -344,6 +345,48 @@ TEST(test_missing_segment_is_damage)
     verify(1, "are missing before it");
 }
 
+TEST(test_missing_folder_is_damage_unless_the_broker_removed_it)
+{
+    populate();
+    assert_int_equal(renameat(rig.directory, RIG_FOLDER, rig.directory, "aside"), 0);
+    verify(1, "clean-stop: counts more partitions' folders than there are, by 1;");
+    assert_int_equal(renameat(rig.directory, "aside", rig.directory, RIG_FOLDER), 0);
+    assert_int_equal(
+        kf_folder_discard(rig.directory, RIG_FOLDER, rig.log.head->topic_id, NULL, NULL),
+        0);
+    verify(0, "sound: 0 partitions");
+}
+
+TEST(test_stray_empty_log_is_a_note_and_costs_no_record)
+{
+    populate();
+
+    int64_t end_offset = rig_view().active.end_offset;
+
+    for (int64_t base = 1; base < end_offset + 3; base++) {
+        if (base == end_offset || disk_has(rig.directory, rig_file(base, KF_LOG_FILE))) {
+            continue;
+        }
+
+        disk_put_text(rig.directory, rig_file(base, KF_LOG_FILE), "");
+        verify(0, "note: ");
+        expect_output("note: %s: ", rig_file(base, KF_LOG_FILE));
+        rig_restart();
+        assert_int_equal(rig_view().active.end_offset, end_offset);
+        assert_int_equal(rig.errors, 0);
+        assert_false(disk_has(rig.directory, rig_file(base, KF_LOG_FILE)));
+        verify(0, "0 problems, 0 notes");
+    }
+}
+
+TEST(test_segment_inside_another_is_damage)
+{
+    populate();
+    disk_put_text(rig.directory, rig_file(rig_view().active.end_offset - 1, KF_LOG_FILE),
+                  "torn");
+    verify(1, "begins inside the segment before it");
+}
+
 /* Three sealed segments, most of whose records are outdated, and an active one at 12. */
 static void
 populate_with_keys(void)
@@ -521,6 +564,9 @@ main(void)
         RIG_TEST(test_records_are_read_even_if_the_checksum_holds),
         RIG_TEST(test_torn_tail_is_a_note_and_a_synced_one_is_damage),
         RIG_TEST(test_missing_segment_is_damage),
+        RIG_TEST(test_missing_folder_is_damage_unless_the_broker_removed_it),
+        RIG_TEST(test_stray_empty_log_is_a_note_and_costs_no_record),
+        RIG_TEST(test_segment_inside_another_is_damage),
         RIG_TEST(test_gaps_are_sound_only_where_compaction_has_been),
         RIG_TEST(test_crash_in_compaction_or_retention_is_no_damage),
         RIG_TEST(test_what_a_start_rebuilds_is_named_as_such),
