@@ -316,7 +316,7 @@ TRIO_CASE(test_flip_in_a_large_index_gives_no_aborted_read)
 
     uint32_t digest = disk_digest(DIRECTORY, index_of(0));
 
-    for (size_t i = 0; i < 8 * sizeof(entries) / sizeof(*entries); i++) {
+    for (int i = 0; i < 8 * (int) (sizeof(entries) / sizeof(*entries)); i++) {
         if (i % 2) {
             txn_consume(LOG, 0, 1000);
         }
