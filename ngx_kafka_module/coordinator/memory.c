@@ -144,17 +144,15 @@ static void
 clone_fields(cloner_t *cloner, const kf_schema_t *schema, void *value)
 {
     for (const kf_field_t *field = schema->fields(); field->name; field++) {
-        uint8_t   *member = (uint8_t *) value + field->offset;
-        kf_array_t array;
+        uint8_t *member = (uint8_t *) value + field->offset;
 
         if (!field->is_array) {
             clone_value(cloner, field, member);
             continue;
         }
 
-        memcpy(&array, member, sizeof(array));
-
-        void *copy = place(cloner, array.items, (size_t) array.count * field->size);
+        kf_array_t array = kf_array_at(member);
+        void      *copy = place(cloner, array.items, (size_t) array.count * field->size);
 
         if (copy != NULL) {
             array.items = copy;

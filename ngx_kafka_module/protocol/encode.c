@@ -136,16 +136,6 @@ write_value(encoder_t *e, const kf_field_t *field, bool nullable, const void *va
     }
 }
 
-static kf_array_t
-array_of(const void *member)
-{
-    kf_array_t array;
-
-    memcpy(&array, member, sizeof(array));
-
-    return array;
-}
-
 static void
 write_items(encoder_t *e, const kf_field_t *field, kf_array_t array)
 {
@@ -165,7 +155,7 @@ write_field(encoder_t *e, const kf_field_t *field, const void *parent)
         return;
     }
 
-    kf_array_t array = array_of(member);
+    kf_array_t array = kf_array_at(member);
 
     put_length(e, array.count, nullable && array.is_null, sizeof(int32_t));
     write_items(e, field, array);
@@ -177,7 +167,7 @@ holds_default(const kf_field_t *field, const void *parent)
     const void *member = (const uint8_t *) parent + field->offset;
 
     if (field->is_array) {
-        return array_of(member).count == 0;
+        return kf_array_at(member).count == 0;
     }
 
     /* Kafka reads an absent tag as an empty struct, so a null one is sent, as a 0. */
@@ -262,7 +252,7 @@ write_message(encoder_t *e, const kf_schema_t *schema, const void *value)
         }
     }
 
-    kf_array_t array = array_of((const uint8_t *) value + field->offset);
+    kf_array_t array = kf_array_at((const uint8_t *) value + field->offset);
 
     put_length(e, (size_t) array.count + e->more, false, sizeof(int32_t));
     write_items(e, field, array);

@@ -62,10 +62,8 @@ walk_value(const kf_field_t *field, void *value, kf_visit_t *visit, void *data)
 static void
 walk_array(const kf_field_t *field, void *member, kf_visit_t *visit, void *data)
 {
-    kf_array_t array;
+    kf_array_t array = kf_array_at(member);
     size_t     kept = 0;
-
-    memcpy(&array, member, sizeof(array));
 
     for (size_t i = 0; i < (size_t) array.count; i++) {
         uint8_t *items = array.items, *item = items + i * field->size;

@@ -54,6 +54,17 @@ typedef KF_ARRAY_OF(int64_t) kf_int64_array_t;
 typedef KF_ARRAY_OF(kf_uuid_t) kf_uuid_array_t;
 typedef KF_ARRAY_OF(kf_str_t) kf_string_array_t;
 
+/* An array of any type.  It is copied, since a cast would break the aliasing rules. */
+static inline kf_array_t
+kf_array_at(const void *member)
+{
+    kf_array_t array;
+
+    memcpy(&array, member, sizeof(array));
+
+    return array;
+}
+
 /* Spelled as the .def files spell them. */
 typedef enum {
     KF_KIND_boolean,

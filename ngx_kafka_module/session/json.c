@@ -90,9 +90,8 @@ write_value(writer_t *w, const kf_field_t *field, const void *value)
 static void
 write_array(writer_t *w, const kf_field_t *field, const void *member)
 {
-    kf_array_t array;
+    kf_array_t array = kf_array_at(member);
 
-    memcpy(&array, member, sizeof(array));
     fputs(array.is_null ? "null" : "[", w->out);
 
     for (size_t i = 0; !array.is_null && i < (size_t) array.count; i++) {

@@ -154,16 +154,6 @@ kf_note(kf_guard_t *guard, kf_map_t *notes, kf_str_t key)
 }
 
 /* Arrays of every type have one layout. */
-static kf_array_t
-load(const void *array)
-{
-    kf_array_t value;
-
-    memcpy(&value, array, sizeof(value));
-
-    return value;
-}
-
 static void
 store(void *array, void *items, int32_t count)
 {
@@ -182,7 +172,7 @@ move(kf_guard_t *guard, kf_array_t array, size_t count, size_t room, size_t size
 void
 kf_append(kf_guard_t *guard, void *array, const void *item, size_t size)
 {
-    kf_array_t old = load(array);
+    kf_array_t old = kf_array_at(array);
     size_t     count = old.count;
 
     /* Its room is always a power of two. */
@@ -198,7 +188,7 @@ kf_append(kf_guard_t *guard, void *array, const void *item, size_t size)
 void
 kf_extend(kf_guard_t *guard, void *array, const void *more, size_t size)
 {
-    kf_array_t old = load(array), added = load(more);
+    kf_array_t old = kf_array_at(array), added = kf_array_at(more);
     uint8_t   *items;
 
     if (added.count > 0
@@ -231,7 +221,7 @@ settle(kf_sieve_t *sieve, kf_array_t array, const void *item)
 bool
 kf_sieve_next(kf_sieve_t *sieve, void *item)
 {
-    kf_array_t array = load(sieve->array);
+    kf_array_t array = kf_array_at(sieve->array);
 
     if (sieve->seen > 0) {
         settle(sieve, array, item);

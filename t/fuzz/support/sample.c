@@ -49,15 +49,6 @@ sample_extreme(void)
                       - 1);
 }
 
-static kf_array_t
-array_at(const void *member)
-{
-    kf_array_t array;
-
-    memcpy(&array, member, sizeof(array));
-    return array;
-}
-
 static void
 visit_value(site_t site, int16_t version, void (*visit)(void *, site_t), void *data)
 {
@@ -89,7 +80,7 @@ sites_visit(const kf_schema_t *schema, int16_t version, void *value,
 
         visit(data, site);
 
-        kf_array_t array = array_at(site.value);
+        kf_array_t array = kf_array_at(site.value);
 
         for (size_t i = 0; i < (size_t) array.count; i++) {
             visit_value(
