@@ -4,6 +4,10 @@
 #define FIRST_PAUSE_MS 5
 #define MAX_PAUSE_MS   250
 
+/* A round takes some hundred bytes for a partition, which the state keeps in four. */
+#define MAX_ROUND_BYTES ((size_t) 16 << 20) /* of all; past it, wide ones wait */
+#define WIDE_PARTITIONS 256
+
 static void
 take_orders(kf_txn_duty_t *duty)
 {
@@ -38,6 +42,7 @@ discard(kf_txn_duty_t *duty, kf_delivery_t *delivery)
 
 typedef struct {
     size_t  rounds;
+    size_t  bytes;
     int64_t due_ms;
 } tally_t;
 
@@ -51,6 +56,7 @@ review(kf_txn_duty_t *duty, kf_delivery_t *delivery, tally_t *tally)
 
     if (delivery->in_round && !kf_delivery_end_round(delivery)) {
         tally->rounds++;
+        tally->bytes += delivery->round.used;
 
         if (!stands) {
             kf_delivery_cancel(delivery);
@@ -78,12 +84,27 @@ review(kf_txn_duty_t *duty, kf_delivery_t *delivery, tally_t *tally)
     return completes;
 }
 
+static bool
+is_wide(const kf_delivery_t *delivery)
+{
+    size_t count = 0;
+
+    KF_EACH (topic, delivery->order.marker.topics) {
+        if ((count += topic->partition_indexes.count) > WIDE_PARTITIONS) {
+            return true;
+        }
+    }
+
+    return false;
+}
+
 static void
 advance(kf_txn_duty_t *duty, kf_delivery_t *delivery, tally_t *tally)
 {
     const kf_shard_t *shard = &duty->host.shards.items[delivery->order.partition];
 
-    if (delivery->in_round || shard->replicated_offset < delivery->decided_offset) {
+    if (delivery->in_round || shard->replicated_offset < delivery->decided_offset
+        || (tally->bytes >= MAX_ROUND_BYTES && is_wide(delivery))) {
         return;
     }
 
@@ -93,6 +114,7 @@ advance(kf_txn_duty_t *duty, kf_delivery_t *delivery, tally_t *tally)
             MIN(MAX(2 * delivery->pause_ms, FIRST_PAUSE_MS), MAX_PAUSE_MS);
         delivery->next_round_ms = kf_now_ms() + delivery->pause_ms;
         kf_delivery_start_round(delivery, &duty->depot);
+        tally->bytes += delivery->round.used;
     }
 
     /* A round that could ask nobody is ended by this. */

@@ -3,7 +3,16 @@
 import psutil
 import pytest
 
-from capped import MIB, capped, fill_with_groups, fill_with_ids, logged_once, long, until_refused
+from capped import (
+    IS_CAPPED,
+    MIB,
+    capped,
+    fill_with_groups,
+    fill_with_ids,
+    logged_once,
+    long,
+    until_refused,
+)
 from rig import api, groups
 from rig.errors import Error
 from rig.groups import Consumer, Member, commit, committed, protocols
@@ -166,6 +175,33 @@ def test_partitions_in_transactions(bumping):
         producers[0].end(COMMIT)
         late.write(topics[0], b"x")
         late.end(COMMIT)
+
+
+@pytest.mark.slow
+def test_wide_transactions_that_end_together():
+    """Their markers on the way have 16 MiB, and as much again is allowed for all else."""
+    with capped(cap=256 * MIB) as nginx, nginx.connect() as conn:
+        topic = api.create_topic(conn, 2000)
+        producers = [Producer(conn).init() for _ in range(250)]
+        for each in producers:
+            each.try_add({topic: range(2000)})
+
+        worker = psutil.Process(nginx.worker_pids()[0])
+        before = worker.memory_info().data
+        with closing([nginx.connect() for _ in producers]) as conns:
+            for each, producer in zip(conns, producers, strict=True):
+                each.send("EndTxn", 4, committed=True, **producer.names())
+            assert {each.receive().error_code for each in conns} == {Error.NONE}
+
+        assert producers[-1].describe().transaction_state == "PrepareCommit"
+        assert not IS_CAPPED or worker.memory_info().data - before < 32 * MIB
+
+        # Half a million markers would take long.
+        api.delete_topic(conn, topic)
+        ending = {"state_filters": ["PrepareCommit"]}
+        wait_for(
+            lambda: not conn.call("ListTransactions", 0, **ending).transaction_states, "all", 180
+        )
 
 
 def test_offsets_in_transactions():
