@@ -78,8 +78,16 @@ typedef enum {
     KF_SHORT_OF_NOTHING,
     KF_SHORT_OF_SHARE, /* the asker's */
     KF_SHORT_OF_ALL,
+    KF_SHORT_OF_PLACES,
     KF_SHORTAGE_COUNT
 } kf_shortage_t;
+
+/* The zone's places for producers, of which a transaction takes one in each log. */
+typedef enum {
+    KF_PLACES_AMPLE,
+    KF_PLACES_SHORT, /* those of clients' own batches are taken */
+    KF_PLACES_SPENT  /* what is left is for writes that are under way */
+} kf_places_t;
 
 typedef struct kf_block       kf_block_t;
 typedef struct kf_coordinator kf_coordinator_t;
@@ -110,7 +118,8 @@ struct kf_coordinator {
     int64_t                   now_ms;  /* monotonic */
     int64_t                   wall_ms; /* since 1970 */
     kf_uuid_t (*random_id)(void);
-    size_t max_bytes; /* of state; what is there already may pass it by half */
+    size_t      max_bytes; /* of state; what is there already may pass it by half */
+    kf_places_t places;
 
     /* Effects.  The writes are valid until kf_coordinator_rest(). */
     STAILQ_HEAD(, kf_write) writes;

@@ -58,7 +58,13 @@ report_shortage(kf_coordinator_duty_t *duty)
 
     *quiet_until_ms = machine->now_ms + FULL_REPORT_MS;
 
-    if (machine->shortage == KF_SHORT_OF_SHARE) {
+    if (machine->shortage == KF_SHORT_OF_PLACES) {
+        kf_report(KF_ERROR,
+                  "broker \"%s\": producers fill the zone, so no more offsets in "
+                  "transactions are accepted from new ones; raise zone_size",
+                  duty->node->options.name);
+
+    } else if (machine->shortage == KF_SHORT_OF_SHARE) {
         kf_report(
             KF_ERROR,
             "broker \"%s\": no more %s are accepted from \"%.*s\", whose %zu KiB are "
@@ -218,6 +224,20 @@ make_machine(kf_coordinator_duty_t *duty, const kf_topic_t *topic)
     }
 }
 
+/* Appends leave an eighth of the pool, and ours fail at a sixteenth. */
+static kf_places_t
+places_in(const kf_pool_t *pool)
+{
+    int64_t left = pool->capacity - pool->taken;
+
+    if (left > pool->capacity / 8) {
+        return KF_PLACES_AMPLE;
+    }
+
+    return left > pool->capacity / 16 + pool->capacity / 32 ? KF_PLACES_SHORT
+                                                            : KF_PLACES_SPENT;
+}
+
 /* Shows the machine the time and the image.  False if it cannot take an event now. */
 static bool
 catch_up(kf_coordinator_duty_t *duty)
@@ -240,6 +260,7 @@ catch_up(kf_coordinator_duty_t *duty)
 
     duty->machine->config = duty->node->options.config;
     duty->machine->max_bytes = duty->node->options.coordinator_bytes;
+    duty->machine->places = places_in(&duty->node->store.shared->producers);
     duty->machine->image = image;
     duty->machine->now_ms = kf_now_ms();
     duty->machine->wall_ms = kf_wall_ms();

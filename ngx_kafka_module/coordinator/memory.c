@@ -165,14 +165,22 @@ clone_fields(cloner_t *cloner, const kf_schema_t *schema, void *value)
     }
 }
 
-void *
-kf_state_clone(kf_coordinator_t *c, const kf_schema_t *schema, const void *value)
+size_t
+kf_clone_bytes(const kf_schema_t *schema, const void *value)
 {
     cloner_t cloner = {0};
 
     place(&cloner, value, schema->size);
     clone_fields(&cloner, schema, (void *) value);
-    cloner = (cloner_t){.base = kf_state_alloc(c, 1, cloner.used)};
+
+    return cloner.used;
+}
+
+void *
+kf_state_clone(kf_coordinator_t *c, const kf_schema_t *schema, const void *value)
+{
+    cloner_t cloner = {.base = kf_state_alloc(c, 1, kf_clone_bytes(schema, value))};
+
     clone_fields(&cloner, schema, place(&cloner, value, schema->size));
 
     return cloner.base;

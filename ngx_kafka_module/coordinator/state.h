@@ -26,7 +26,8 @@ void kf_state_free_all(kf_coordinator_t *c);
 void kf_state_set(kf_coordinator_t *c, kf_str_t *owned, kf_str_t text);
 
 /* A deep copy of a decoded struct, as one block for kf_state_free(). */
-void *kf_state_clone(kf_coordinator_t *c, const kf_schema_t *schema, const void *value);
+void  *kf_state_clone(kf_coordinator_t *c, const kf_schema_t *schema, const void *value);
+size_t kf_clone_bytes(const kf_schema_t *schema, const void *value);
 
 /* New state counts as the asker's.  After this, as that of whoever holds `memory`. */
 void kf_state_act_for(kf_coordinator_t *c, const void *memory);

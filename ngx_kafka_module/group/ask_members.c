@@ -2,6 +2,8 @@
  * group. */
 
 #include "group/asks.h"
+#include "group/classic.h"
+#include "group/consumer.h"
 
 static kf_error_t
 find_group(kf_coordinator_t *c, kf_ask_t *ask, kf_str_t id, kf_group_t **group)
@@ -21,6 +23,17 @@ find_group(kf_coordinator_t *c, kf_ask_t *ask, kf_str_t id, kf_group_t **group)
     return error;
 }
 
+/* A static member that restarts has its place already. */
+static bool
+is_known_instance(const kf_group_t *group, kf_str_t instance_id)
+{
+    if (group != NULL && group->classic != NULL && instance_id.data != NULL) {
+        return kf_map_find(&group->classic->instances, instance_id) != NULL;
+    }
+
+    return kf_consumer_find_static(group, instance_id) != NULL;
+}
+
 void
 kf_ask_join_group(kf_coordinator_t *c, kf_ask_t *ask)
 {
@@ -33,7 +46,7 @@ kf_ask_join_group(kf_coordinator_t *c, kf_ask_t *ask)
             || in->session_timeout_ms > c->config->group_max_session_timeout_ms)) {
         error = KF_INVALID_SESSION_TIMEOUT;
 
-    } else if (in->member_id.len == 0
+    } else if (in->member_id.len == 0 && !is_known_instance(group, in->group_instance_id)
                && (error == KF_NONE || error == KF_UNKNOWN_MEMBER_ID)) {
         error = kf_state_is_full(c, group ? KF_FOR_GROWTH : KF_FOR_NEWCOMER)
                     ? KF_FULL_JOIN_ERROR

@@ -305,6 +305,29 @@ replace(kf_coordinator_t *c, kf_group_t *group, kf_ask_t *ask,
     answer_join(c, classic, member, &out);
 }
 
+static size_t
+bytes_of(kf_str_t client_id, kf_join_protocol_array_t protocols)
+{
+    size_t bytes = client_id.len;
+
+    KF_EACH (protocol, protocols) {
+        bytes += protocol->name.len + protocol->metadata.len;
+    }
+
+    return bytes;
+}
+
+static bool
+lacks_room(kf_coordinator_t *c, const kf_classic_member_t *member, const kf_ask_t *ask)
+{
+    const kf_join_group_request_t *in = ask->in;
+
+    return (in->protocols.count > member->protocols.count
+            || bytes_of(ask->client_id, in->protocols)
+                   > bytes_of(member->client_id, member->protocols))
+           && kf_state_is_full(c, KF_FOR_WORK);
+}
+
 static void
 join_anew(kf_coordinator_t *c, kf_group_t *group, kf_ask_t *ask)
 {
@@ -315,7 +338,10 @@ join_anew(kf_coordinator_t *c, kf_group_t *group, kf_ask_t *ask)
     const kf_instance_t           *instance =
         is_static ? kf_map_find(&classic->instances, in->group_instance_id) : NULL;
 
-    if (instance != NULL) {
+    if (instance != NULL && lacks_room(c, instance->member, ask)) {
+        refuse(c, ask, KF_FULL_JOIN_ERROR, in->member_id);
+
+    } else if (instance != NULL) {
         replace(c, group, ask, instance->member, id);
 
     } else if (is_static || ask->version < 4) {
@@ -349,28 +375,6 @@ has_same_protocols(const kf_classic_member_t *member, kf_join_protocol_array_t p
     return same;
 }
 
-static size_t
-bytes_of(kf_str_t client_id, kf_join_protocol_array_t protocols)
-{
-    size_t bytes = client_id.len;
-
-    KF_EACH (protocol, protocols) {
-        bytes += protocol->name.len + protocol->metadata.len;
-    }
-
-    return bytes;
-}
-
-static bool
-would_grow(const kf_classic_member_t *member, const kf_ask_t *ask)
-{
-    const kf_join_group_request_t *in = ask->in;
-
-    return in->protocols.count > member->protocols.count
-           || bytes_of(ask->client_id, in->protocols)
-                  > bytes_of(member->client_id, member->protocols);
-}
-
 static void
 join_again(kf_coordinator_t *c, kf_group_t *group, kf_ask_t *ask)
 {
@@ -383,8 +387,7 @@ join_again(kf_coordinator_t *c, kf_group_t *group, kf_ask_t *ask)
     bool unchanged = member != NULL && has_same_protocols(member, in->protocols);
 
     if (invitation != NULL ? kf_state_is_full(c, KF_FOR_GROWTH)
-                           : member != NULL && would_grow(member, ask)
-                                 && kf_state_is_full(c, KF_FOR_WORK)) {
+                           : member != NULL && lacks_room(c, member, ask)) {
         refuse(c, ask, KF_FULL_JOIN_ERROR, in->member_id);
 
     } else if (invitation != NULL && in->group_instance_id.data == NULL) {

@@ -70,6 +70,8 @@ kf_member_set_protocols(kf_coordinator_t *c, kf_classic_t *classic,
             kf_map_add(&classic->supporters, &supporters->entry);
         }
 
+        /* Shared now, but a join or an upgrade may give each member its own. */
+        kf_state_charge(c, member->protocols.items, protocol->name.len);
         supporters->count++;
         *KF_PUSH(member->protocols) = (kf_join_protocol_t){
             supporters->entry.key, kf_state_copy(c, protocol->metadata)};

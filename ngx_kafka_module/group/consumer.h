@@ -148,6 +148,14 @@ typedef struct {
 
 size_t kf_names_bytes(kf_string_array_t names);
 
+/* Whether it takes more memory than the member that it has. */
+bool kf_candidate_grows(const kf_candidate_t *candidate);
+
+#define KF_NO_ROOM                                                                       \
+    ((kf_refusal_t){                                                                     \
+        KF_FULL_JOIN_ERROR,                                                              \
+        "the coordinator has no room for it; delete groups, or raise coordinator_size"})
+
 bool kf_consumer_keys_fit(const kf_group_t *group, size_t member_count);
 
 /* Checks every limit and changes nothing.  The group may be of any kind, or NULL. */

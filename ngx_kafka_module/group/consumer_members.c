@@ -143,12 +143,15 @@ subscription_bytes(const kf_consumer_details_t *details)
     return bytes;
 }
 
-static size_t
-details_bytes(const kf_consumer_details_t *details)
+/* A static member may come back under a longer id. */
+bool
+kf_candidate_grows(const kf_candidate_t *candidate)
 {
-    return subscription_bytes(details) + details->subscribed_topic_regex.len
-           + kf_names_bytes(details->permitted_topics) + details->instance_id.len
-           + details->rack_id.len + details->client_id.len;
+    const kf_consumer_t *member = candidate->member;
+
+    return candidate->id.len > member->entry.key.len
+           || kf_clone_bytes(&kf_consumer_details_schema, &candidate->details)
+                  > kf_clone_bytes(&kf_consumer_details_schema, member->details);
 }
 
 /* What an assignment costs grows with these sums. */
@@ -235,7 +238,7 @@ lacks_room(kf_coordinator_t *c, const kf_group_t *group, const kf_candidate_t *c
                      && (old->is_guarded != next->is_guarded
                          || !same_text(old->subscribed_topic_regex, pattern));
 
-    return (rematches || details_bytes(next) > details_bytes(old))
+    return (rematches || kf_candidate_grows(candidate))
            && kf_state_is_full(c, KF_FOR_WORK);
 }
 
@@ -250,7 +253,7 @@ kf_consumer_admit(kf_coordinator_t *c, const kf_group_t *group, kf_candidate_t *
         return (kf_refusal_t){KF_INVALID_REQUEST, "another member has this member id"};
     }
 
-    if (keeps_details(candidate)) {
+    if (keeps_details(candidate) && candidate->id.len <= member->entry.key.len) {
         return (kf_refusal_t){0};
     }
 
@@ -272,9 +275,7 @@ kf_consumer_admit(kf_coordinator_t *c, const kf_group_t *group, kf_candidate_t *
     }
 
     if (lacks_room(c, group, candidate)) {
-        return (kf_refusal_t){KF_FULL_JOIN_ERROR,
-                              "the coordinator has no room for it; delete groups, or "
-                              "raise coordinator_size"};
+        return KF_NO_ROOM;
     }
 
     return keeps_subscription(candidate) ? (kf_refusal_t){0}

@@ -143,15 +143,28 @@ kf_consumer_upgrade(kf_coordinator_t *c, kf_group_t *group, kf_str_t joining_ins
         .items = kf_scratch(c, classic->members.count, sizeof(convert_t))};
 
     KF_MAP_EACH (kf_classic_member_t, member, &classic->members) {
-        if (refusal.message == NULL) {
-            refusal.message = convert_member(c, classic, member, KF_PUSH(members));
+        refusal.message = convert_member(c, classic, member, KF_PUSH(members));
+
+        if (refusal.message != NULL) {
+            refusal.error = KF_GROUP_ID_NOT_FOUND;
+            break;
+        }
+
+        /* Decoded, a subscription may take several times its bytes. */
+        if (kf_state_is_full(c, KF_FOR_WORK)) {
+            refusal = KF_NO_ROOM;
+            break;
+        }
+
+        if (kf_scratch_is_full(c)) {
+            refusal = (kf_refusal_t){KF_GROUP_ID_NOT_FOUND,
+                                     "this classic group is too large to upgrade"};
+            break;
         }
     }
 
-    if (refusal.message == NULL) {
+    if (refusal.error == KF_NONE) {
         rebuild(c, group, members);
-    } else {
-        refusal.error = KF_GROUP_ID_NOT_FOUND;
     }
 
     KF_EACH (member, members) {

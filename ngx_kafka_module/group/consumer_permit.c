@@ -105,7 +105,7 @@ withhold_new_topics(kf_coordinator_t *c, kf_candidate_t *candidate,
     kf_string_array_t *topics = &candidate->details.permitted_topics;
     kf_string_array_t  old = candidate->member->details->permitted_topics, all = *topics;
 
-    if (kf_names_bytes(all) <= kf_names_bytes(old) || !kf_state_is_full(c, KF_FOR_WORK)) {
+    if (!kf_candidate_grows(candidate) || !kf_state_is_full(c, KF_FOR_WORK)) {
         return;
     }
 

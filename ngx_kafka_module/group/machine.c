@@ -105,6 +105,7 @@ expire(kf_coordinator_t *c)
     KF_MAP_EACH (kf_group_t, group, &c->ids) {
         if (group->deadline_ms <= c->now_ms) {
             group->deadline_ms = INT64_MAX;
+            kf_state_act_for(c, group);
             group->ops->expire(c, group);
         }
 

@@ -15,6 +15,7 @@ typedef struct {
     int16_t         epoch;
     int32_t         coordinator_epoch;
     bool            open;
+    bool            has_written;
     int64_t         markers;
     int64_t         seen_ms;
     pending_queue_t pending;
@@ -45,7 +46,7 @@ committers_of(const kf_coordinator_t *c)
 static committer_t *
 find_committer(kf_coordinator_t *c, int32_t partition, int64_t producer_id, bool add)
 {
-    committer_t wanted = {.coordinator_epoch = -1};
+    committer_t wanted = {.coordinator_epoch = -1, .markers = committers_of(c)->unkept};
 
     kf_put32(wanted.key, partition);
     kf_put64(wanted.key + INDEX_SIZE, producer_id);
@@ -174,6 +175,7 @@ conclude(kf_coordinator_t *c, committer_t *committer, const kf_marker_t *marker)
         next = TAILQ_NEXT(pending, of_committer);
 
         if (marker->commit) {
+            kf_state_act_for(c, pending);
             kf_offset_set(c, &key, pending->value);
         }
 
@@ -187,11 +189,19 @@ conclude(kf_coordinator_t *c, committer_t *committer, const kf_marker_t *marker)
 void
 kf_pending_apply(kf_coordinator_t *c, const kf_write_t *write)
 {
+    /* As in the log, a marker that ends nothing is not worth one of the last places. */
     committer_t *committer =
-        find_committer(c, write->partition, write->transaction->producer_id, true);
+        find_committer(c, write->partition, write->transaction->producer_id,
+                       write->key.data != NULL || c->places == KF_PLACES_AMPLE);
+
+    if (committer == NULL) {
+        committers_of(c)->unkept++;
+        return;
+    }
 
     committer->epoch = write->transaction->producer_epoch;
     committer->open = write->key.data != NULL;
+    committer->has_written |= committer->open;
     committer->seen_ms = c->now_ms;
 
     if (!committer->open) {
@@ -229,10 +239,17 @@ kf_pending_admit(kf_coordinator_t *c, kf_ask_t *ask)
     const kf_marker_t *producer = ask->transaction;
     const committer_t *known =
         find_committer(c, ask->partition, producer->producer_id, false);
-    int64_t guard = committers_of(c)->guard_base + (known ? known->markers : 0);
+    int64_t guard = committers_of(c)->guard_base
+                    + (known ? known->markers : committers_of(c)->unkept);
 
     if (known != NULL && producer->producer_epoch < known->epoch) {
         return KF_INVALID_PRODUCER_EPOCH;
+    }
+
+    /* A batch that the log refuses would have all groups of its partition loaded anew. */
+    if (c->places == KF_PLACES_SPENT && (known == NULL || !known->has_written)) {
+        c->shortage = KF_SHORT_OF_PLACES;
+        return KF_FULL_ERROR;
     }
 
     if (ask->guard == guard

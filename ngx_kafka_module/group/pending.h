@@ -12,6 +12,7 @@
 typedef struct {
     kf_map_t known;
     int64_t  guard_base;
+    int64_t  unkept; /* markers, of producers that stayed unknown */
 } kf_committers_t;
 
 /* Takes note of a transaction's record or marker. */

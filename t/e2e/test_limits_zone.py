@@ -156,6 +156,31 @@ def test_producers():
         wait_for(lambda: not write_as(conn, other, count).error_code, "room")
 
 
+def test_producers_that_commit_offsets():
+    """Without a place its batch would fail, and take the groups of its partition with it."""
+
+    def send(number):
+        producer = Producer(conn, bumping=True).init()
+        producers.append(producer)
+        return producer.try_offset(nginx.bystander.member.group, other, number)
+
+    with capped(broker=SMALL) as nginx, nginx.connect() as conn:
+        topic, other, producers = api.create_topic(conn), api.create_topic(conn), []
+        until_refused(lambda n: write_as(conn, topic, n).error_code)
+        count, error = until_refused(send)
+        assert error == Error.POLICY_VIOLATION
+        assert 50 < count < 70
+        logged_once(nginx, "no more offsets in transactions.*raise zone_size")
+
+        for each in producers[:count]:
+            each.end(ABORT)
+        group = nginx.bystander.member.group
+        assert producers[0].try_offset(group, other, 1) == Error.NONE
+        api.delete_topic(conn, other)
+        api.delete_topic(conn, topic)
+        wait_for(lambda: not producers[-1].try_offset("g", nginx.bystander.topic, 1), "room")
+
+
 def test_producers_of_one_principal():
     with capped(logins=True, broker=SMALL) as nginx, nginx.connect(user=ALICE) as conn:
         topic = api.create_topic(conn)

@@ -85,6 +85,23 @@ test_group_goes_there_and_back_with_its_offsets(void **state)
 }
 
 static void
+test_group_stays_its_principals_when_a_timeout_downgrades_it(void **state)
+{
+    (void) state;
+    coord.principal = "User:a";
+    start_mixed_group();
+    modern.is_running = false;
+    coord_advance(COORD_SESSION_MS / 2);
+    settle();
+    coord_advance(COORD_SESSION_MS / 2 + 1000);
+    assert_true(is_classic());
+
+    kf_holder_t holder = kf_holder_of(kf_str(coord.principal), coord.c->seed);
+
+    assert_int_equal(kf_bytes_held(&coord.c->holdings, holder), coord.c->bytes);
+}
+
+static void
 test_rebalance_after_a_downgrade_survives_a_load(void **state)
 {
     (void) state;
@@ -231,6 +248,7 @@ main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(test_group_goes_there_and_back_with_its_offsets),
+        TEST(test_group_stays_its_principals_when_a_timeout_downgrades_it),
         TEST(test_rebalance_after_a_downgrade_survives_a_load),
         TEST(test_upgrade_waits_for_what_a_classic_member_still_revokes),
         TEST(test_static_member_changes_protocol_with_no_rebalance),

@@ -154,6 +154,41 @@ test_marker_or_load_spoils_a_guard(void **state)
 }
 
 static void
+test_marker_that_is_not_kept_spoils_a_guard_too(void **state)
+{
+    (void) state;
+    coord.c->places = KF_PLACES_SHORT;
+
+    int64_t guard = offer(5, 0, 0, 1, 0)->ask.unverified;
+    size_t  bytes = coord.c->bytes;
+
+    mark(5, 0, false);
+    assert_int_equal(coord.c->bytes, bytes);
+    assert_int_equal(error_of(offer(5, 0, 0, 1, guard)), KF_INVALID_TXN_STATE);
+
+    guard = offer(5, 0, 0, 1, 0)->ask.unverified;
+    coord.c->places = KF_PLACES_AMPLE;
+    mark(5, 0, false);
+    assert_int_equal(error_of(offer(5, 0, 0, 1, guard)), KF_INVALID_TXN_STATE);
+}
+
+static void
+test_without_places_only_those_that_have_written_go_on(void **state)
+{
+    (void) state;
+    stage(5, 0, 0, 1);
+    mark(5, 0, true);
+    mark(6, 0, true);
+
+    coord.c->places = KF_PLACES_SPENT;
+    assert_int_equal(error_of(offer(6, 0, 0, 2, 0)), KF_POLICY_VIOLATION);
+    assert_int_equal(error_of(offer(7, 0, 0, 2, 0)), KF_POLICY_VIOLATION);
+    stage(5, 0, 0, 3);
+    mark(5, 0, true);
+    assert_int_equal(coord_committed(0, 0), 3);
+}
+
+static void
 test_late_marker_leaves_the_next_transaction_open(void **state)
 {
     (void) state;
@@ -273,6 +308,8 @@ main(void)
     const struct CMUnitTest tests[] = {
         TEST(test_offset_counts_from_its_commit_marker),
         TEST(test_marker_or_load_spoils_a_guard),
+        TEST(test_marker_that_is_not_kept_spoils_a_guard_too),
+        TEST(test_without_places_only_those_that_have_written_go_on),
         TEST(test_late_marker_leaves_the_next_transaction_open),
         TEST(test_commit_brings_back_nothing_of_a_deleted_topic),
         TEST(test_pending_offset_outlasts_the_retention),

@@ -255,6 +255,7 @@ coord_send(kf_api_key_t key, int16_t version, const void *in)
                            .arena = &coord.arena,
                            .repeated = coord.repeating,
                            .principal = kf_str(coord.principal),
+                           .owner = kf_str(coord.principal),
                            .permit = coord.permit,
                            .guard = coord.guard,
                            .spare_producer_id = ++coord.last_producer_id};
