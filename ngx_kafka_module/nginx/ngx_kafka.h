@@ -17,6 +17,7 @@
  *   ngx_kafka_connection.c  a client's connection
  *   ngx_kafka_tls.c         what is asked of OpenSSL beyond nginx's own calls
  *   ngx_kafka_variables.c   $kafka_*
+ *   ngx_kafka_syslog.c      the error log's syslog writer, among threads
  *   ngx_kafka_loop.c        base/loop.h and base/report.h
  */
 
@@ -312,6 +313,10 @@ bool ngx_kafka_check_resumption(ngx_connection_t *c, X509 *certificate);
 
 /* Writes all but printable ASCII as \xFF, as far as there is room; gives the length. */
 size_t ngx_kafka_escape(u_char *to, size_t size, const char *text);
+
+/* Before a worker starts threads; and before it unloads us, since it logs after that. */
+void ngx_kafka_guard_syslog(ngx_cycle_t *cycle);
+void ngx_kafka_release_syslog(ngx_cycle_t *cycle);
 
 /* An ngx_array_t for KF_EACH(). */
 /* NOLINTBEGIN(bugprone-macro-parentheses): a type */

@@ -333,6 +333,7 @@ ngx_kafka_init_process(ngx_cycle_t *cycle)
         ngx_stream_cycle_get_module_main_conf(cycle, ngx_stream_kafka_module);
 
     if (kmcf != NULL && ngx_process != NGX_PROCESS_HELPER) {
+        ngx_kafka_guard_syslog(cycle);
         kf_budget_set(kmcf->max_buffered);
         ngx_kafka_start_plugins(kmcf);
     }
@@ -375,6 +376,8 @@ ngx_kafka_exit_process(ngx_cycle_t *cycle)
             kf_broker_halt((*kbcf)->broker);
         }
     }
+
+    ngx_kafka_release_syslog(cycle);
 }
 
 static ngx_core_module_t ngx_kafka_module_ctx = {
