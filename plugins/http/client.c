@@ -4,9 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #define MAX_KEPT_CONNECTIONS 64
 #define IDLE_POLL_MS         60000
+#define BLIND_POLL_MS        20
 
 static size_t
 collect_body(char *data, size_t size, size_t count, void *target)
@@ -171,16 +173,40 @@ finish_done(http_client_t *client)
     }
 }
 
+/* After an error of its own, a multi handle is good only for new transfers. */
+static void
+fail_running(http_client_t *client, CURLMcode code)
+{
+    http_call_t *call;
+
+    while ((call = LIST_FIRST(&client->running)) != NULL) {
+        client->finish(client->owner, call, curl_multi_strerror(code));
+        halt(client, call);
+    }
+}
+
 static void *
 run(void *data)
 {
     http_client_t *client = data;
     int            count;
 
+    /* libcurl makes a handle that nothing can wake if it is short of descriptors. */
+    int poll_ms =
+        curl_multi_wakeup(client->multi) == CURLM_OK ? IDLE_POLL_MS : BLIND_POLL_MS;
+
     while (take_orders(client)) {
-        curl_multi_perform(client->multi, &count);
-        finish_done(client);
-        curl_multi_poll(client->multi, NULL, 0, IDLE_POLL_MS, NULL);
+        CURLMcode code = curl_multi_perform(client->multi, &count);
+
+        if (code == CURLM_OK) {
+            finish_done(client);
+            code = curl_multi_poll(client->multi, NULL, 0, poll_ms, NULL);
+        }
+
+        if (code != CURLM_OK) {
+            fail_running(client, code);
+            usleep(BLIND_POLL_MS * 1000);
+        }
     }
 
     while (!LIST_EMPTY(&client->running)) {
@@ -214,6 +240,14 @@ move_and_wipe(void *memory, size_t size)
 }
 
 bool
+http_client_prepare(void)
+{
+    return curl_global_init_mem(CURL_GLOBAL_DEFAULT, malloc, wipe_and_free, move_and_wipe,
+                                strdup, calloc)
+           == CURLE_OK;
+}
+
+bool
 http_client_start(http_client_t *client)
 {
     pthread_mutex_init(&client->lock, NULL);
@@ -221,10 +255,7 @@ http_client_start(http_client_t *client)
     STAILQ_INIT(&client->ended);
     LIST_INIT(&client->running);
 
-    if (curl_global_init_mem(CURL_GLOBAL_DEFAULT, malloc, wipe_and_free, move_and_wipe,
-                             strdup, calloc)
-            != CURLE_OK
-        || (client->multi = curl_multi_init()) == NULL) {
+    if ((client->multi = curl_multi_init()) == NULL) {
         return false;
     }
 

@@ -57,6 +57,9 @@ typedef struct {
     bool            is_stopping;
 } http_client_t;
 
+/* In the master: libcurl takes its allocator from whoever starts it first. */
+bool http_client_prepare(void);
+
 bool http_client_start(http_client_t *client);
 void http_client_stop(http_client_t *client);
 

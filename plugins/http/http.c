@@ -160,6 +160,11 @@ configure(kafka_setup_t *setup)
 {
     static const char *const mechanisms[] = {"PLAIN", "OAUTHBEARER", NULL};
 
+    if (!http_client_prepare()) {
+        setup->host->log(setup->context, KAFKA_LOG_ERROR, "cannot start libcurl");
+        return NULL;
+    }
+
     plugin_t *plugin = calloc(1, sizeof(*plugin));
 
     if (plugin == NULL) {

@@ -202,7 +202,10 @@ perform(jwt_source_t *source, CURL *easy)
             break;
         }
 
-        curl_multi_poll(source->multi, NULL, 0, 1000, NULL);
+        if (curl_multi_poll(source->multi, NULL, 0, 1000, NULL) != CURLM_OK) {
+            code = CURLE_UNRECOVERABLE_POLL;
+            break;
+        }
     }
 
     curl_multi_remove_handle(source->multi, easy);
