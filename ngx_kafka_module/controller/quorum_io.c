@@ -285,8 +285,11 @@ will_lead_standbys(const struct raft_snapshot *snapshot, const struct raft_entry
         return snapshot != NULL && sole_voter_of_several(&snapshot->configuration);
     }
 
-    if (raft_configuration_decode(&entries[count - 1].buf, &members) != 0) {
-        return false;
+    int status = raft_configuration_decode(&entries[count - 1].buf, &members);
+
+    /* A new term is safe whoever the members are, but a damaged log is left as it is. */
+    if (status != 0) {
+        return status == RAFT_NOMEM;
     }
 
     bool sole = sole_voter_of_several(&members);

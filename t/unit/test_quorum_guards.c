@@ -3,6 +3,7 @@
  * the order of messages that a guard is for.
  */
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -419,6 +420,30 @@ QUORUM_TEST(test_sole_voter_with_a_standby_leads_in_a_new_term_after_a_restart)
     assert_int_equal(a->term, term + 1);
 }
 
+static _Atomic bool decoding_lacks_memory;
+
+/* Only our own calls come here; libraft uses an inner name. */
+int
+raft_configuration_decode(const struct raft_buffer *buf, struct raft_configuration *into)
+{
+    __typeof__(raft_configuration_decode) *real = dlsym(RTLD_NEXT, __func__);
+
+    return decoding_lacks_memory ? RAFT_NOMEM : real(buf, into);
+}
+
+QUORUM_TEST(test_sole_voter_that_cannot_tell_its_members_leads_in_a_new_term)
+{
+    lead(NEVER_MS);
+
+    uint64_t term = a->term;
+
+    member_stop(a);
+    decoding_lacks_memory = true;
+    member_lead(a);
+    decoding_lacks_memory = false;
+    assert_int_equal(a->term, term + 1);
+}
+
 QUORUM_TEST(test_snapshot_is_sent_with_its_own_term)
 {
     struct raft_install_snapshot snapshot = {0};
@@ -502,6 +527,7 @@ main(void)
         QUORUM_CASE(test_late_rejection_of_stored_entries_is_ignored),
         QUORUM_CASE(test_late_rejection_does_not_take_back_what_was_stored),
         QUORUM_CASE(test_sole_voter_with_a_standby_leads_in_a_new_term_after_a_restart),
+        QUORUM_CASE(test_sole_voter_that_cannot_tell_its_members_leads_in_a_new_term),
         QUORUM_CASE(test_snapshot_is_sent_with_its_own_term),
         QUORUM_CASE(test_nothing_is_sent_in_the_place_of_a_snapshot_that_is_being_read),
         QUORUM_CASE(test_damaged_snapshot_is_not_sent),
