@@ -25,8 +25,8 @@ kf_find_partition(const kf_call_t *call, const kf_topic_t *topic, int32_t index,
     }
 
     partition->rules = kf_node_rules(node, topic->config, kf_wall_ms());
-    partition->cut_off = kf_peers_meet(node, kf_lost_peers(node),
-                                       topic->record->partitions.items[index].isr);
+    partition->cut_off = kf_has_heir_among(node, &topic->record->partitions.items[index],
+                                           kf_lost_peers(node));
 
     return kf_node_log(node, &topic->record->partitions.items[index], &partition->log)
                ? KF_NONE

@@ -88,6 +88,7 @@ greet(kf_peer_visit_t *visit, kf_request_t *req)
                   node->options.name);
     }
 
+    node->options.zone->shared->greeted_ms[in->node_id % KF_HEARD_SLOTS] = kf_now_ms();
     out->card = &card;
     kf_request_reply(req);
 }

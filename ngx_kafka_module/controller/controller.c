@@ -1,7 +1,6 @@
 #include "controller/controller.h"
 
 #include "base/report.h"
-#include "node/standing.h"
 
 #define RESTART_MS 1000
 #define PROVEN_MS                                                                        \
@@ -171,25 +170,6 @@ take_event(kf_controller_t *controller, const kf_quorum_event_t *event)
     }
 }
 
-/* No node knows more than the controller, so its card stands for those out of reach. */
-static void
-let_leader_vouch(kf_controller_t *controller)
-{
-    const kf_node_options_t *options = &controller->node->options;
-    const kf_fellow_t *leader = kf_fellows_find(&controller->fellows, controller->leader);
-
-    if (leader == NULL) {
-        return;
-    }
-
-    const kf_bearing_t *bearing =
-        &options->zone->shared->bearings[leader->channel.peer - options->peers.items];
-
-    KF_EACH (peer, options->peers) {
-        kf_standing_note(controller->node, peer, bearing->abreast_ms);
-    }
-}
-
 static void
 take_events(kf_controller_t *controller)
 {
@@ -199,8 +179,8 @@ take_events(kf_controller_t *controller)
         take_event(controller, &event);
     }
 
-    kf_fellows_tend(&controller->fellows, controller->node);
-    let_leader_vouch(controller);
+    kf_fellows_tend(&controller->fellows, controller->node, controller->leading,
+                    controller->leader);
 }
 
 static bool

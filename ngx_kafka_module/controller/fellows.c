@@ -81,14 +81,42 @@ greet(kf_node_t *node, kf_fellow_t *fellow)
     }
 }
 
-/* A node that is not awake is about to be fenced, however well it hears its peers. */
+/*
+ * A node is about to be fenced if it is not awake, or if its peers cannot ask for its
+ * card, however well it hears them.  No node knows more than the controller, so a card
+ * stands for those out of reach if either end `leads`.
+ */
 static void
-take_bearing(kf_node_t *node, const kf_channel_t *channel)
+take_bearing(kf_node_t *node, kf_fellow_t *fellow, bool leads)
 {
-    if (channel->ready && kf_own_card(node).is_awake
-        && channel->card.applied_index <= node->options.zone->shared->image_index) {
-        kf_standing_note(node, channel->peer, channel->asked_ms);
+    const kf_shared_t  *shared = node->options.zone->shared;
+    const kf_channel_t *channel = &fellow->channel;
+    kf_goal_t          *goal = &fellow->goal;
+    int64_t             index = shared->image_index;
+
+    if (!channel->ready || !kf_own_card(node).is_awake) {
+        return;
     }
+
+    /* Under steady change, a node that is a little slow is behind every fresh card. */
+    if (goal->since_ms == 0 || channel->card.applied_index <= index) {
+        int64_t greeted_ms = shared->greeted_ms[channel->peer->node_id % KF_HEARD_SLOTS];
+
+        *goal = (kf_goal_t){channel->card.applied_index,
+                            MIN(channel->asked_ms, greeted_ms), leads};
+    }
+
+    if (goal->index > index) {
+        return;
+    }
+
+    KF_EACH (peer, node->options.peers) {
+        if (goal->for_all || peer == channel->peer) {
+            kf_standing_note(node, peer, goal->since_ms);
+        }
+    }
+
+    goal->since_ms = 0;
 }
 
 static int32_t
@@ -222,17 +250,19 @@ kf_fellows_dial(kf_fellows_t *fellows, kf_node_t *node, uint64_t raft_id, int fd
 }
 
 void
-kf_fellows_tend(kf_fellows_t *fellows, kf_node_t *node)
+kf_fellows_tend(kf_fellows_t *fellows, kf_node_t *node, bool leads, uint64_t leader_id)
 {
     if (fellows->all.items == NULL && kf_node_is_clustered(node)
         && node->options.zone->shared->self.has_directory) {
         open_channels(fellows, node);
     }
 
+    const kf_fellow_t *leader = kf_fellows_find(fellows, leader_id);
+
     KF_EACH (fellow, fellows->all) {
         report(node, fellow);
         greet(node, fellow);
-        take_bearing(node, &fellow->channel);
+        take_bearing(node, fellow, leads || fellow == leader);
     }
 
     if (fellows->all.items != NULL) {

@@ -9,8 +9,16 @@
 #include "controller/replica.h"
 #include "peer/courier.h"
 
+/* A card that this node has yet to catch up with. */
+typedef struct {
+    int64_t index;
+    int64_t since_ms; /* 0 if there is none */
+    bool    for_all;
+} kf_goal_t;
+
 typedef struct {
     kf_channel_t channel;
+    kf_goal_t    goal;
     int64_t      ready_ms; /* when it last was */
     int64_t      awake_ms; /* when a card last said so */
     uint32_t     reported; /* a checksum of its problem, or 0 */
@@ -28,8 +36,12 @@ typedef struct {
     LIST_HEAD(, kf_courier) couriers;
 } kf_fellows_t;
 
-/* Opens the channels once the directory is known, greets, logs, and vets the node. */
-void kf_fellows_tend(kf_fellows_t *fellows, kf_node_t *node);
+/*
+ * Opens the channels once the directory is known, greets, logs, and vets the node.
+ * The controller is this node if it `leads`, and otherwise has that raft id.
+ */
+void kf_fellows_tend(kf_fellows_t *fellows, kf_node_t *node, bool leads,
+                     uint64_t leader_id);
 void kf_fellows_close(kf_fellows_t *fellows);
 
 /* NULL unless one that is ready has that raft id. */

@@ -304,8 +304,8 @@ check_standing(kf_coordinator_duty_t *duty)
 
     KF_EACH (shard, duty->shards) {
         if (shard->leader_epoch != KF_NOT_LED
-            && kf_peers_meet(duty->node, doubted,
-                             kf_topic_partition(topic, index_of(duty, shard))->isr)) {
+            && kf_has_heir_among(
+                duty->node, kf_topic_partition(topic, index_of(duty, shard)), doubted)) {
             shard->doubted_ms = shard->doubted_ms ?: kf_now_ms();
 
         } else if (duty->node->options.zone->shared->image_index == duty->image_index) {

@@ -53,10 +53,14 @@ kf_lost_peers(const kf_node_t *node)
 }
 
 bool
-kf_peers_meet(const kf_node_t *node, kf_peer_set_t set, kf_int32_array_t ids)
+kf_has_heir_among(const kf_node_t *node, const kf_partition_record_t *partition,
+                  kf_peer_set_t set)
 {
     for (; set != 0; set &= set - 1) {
-        if (kf_ids_have(ids, node->options.peers.items[__builtin_ctzll(set)].node_id)) {
+        int32_t id = node->options.peers.items[__builtin_ctzll(set)].node_id;
+
+        if (kf_ids_have(partition->isr, id) || kf_ids_have(partition->elr, id)
+            || kf_ids_have(partition->last_known_elr, id)) {
             return true;
         }
     }

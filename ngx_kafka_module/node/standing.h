@@ -14,8 +14,8 @@ typedef uint64_t kf_peer_set_t; /* bit i stands for options.peers.items[i] */
 void kf_standing_note(kf_node_t *node, const kf_peer_t *peer, int64_t asked_ms);
 
 /*
- * Those that have not shown it for half a session.  Without this node, no other commits
- * anything before a whole one has passed.
+ * Those that have not shown it for half a session.  This node is fenced only after a
+ * whole one.
  */
 kf_peer_set_t kf_doubted_peers(const kf_node_t *node);
 
@@ -25,6 +25,8 @@ kf_peer_set_t kf_doubted_peers(const kf_node_t *node);
  */
 kf_peer_set_t kf_lost_peers(const kf_node_t *node);
 
-bool kf_peers_meet(const kf_node_t *node, kf_peer_set_t set, kf_int32_array_t ids);
+/* Whether one of them may have been elected to lead it. */
+bool kf_has_heir_among(const kf_node_t *node, const kf_partition_record_t *partition,
+                       kf_peer_set_t set);
 
 #endif

@@ -82,6 +82,7 @@ typedef struct {
     _Atomic int64_t   leader_paid_us; /* see replication/throttle.h */
     _Atomic int64_t   follower_paid_us;
     _Atomic int64_t   heard_ms[KF_HEARD_SLOTS]; /* followers' last fetches, by node id */
+    _Atomic int64_t   greeted_ms[KF_HEARD_SLOTS]; /* when peers last asked for a card */
     kf_bearing_t      bearings[KF_MAX_PEERS];
     kf_self_t         self;
     kf_store_shared_t store;

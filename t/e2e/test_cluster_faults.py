@@ -13,7 +13,7 @@ import pytest
 
 from rig import api, groups, records
 from rig.errors import Error
-from rig.islands import Islands
+from rig.islands import BOTH, Islands
 from rig.nodes import Nodes
 from rig.observe import needs_root, verify
 from rig.workload import SETTINGS, Workload, coordinator, group_in
@@ -165,7 +165,8 @@ def test_an_isolated_node_acknowledges_nothing(role):
 
 @needs_root
 @pytest.mark.slow
-def test_a_deposed_coordinator_tells_no_outdated_offset():
+@pytest.mark.parametrize("ways", [BOTH, ["dialled"]], ids="+".join)
+def test_a_deposed_coordinator_tells_no_outdated_offset(ways):
     with Islands(settings=QUICK) as nodes:
         topic, group = nodes.create_topic(), group_in(0)
         old = coordinator(nodes, group)
@@ -176,7 +177,7 @@ def test_a_deposed_coordinator_tells_no_outdated_offset():
 
         nodes.wait_for(lambda: commit(old, 1), "the first commit")
 
-        with old.cut_off(), old.connect() as conn:
+        with old.cut_off(ways=ways), old.connect() as conn:
             rest = [each for each in nodes if each is not old]
             nodes.wait_for(lambda: any(commit(each, 2) for each in rest), "another coordinator")
             for _ in range(2):
@@ -229,6 +230,30 @@ def test_a_node_that_is_cut_off_sends_its_clients_away(role):
 
             nodes.wait_for_isr(topic, nodes.nodes)
             nodes.wait_for(lambda: api.fetch(conn, topic, 1).error_code == Error.NONE, "its return")
+
+
+@needs_root
+@pytest.mark.slow
+@pytest.mark.parametrize("role", ["controller", "other"])
+def test_a_lone_leader_serves_until_it_may_have_been_replaced(role):
+    with Islands(settings=QUICK) as nodes:
+        controller = nodes.controller()
+        away, other = (each for each in nodes if each is not controller)
+        leader = controller if role == "controller" else other
+        topic = nodes.create_topic(leader.node_id, away.node_id, min_insync_replicas=2)
+        away.stop()
+        nodes.wait_for_isr(topic, [leader.node_id])
+        wanted = [api.fetch_topic(topic, {0: 0})]
+
+        with leader.connect() as conn:
+            for _ in range(8):  # longer than two sessions
+                reply = conn.call("Fetch", 12, topics=wanted, max_wait_ms=500, min_bytes=1)
+                assert reply.responses[0].partitions[0].error_code == Error.NONE
+
+            with leader.cut_off():
+                away.start(ready=False)
+                error = nodes.wait_for(lambda: api.fetch(conn, topic).error_code, "a refusal")
+                assert error == Error.NOT_LEADER_OR_FOLLOWER
 
 
 @needs_root

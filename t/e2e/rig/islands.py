@@ -9,7 +9,15 @@ from .namespaces import Network
 from .nodes import Node, Nodes
 
 CLIENT_SUBNET = "10.6.0"
-WAYS = {"in": ("input", "saddr"), "out": ("postrouting", "daddr")}
+
+# The last two stop only the connections that one side has dialled.
+WAYS = {
+    "in": ("input", "ip saddr"),
+    "out": ("postrouting", "ip daddr"),
+    "dialled": ("input", "tcp dport {own} ip saddr"),
+    "dialling": ("postrouting", "tcp sport != {own} ip daddr"),
+}
+BOTH = "in", "out"
 
 
 def _run(network: Network, command: str, script: str) -> None:
@@ -32,20 +40,21 @@ class Island(Node):
         _run(self.network, "ip -batch -", "".join([*addresses, "link set eth0 up\n"]))
 
     def cut_off(
-        self, *others: Node, ways: Sequence[str] = tuple(WAYS)
+        self, *others: Node, ways: Sequence[str] = BOTH
     ) -> contextlib.AbstractContextManager[None]:
         """Drops its packets to and from those peers, by default all. Clients still reach it."""
         peers = others or [each for each in self.cluster if each is not self]
         return self._dropping(", ".join(each.peer_host for each in peers), ways)
 
     def unplugged(self) -> contextlib.AbstractContextManager[None]:
-        return self._dropping("10.6.0.0/16", tuple(WAYS))
+        return self._dropping("10.6.0.0/16", BOTH)
 
     @contextlib.contextmanager
     def _dropping(self, hosts: str, ways: Sequence[str]) -> Iterator[None]:
         chains = [
-            f"chain {hook} {{ type filter hook {hook} priority 0; ip {end} {{ {hosts} }} drop; }}"
-            for hook, end in map(WAYS.__getitem__, ways)
+            f"chain {hook} {{ type filter hook {hook} priority 0;"
+            f" {match.format(own=self.peer_port)} {{ {hosts} }} drop; }}"
+            for hook, match in map(WAYS.__getitem__, ways)
         ]
         _run(self.network, "nft -f -", "\n".join(["table ip cut {", *chains, "}\n"]))
         try:
