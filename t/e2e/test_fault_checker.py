@@ -27,6 +27,14 @@ def recall(offset, began):
     return event("recall", "i", PLAIN, [Entry(0, offset)], began + 1, group="g", began=began)
 
 
+def surrender(began):
+    return {
+        "fault": event("fault", "h", "", at=1),
+        "repair": event("repair", "h", "", at=2),
+        "surrender": event("surrender", "t", "", at=20, began=began),
+    }
+
+
 def at(entry, offset):
     return entry._replace(offset=offset)
 
@@ -129,6 +137,8 @@ CASES = {
         | logs("copies", COPIES, [C0, Entry(0, 1, "c:1=w:0")]),
         Anomaly.NOT_ONCE,
     ),
+    "a client gives up on a sound cluster": (surrender(began=3), Anomaly.STUCK),
+    "a client gives up on what a fault has hit": (surrender(began=1.5), None),
     "the harness gives up": ({"stuck": event("anomaly", "h", "", text="stuck: x")}, Anomaly.STUCK),
 }
 

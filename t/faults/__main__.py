@@ -18,6 +18,7 @@ from rig.host import BUILD
 
 from .checker import report
 from .era import Era
+from .machines import unwind_at_signals
 from .schedule import FAULTS
 
 ERA_ROUNDS = 25
@@ -33,6 +34,7 @@ def main() -> int:
     if os.geteuid() != 0:
         parser.error("it needs root, for network namespaces and loop devices")
 
+    unwind_at_signals()
     minutes = options.minutes or (5 if options.rounds == sys.maxsize else float("inf"))
     deadline, rounds, records = time.time() + 60 * minutes, 0, 0
 

@@ -70,6 +70,7 @@ class Checker:
         yield from self.disagreements()
         yield from self.aborted_reads()
         yield from self.setbacks()
+        yield from self.surrenders()
 
         if any(self.of("log")):
             yield from self.losses()
@@ -198,6 +199,14 @@ class Checker:
                 yield Finding(Anomaly.OFFSET_WENT_BACK, f"{text}, after a commit of {floor}")
             elif offset > 0 and offset not in tried[key]:
                 yield Finding(Anomaly.PHANTOM, f"{text}, which nobody committed")
+
+    def surrenders(self) -> Iterator[Finding]:
+        """A new producer clears what its predecessor waited for, which only a fault excuses."""
+        turns = list(self.of("fault", "repair"))
+        for event in self.of("surrender"):
+            last = next((each for each in reversed(turns) if each.at < event.at), None)
+            if last is None or (last.kind == "repair" and last.at < event.began):
+                yield Finding(Anomaly.STUCK, f"{event.client} gave up at {event.at:.3f}")
 
     def wrong_copies(self) -> Iterator[Finding]:
         for (topic, index), log in list(self.logs[True].items()):

@@ -8,9 +8,11 @@ import itertools
 import random
 import select
 import sys
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -23,6 +25,7 @@ from confluent_kafka import (
     TopicPartition,
 )
 
+from .checker import Anomaly
 from .history import COPIES, PARTITIONS, PLAIN, TOPICS, TRANSACTED, Entry, Pen
 
 TICK = 0.02
@@ -71,16 +74,30 @@ def positions_after(entries: Iterable[Entry]) -> list[TopicPartition]:
     return [TopicPartition(PLAIN, *each) for each in ends.items()]
 
 
-def insist(call: Callable[[float], Any]) -> None:
-    """It gives up, since librdkafka can wait for ever on a broker that it has dropped."""
-    for left in reversed(range(TRIES)):
+def ends_client(error: KafkaError) -> bool:
+    """Being fenced does not: that follows a transaction's timeout."""
+    fatal = error.fatal() and error.code() != KafkaError._FENCED
+    return fatal or error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._BAD_MSG)
+
+
+def within_its_timeout(call: Callable[[float], Any]) -> None:
+    """librdkafka's send_offsets_to_transaction can block for ever once it has dropped a broker.
+
+    That is its bug 5511. A thread is then left behind, with the producer.
+    """
+    outcome: Future[None] = Future()
+
+    def run() -> None:
         try:
-            call(TIMEOUT)
-            return
+            outcome.set_result(call(TIMEOUT))
         except KafkaException as error:
-            print(f"{time.time():.3f} {call}: {error}", file=sys.stderr)
-            if not error.args[0].retriable() or not left:
-                raise
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        outcome.result(3 * TIMEOUT)
+    except TimeoutError:
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "it has overrun")) from None
 
 
 class Client:
@@ -103,6 +120,21 @@ class Client:
         with contextlib.closing(Consumer(self.settings | READING | own | settings)) as consumer:
             yield consumer
 
+    def insist(self, call: Callable[[float], Any]) -> None:
+        """It gives up in the end, as an application would."""
+        began = time.monotonic()
+        for left in reversed(range(TRIES)):
+            try:
+                within_its_timeout(call)
+                return
+            except KafkaException as error:
+                print(f"{time.time():.3f} {call}: {error}", file=sys.stderr)
+                if not error.args[0].retriable():
+                    raise
+                if not left:
+                    self.pen.write("surrender", began=began)
+                    raise
+
     def fresh(self, count: int) -> list[Entry]:
         numbers = itertools.islice(self.numbers, count)
         return [Entry(each % PARTITIONS, -1, f"{self.name}:{each}") for each in numbers]
@@ -111,6 +143,8 @@ class Client:
         def delivered(error: KafkaError | None, message: Message) -> None:
             if error is None:
                 self.acknowledged.append(entry_of(message))
+            elif "transaction" not in about:
+                self.pen.write("anomaly", text=f"{Anomaly.CLIENT_FAILED}: {error}")
 
         self.pen.write("send", topic=topic, entries=entries, **about)
         for each in entries:
@@ -127,7 +161,7 @@ class Client:
         error = message.error() if message is not None else None
         if error is None:
             return [message] if message is not None else []
-        if error.fatal() or error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._BAD_MSG):
+        if ends_client(error):
             raise KafkaException(error)
         self.pen.write("note", text=str(error))
         return []
@@ -228,10 +262,12 @@ class Client:
         while wanted:
             producer = self.producer({"transactional.id": self.name} | timeout)
             try:
-                insist(producer.init_transactions)
+                self.insist(producer.init_transactions)
                 session(self, producer)
                 wanted = is_wanted()
             except KafkaException as error:
+                if ends_client(error.args[0]):
+                    raise
                 self.pen.write("note", text=str(error))
             self.note_acknowledged(topic)
 
@@ -248,13 +284,13 @@ class Client:
             also()
             producer.flush(TIMEOUT)
             if commits:
-                insist(producer.commit_transaction)
+                self.insist(producer.commit_transaction)
         except KafkaException as error:
             if not error.args[0].txn_requires_abort():
                 raise
             commits = False
         if not commits:
-            insist(producer.abort_transaction)
+            self.insist(producer.abort_transaction)
         self.note_acknowledged(topic)
         self.pen.write("end", transaction=name, committed=commits)
         return commits
@@ -294,7 +330,9 @@ class Client:
         send_offsets = partial(producer.send_offsets_to_transaction, positions, group)
 
         self.pen.write("commit", **about)
-        if committed := self.transaction(producer, COPIES, copies, partial(insist, send_offsets)):
+        if committed := self.transaction(
+            producer, COPIES, copies, partial(self.insist, send_offsets)
+        ):
             self.pen.write("commit", committed=True, **about)
         return committed
 

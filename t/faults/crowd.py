@@ -70,7 +70,7 @@ class Crowd:
         self.history = History(folder)
         self.acknowledged = 0
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
-        self._failed: set[str] = set()
+        self.failed: set[str] = set()
         self._last_seen: dict[Sign, float] = {}
 
     @contextlib.contextmanager
@@ -116,7 +116,7 @@ class Crowd:
             self._last_seen.update(dict.fromkeys(signs_of(event), event.at))
 
     def _not_seen_since(self, moment: float) -> list[Sign]:
-        awaited = (each for each in SIGNS if each[0] not in self._failed)
+        awaited = (each for each in SIGNS if each[0] not in self.failed)
         return sorted(each for each in awaited if self._last_seen.get(each, 0) < moment)
 
     def _launch(self, name: str, role: str) -> None:
@@ -154,7 +154,7 @@ class Crowd:
     def _bury(self, name: str) -> None:
         """The run goes on without it, so that the logs can show what else went wrong."""
         self.processes.pop(name).communicate()
-        self._failed.add(name)
+        self.failed.add(name)
         with self.pen("undertaker") as pen:
             pen.write("anomaly", text=f"{Anomaly.CLIENT_FAILED}: {name} has ended; see its log")
 

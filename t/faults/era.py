@@ -14,7 +14,7 @@ from rig.observe import verify
 from .checker import Anomaly, check
 from .crowd import Crowd
 from .history import PARTITIONS, TOPICS, Pen
-from .machines import Machines
+from .machines import INTERNAL, Machines
 from .schedule import Schedule
 
 ROUND_RECORDS = 1000
@@ -62,12 +62,12 @@ class Era:
         schedule = Schedule(self.seed, self.faults)
 
         def announce(text: str) -> None:
-            pen.write("note", text=f"{time.strftime('%X')} {text}")
+            pen.write("fault", text=f"{time.strftime('%X')} {text}")
             self.say(f"seed {self.seed}, round {self.rounds + 1}: {text}")
 
         while self.rounds < self.most_rounds and (not self.rounds or time.time() < self.deadline):
             schedule.play_round(nodes, announce, crowd.advance)
-            pen.write("note", text=f"{time.strftime('%X')} repaired")
+            pen.write("repair", text=time.strftime("%X"))
             crowd.advance(ROUND_RECORDS)
             nodes.wait_until_mended()
             for each in nodes:
@@ -76,10 +76,10 @@ class Era:
 
 
 def _compare_replicas(nodes: Machines, pen: Pen) -> None:
-    for name in TOPICS:
+    for name in TOPICS + INTERNAL:
         for index in range(PARTITIONS):
             try:
-                nodes.wait_until_alike(api.Topic(name), index)
+                nodes.wait_until_alike(api.Topic(name), index, compacted=name in INTERNAL)
             except TimeoutError:
                 pen.write("anomaly", text=f"{Anomaly.REPLICAS_DIFFER}: {name}-{index}")
                 return

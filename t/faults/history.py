@@ -22,6 +22,9 @@ Kind = Literal[
     "commit",
     "recall",  # the answer to a question about a group's offsets
     "log",  # a whole partition, once all is over
+    "fault",
+    "repair",
+    "surrender",  # a client gives up on a call that has failed since `began`
     "note",
     "anomaly",  # one that a client or the harness has seen for itself
 ]

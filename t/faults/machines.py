@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import shutil
+import signal
 import struct
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -41,6 +42,12 @@ SETTINGS = {
     "group.consumer.session.timeout.ms": 6000,
 }
 INTERNAL = (groups.OFFSETS.name, "__transaction_state")
+
+
+def unwind_at_signals() -> None:
+    """Daemons would outlive the program."""
+    for number in signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, signal.default_int_handler)
 
 
 def _run(*command: object) -> None:

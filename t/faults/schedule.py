@@ -17,6 +17,7 @@ import psutil
 from rig.broker import is_alive
 from rig.errors import Error
 from rig.host import wait_for
+from rig.islands import BOTH, WAYS
 
 from .machines import Machine, Machines
 
@@ -130,15 +131,13 @@ def isolate(node: Machine, _: random.Random) -> Iterator[None]:
 
 @fault()
 def isolate_one_way(node: Machine, dice: random.Random) -> Iterator[None]:
-    with node.cut_off(ways=[dice.choice(["in", "out"])]):
+    with node.cut_off(ways=[dice.choice([*WAYS])]):
         yield
 
 
 @fault()
 def part_two(node: Machine, dice: random.Random) -> Iterator[None]:
-    with node.cut_off(
-        dice.choice(others(node)), ways=dice.choice([["in"], ["out"], ["in", "out"]])
-    ):
+    with node.cut_off(dice.choice(others(node)), ways=dice.choice([BOTH, *zip(WAYS)])):
         yield
 
 

@@ -25,7 +25,7 @@ from rig.pipeline import Router, create_topic
 from rig.transactions import COMMIT, Producer
 
 from .crowd import Crowd
-from .machines import SETTINGS, Machine, Machines
+from .machines import SETTINGS, Machine, Machines, unwind_at_signals
 
 LIFETIME_MS = 20_000
 SAMPLE_SECONDS = 2
@@ -87,6 +87,7 @@ def main() -> int:
     parser.add_argument("--minutes", type=float, default=30)
     minutes = parser.parse_args().minutes
 
+    unwind_at_signals()
     folder = BUILD / "faults/soak"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
@@ -108,6 +109,7 @@ def main() -> int:
                 time.sleep(SAMPLE_SECONDS)
                 advance(1)
                 crowd.advance()
+                assert not crowd.failed, f"see the logs of {crowd.failed} in {folder}"
                 crowd.history.events.clear()
                 for node in nodes:
                     members = node.processes()
