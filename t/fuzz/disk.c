@@ -166,9 +166,6 @@ fuzz_set_up(void)
 
     written_at = fuzz_moment;
     written_entries = quorum_length();
-
-    /* A fetch sends a file's bytes unchecked. */
-    stage.inspect = NULL;
 }
 
 /* A mark with no .txnindex has its checksum before eight zeros. */
@@ -327,6 +324,7 @@ fuzz_one(kf_str_t input)
     CHECK(edits > 0 || verdict == KF_EXIT_OK);
     fuzz_moment = written_at;
     errors = 0;
+    stage.inspect = forged ? NULL : world_inspect;
     listener = listener_new(GUARD_NONE);
     quorum_cut(written_entries);
     world_start();

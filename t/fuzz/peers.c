@@ -8,6 +8,7 @@
  */
 
 #include "broker/visit.h"
+#include "node/standing.h"
 #include "support/world.h"
 
 static const int16_t keys[] = {KF_API_Hello,
@@ -52,13 +53,15 @@ card_of(int32_t node_id, kf_uuid_t cluster_id)
 {
     kf_card_t *card = fuzz_alloc(1, sizeof(*card));
 
-    *card = (kf_card_t){.node_id = node_id,
-                        .cluster_id = cluster_id,
-                        .directory_id = sample_id(node_id == 2 ? "2" : "3"),
-                        .run_id = sample_id(node_id == 2 ? "run2" : "run3"),
-                        .applied_index = INT32_MAX,
-                        .is_empty = kf_uuid_is_zero(cluster_id),
-                        .is_awake = !kf_uuid_is_zero(cluster_id)};
+    *card = (kf_card_t){
+        .node_id = node_id,
+        .cluster_id = cluster_id,
+        .directory_id = sample_id(node_id == 2 ? "2" : "3"),
+        .run_id = sample_id(node_id == 2 ? "run2" : "run3"),
+        .applied_index =
+            world_broker ? world_broker->node.options.zone->shared->image_index : 0,
+        .is_empty = kf_uuid_is_zero(cluster_id),
+        .is_awake = !kf_uuid_is_zero(cluster_id)};
     return card;
 }
 
@@ -109,9 +112,15 @@ fuzz_one(kf_str_t input)
     world_start();
     world_furnish(MAX_CLIENTS - 1);
     script_request(&greetings, 0, KF_API_Hello);
+    ((kf_hello_request_t *) script_request(&greetings, 1, KF_API_Hello))->node_id = 3;
+    script_add(&greetings, STEP_CLOSE, 1, 0);
+    script_add(&greetings, STEP_WAIT, 0, WAIT_SECOND);
     stage_play(&greetings);
+    CHECK(kf_lost_peers(&world_broker->node) == 0);
     stage_play(&script);
     world_stop();
+
+    /* A leader can send records that do not decode, so findings are no fault. */
     world_verify();
     stage_clear();
     listeners_clear();

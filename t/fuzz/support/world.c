@@ -130,6 +130,9 @@ world_restart(bool clean)
 
     world_stop();
 
+    /* A deletion may have been under way. */
+    bool may_change = (size_t) before->index < quorum_length();
+
     if (!clean) {
         unlink(fuzz_path(WORLD_DIRECTORY "/" KF_CLEAN_STOP_FILE));
     }
@@ -141,7 +144,8 @@ world_restart(bool clean)
             kf_image_topic_by_id(kf_node_image(&world_broker->node), topic->record->id);
 
         for (int32_t i = 0; i < topic->record->partitions.count; i++, ends++) {
-            CHECK(same == NULL || peer_count > 0 || end_offset(same, i) >= *ends);
+            CHECK(peer_count > 0
+                  || (same == NULL ? may_change : end_offset(same, i) >= *ends));
         }
     }
 
