@@ -108,6 +108,7 @@ class Client:
         self.settings = SETTINGS | {"bootstrap.servers": bootstrap, "client.id": name}
         self.numbers = itertools.count()
         self.acknowledged: list[Entry] = []
+        self.dropped = 0
 
     def producer(self, settings: dict[str, Any]) -> Producer:
         common = {"acks": "all", "linger.ms": 2, "request.timeout.ms": 2000}
@@ -143,7 +144,9 @@ class Client:
         def delivered(error: KafkaError | None, message: Message) -> None:
             if error is None:
                 self.acknowledged.append(entry_of(message))
-            elif "transaction" not in about:
+            elif "transaction" in about:
+                self.dropped += 1
+            else:
                 self.pen.write("anomaly", text=f"{Anomaly.CLIENT_FAILED}: {error}")
 
         self.pen.write("send", topic=topic, entries=entries, **about)
@@ -276,6 +279,7 @@ class Client:
     ) -> bool:
         """Whether it has committed. One in five is aborted on purpose."""
         name, commits = f"{self.name}#{next(self.numbers)}", self.dice.random() < 0.8
+        dropped = self.dropped
         if not commits:
             self.pen.write("end", transaction=name)
         producer.begin_transaction()
@@ -293,6 +297,10 @@ class Client:
             self.insist(producer.abort_transaction)
         self.note_acknowledged(topic)
         self.pen.write("end", transaction=name, committed=commits)
+
+        # librdkafka would reuse the sequence numbers of a batch that may have been stored.
+        if self.dropped > dropped:
+            raise KafkaException(KafkaError(KafkaError._PURGE_QUEUE, "records were dropped"))
         return commits
 
     def invent(self, producer: Producer) -> None:

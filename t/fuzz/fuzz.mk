@@ -3,8 +3,7 @@
 FUZZ_CC ?= clang-14
 FUZZ    := $(BUILD)/fuzz
 TARGETS ?= $(basename $(notdir $(wildcard t/fuzz/*.c)))
-MINUTES ?= 1
-SECONDS ?= $(shell echo $$((60 * $(MINUTES))))
+SECONDS ?= $(shell echo $$((60 * $(or $(MINUTES),1))))
 
 FUZZ_OWN    := $(wildcard t/fuzz/*.c t/fuzz/support/*.c)
 FUZZ_SHARED := $(filter-out %/mutate.c,$(wildcard t/fuzz/support/*.c))

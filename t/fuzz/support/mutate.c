@@ -38,9 +38,7 @@ static void
 mutate_array(site_t site)
 {
     size_t     size = site.field->size;
-    kf_array_t array;
-
-    memcpy(&array, site.value, sizeof(array));
+    kf_array_t array = kf_array_at(site.value);
 
     char  *items = fuzz_alloc(array.count + MAX_ITEMS, size);
     size_t count = array.count, chosen = sample_choose(count);
