@@ -191,7 +191,8 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
                            view.log_start_offset, KF_NO_TIMESTAMP,
                            .leader_epoch = view.leader_epoch};
 
-    if (batch.producer_id > KF_NO_PRODUCER_ID) {
+    if (batch.producer_id > KF_NO_PRODUCER_ID
+        && !kf_producers_pass_over(kf_log_producers(log), &batch)) {
         kf_holder_t holder = marker ? 0 : rules->holder;
 
         producer =

@@ -226,6 +226,7 @@ measure_run(const kf_log_t *log, const kf_log_rules_t *rules, const kf_fetched_t
         }
 
         if (batch.producer_id > KF_NO_PRODUCER_ID
+            && !kf_producers_pass_over(kf_log_producers(log), &batch)
             && kf_producers_get(kf_log_producers(log), batch.producer_id) == NULL) {
             return KF_EZONEFULL;
         }
@@ -254,10 +255,14 @@ pass_run(const kf_log_t *log, const kf_log_rules_t *rules, kf_fetched_t *fetched
         fetched->asked.offset = kf_batch_last_offset(&batch) + 1;
         fetched->asked.last_epoch = batch.leader_epoch;
 
-        if (batch.producer_id > KF_NO_PRODUCER_ID) {
-            kf_log_note_producer(
-                log, kf_producers_get(kf_log_producers(log), batch.producer_id),
-                fetched->records + at, &batch, rules->now_ms);
+        kf_producer_t *producer =
+            batch.producer_id > KF_NO_PRODUCER_ID
+                ? kf_producers_find(kf_log_producers(log), batch.producer_id)
+                : NULL;
+
+        if (producer != NULL) {
+            kf_log_note_producer(log, producer, fetched->records + at, &batch,
+                                 rules->now_ms);
         }
     }
 

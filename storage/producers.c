@@ -94,6 +94,16 @@ kf_producers_admit(kf_producers_t producers, int64_t id, kf_holder_t holder)
     return producer;
 }
 
+bool
+kf_producers_pass_over(kf_producers_t producers, const kf_batch_t *batch)
+{
+    const kf_pool_t *pool = producers.pool;
+
+    return kf_batch_is_control(batch)
+           && pool->taken + pool->capacity / 8 >= pool->capacity
+           && kf_producers_find(producers, batch->producer_id) == NULL;
+}
+
 kf_producer_t *
 kf_producers_admit_own(kf_producers_t producers, int64_t id)
 {

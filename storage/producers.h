@@ -86,6 +86,12 @@ kf_producer_t *kf_producers_get(kf_producers_t producers, int64_t id);
 kf_producer_t *kf_producers_admit(kf_producers_t producers, int64_t id,
                                   kf_holder_t holder);
 
+/*
+ * A marker ends nothing for a producer that the log does not know.  Once appends have
+ * taken their part of the pool it is stored with no place, so that its transaction ends.
+ */
+bool kf_producers_pass_over(kf_producers_t producers, const kf_batch_t *batch);
+
 /* For a marker or a coordinator's batch, which must not fail: it leaves a sixteenth. */
 kf_producer_t *kf_producers_admit_own(kf_producers_t producers, int64_t id);
 

@@ -183,7 +183,8 @@ replay(recovery_t *r, const uint8_t *bytes, const kf_batch_t *batch)
     bool expired = r->modified_ms < r->rules->now_ms - r->rules->producer_expiration_ms;
 
     if (batch->producer_id <= KF_NO_PRODUCER_ID
-        || (expired && !(batch->attributes & KF_BATCH_TRANSACTIONAL))) {
+        || (expired && !(batch->attributes & KF_BATCH_TRANSACTIONAL))
+        || kf_producers_pass_over(kf_log_producers(r->log), batch)) {
         return 0;
     }
 

@@ -8,7 +8,7 @@ from capped import MIB, Capped, long, until_refused
 from rig import api, groups
 from rig.errors import Error
 from rig.nodes import Node, Nodes
-from rig.transactions import COMMIT, Producer, read_committed
+from rig.transactions import ABORT, COMMIT, Producer, read_committed, stable_offset
 from rig.workload import coordinator
 
 pytestmark = pytest.mark.slow
@@ -106,3 +106,27 @@ def test_a_full_coordinators_successor_has_all_and_refuses_alike(nodes):
         assert groups.commit(conn, long(count), topic, 1) == Error.POLICY_VIOLATION
         assert groups.delete(conn, long(0)) == Error.NONE
         assert groups.commit(conn, long(count), topic, 1) == Error.NONE
+
+
+def test_markers_without_places_are_copied_and_recovered(nodes):
+    """These would take 3,000 places on each node, and there are 2,000."""
+    holder = transaction_coordinator(nodes)
+    entry = api.creatable("wide", 100, replication_factor=3)
+    nodes.call("CreateTopics", 7, holder, topics=[entry], timeout_ms=30000)
+    topic = api.Topic("wide")
+
+    with holder.connect() as conn:
+        for _ in range(30):
+            producer = Producer(conn).init()
+            producer.try_add({topic: range(100)})
+            producer.end(ABORT)
+
+    for each in nodes:
+        each.kill()
+    nodes.start()
+    for index in range(100):
+        nodes.wait_for_isr(topic, (1, 2, 3), index)
+        with nodes.leader(topic, index).connect() as conn:
+            nodes.wait_for(lambda at=index: stable_offset(conn, topic, at) == 30, "the markers")
+    for each in nodes:
+        assert each.log_lines("zone is full") == []

@@ -181,6 +181,19 @@ def test_producers_that_commit_offsets():
         wait_for(lambda: not producers[-1].try_offset("g", nginx.bystander.topic, 1), "room")
 
 
+def test_transactions_end_when_their_markers_have_no_places():
+    """These would take 3,000 places, and there are 2,000."""
+    with capped(broker=SMALL) as nginx, nginx.connect() as conn:
+        topic = api.create_topic(conn, 100)
+        for _ in range(30):
+            producer = Producer(conn).init()
+            producer.try_add({topic: range(100)})
+            assert producer.try_add_offsets(nginx.bystander.member.group).error_code == Error.NONE
+            producer.end(ABORT)
+        assert contents(conn, topic, 99) == [ABORT] * 30
+        nginx.bystander.goes_on()
+
+
 def test_producers_of_one_principal():
     with capped(logins=True, broker=SMALL) as nginx, nginx.connect(user=ALICE) as conn:
         topic = api.create_topic(conn)
