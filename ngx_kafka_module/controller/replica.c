@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/report.h"
 #include "node/publish.h"
 
 #define COMMIT_TIMEOUT_MS 5000
@@ -37,6 +38,17 @@ static void
 introduce(kf_replica_t *replica)
 {
     kf_self_t *self = &replica->node->options.zone->shared->self;
+    int32_t    lost = self->has_directory
+                          ? 0
+                          : kf_directory_lost_folders(replica->node->store.directory);
+
+    if (lost > 0) {
+        kf_report(
+            KF_ERROR,
+            "%s lacks %d of the partitions' folders that it had at the last clean stop; "
+            "their logs start again, unless you restore the directory from a backup",
+            replica->node->options.path, lost);
+    }
 
     self->directory_id = replica->identity.directory_id;
     self->clean_run_id = kf_directory_clean_run(replica->node->store.directory);

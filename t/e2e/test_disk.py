@@ -230,12 +230,14 @@ def test_a_partition_whose_folder_is_gone_starts_again_in_a_new_leader_epoch(ngi
         epoch = api.leader_epoch(conn, topic)
     nginx.stop()
     shutil.rmtree(nginx.partition_folder(topic.name))
+    assert verify(nginx.data).returncode == 1
 
     nginx.start()
 
     with nginx.connect() as conn:
         api.wait_until_served(conn, topic)
         assert api.leader_epoch(conn, topic) > epoch
+    assert any("lacks 1 of the partitions' folders" in line for line in errors(nginx))
 
 
 def test_offsets_of_lost_synced_records_are_not_given_out_again(nginx, written):
