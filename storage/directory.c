@@ -255,7 +255,8 @@ kf_directory_revision(int directory)
 
     free(text);
 
-    return noted ? strtoll(value, NULL, 10) : 0;
+    return noted && value[strspn(value, "0123456789")] == '\0' ? strtoll(value, NULL, 10)
+                                                               : 0;
 }
 
 /* In place, so that a full disk allows it, and unsynced, since too low a value is safe.

@@ -246,6 +246,14 @@ TEST(test_newer_format_and_damaged_identity_are_refused)
     expect_claim_refused(1, "damaged");
 }
 
+TEST(test_revision_that_is_no_number_counts_as_lost)
+{
+    assert_int_equal(kf_directory_note_revision(rig.directory, 12), 0);
+    assert_int_equal(kf_directory_revision(rig.directory), 12);
+    disk_put_text(rig.directory, KF_REVISION_FILE, "revision=0555\377Q12\n");
+    assert_int_equal(kf_directory_revision(rig.directory), 0);
+}
+
 TEST(test_clean_stop_names_its_run)
 {
     kf_uuid_t run_id = kf_uuid_random();
@@ -296,6 +304,7 @@ main(void)
         RIG_TEST(test_directory_keeps_its_identity),
         RIG_TEST(test_foreign_directory_is_left_untouched),
         RIG_TEST(test_newer_format_and_damaged_identity_are_refused),
+        RIG_TEST(test_revision_that_is_no_number_counts_as_lost),
         RIG_TEST(test_clean_stop_names_its_run),
         RIG_TEST(test_clean_stop_does_not_count_once_a_folder_is_gone),
         RIG_TEST(test_ids_print_as_kafka_prints_them),
