@@ -2,6 +2,7 @@
  */
 
 #include "controller/decide_private.h"
+#include "controller/membership.h"
 
 /* Past any ids that a lost part of the log may have granted. */
 #define PRODUCER_ID_LEAP (KF_PRODUCER_ID_BLOCK * 1000000LL)
@@ -192,6 +193,8 @@ kf_decide_registration(kf_ruling_t *ruling, const kf_registration_t *registratio
 {
     const kf_image_t       *image = ruling->image;
     const kf_node_record_t *known = kf_image_node(image, registration->node_id);
+    const kf_node_record_t *owner =
+        kf_member_node(image, kf_raft_id(registration->directory_id));
     kf_str_t rack = registration->rack.len > 0 ? registration->rack : KF_NULL_STR;
 
     if (!kf_uuid_is_zero(image->cluster_id)
@@ -203,6 +206,10 @@ kf_decide_registration(kf_ruling_t *ruling, const kf_registration_t *registratio
     } else if (registration->node_id < 0 || rack.len > KF_MAX_RACK_LEN) {
         refuse(ruling, KF_INVALID_REQUEST,
                "its node id is negative, or its rack is longer than 255 bytes");
+
+    } else if (owner != NULL && owner != known) {
+        refuse(ruling, KF_DUPLICATE_BROKER_REGISTRATION,
+               "its data directory is a copy of another node's; give it an empty one");
 
     } else if (kf_image_is_retired(image, registration->node_id, registration->run_id)) {
         refuse(ruling, KF_BROKER_ID_NOT_REGISTERED,

@@ -213,7 +213,7 @@ describe_members(kf_controller_t *controller, const kf_image_t *image, kf_arena_
     KF_EACH (node, image->nodes) {
         for (const kf_quorum_member_t *m = all.members; m < all.members + all.count;
              m++) {
-            if (m->raft_id == kf_raft_id(node->directory_id)) {
+            if (kf_member_node(image, m->raft_id) == node) {
                 *KF_PUSH(outcome->members) = (kf_raft_member_t){
                     node->node_id,
                     node->directory_id,

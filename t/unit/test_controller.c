@@ -125,6 +125,19 @@ test_leader_epochs_rise_once_after_an_unclean_stop_only(void **state)
     assert_int_equal(start_node(2, 4, 3), KF_INCONSISTENT_CLUSTER_ID);
 }
 
+/* Both would have one raft id. */
+static void
+test_two_nodes_cannot_share_a_directory_id(void **state)
+{
+    kf_registration_t copy = {2, id(1), id(99), .run_id = id(7)};
+
+    (void) state;
+    assert_int_equal(
+        run((kf_command_t){.registrations = {.items = &copy, .count = 1}}).error_code,
+        KF_DUPLICATE_BROKER_REGISTRATION);
+    assert_null(kf_image_node(image, 2));
+}
+
 static void
 test_a_command_that_is_asked_again_succeeds_again(void **state)
 {
@@ -337,6 +350,7 @@ main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(test_leader_epochs_rise_once_after_an_unclean_stop_only),
+        TEST(test_two_nodes_cannot_share_a_directory_id),
         TEST(test_a_command_that_is_asked_again_succeeds_again),
         TEST(test_producer_id_blocks_never_overlap),
         TEST(test_what_is_accepted_fits_the_zone),
