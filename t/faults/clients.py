@@ -294,7 +294,7 @@ class Client:
                 raise
             commits = False
         if not commits:
-            self.insist(producer.abort_transaction)
+            self._abort(producer)
         self.note_acknowledged(topic)
         self.pen.write("end", transaction=name, committed=commits)
 
@@ -302,6 +302,15 @@ class Client:
         if self.dropped > dropped:
             raise KafkaException(KafkaError(KafkaError._PURGE_QUEUE, "records were dropped"))
         return commits
+
+    def _abort(self, producer: Producer) -> None:
+        """As in Kafka, a coordinator cannot abort a transaction that it has never heard of."""
+        try:
+            self.insist(producer.abort_transaction)
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError.INVALID_TXN_STATE and not self.acknowledged:
+                raise KafkaException(KafkaError(KafkaError._STATE, "it never began")) from None
+            raise
 
     def invent(self, producer: Producer) -> None:
         while is_wanted():

@@ -165,7 +165,7 @@ class Crowd:
             with contextlib.suppress(OSError), node.connect(timeout=0.3) as conn:
                 for group in GROUPS:
                     began = time.monotonic()
-                    reply = groups.fetch_offsets(conn, group, wanted)
+                    reply = groups.fetch_offsets(conn, group, wanted, stable=True)
                     entries = [
                         Entry(each.partition_index, each.committed_offset)
                         for topic in reply.topics

@@ -120,6 +120,7 @@ def fetch_offsets(
     group: str,
     wanted: Mapping[Topic, Sequence[int]] | None,
     version: int = 9,
+    stable: bool = False,
     **member: Any,
 ) -> Struct:
     """The group's part of the reply, which before version 8 is the whole."""
@@ -129,7 +130,9 @@ def fetch_offsets(
         for topic, indexes in (wanted or {}).items()
     ]
     query = {"group_id": group, "topics": None if wanted is None else topics}
-    reply = conn.call("OffsetFetch", version, groups=[query | member], **query)
+    reply = conn.call(
+        "OffsetFetch", version, groups=[query | member], require_stable=stable, **query
+    )
     return reply.groups[0] if version >= 8 else reply
 
 
