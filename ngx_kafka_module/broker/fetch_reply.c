@@ -63,6 +63,11 @@ describe(kf_call_t *call, const kf_fetch_part_t *part, kf_fetched_partition_t *r
     result->aborted_transactions.is_null = in->isolation_level == 0;
     result->high_watermark = -1;
 
+    if (part->cut_off && part->error == KF_NOT_LEADER_OR_FOLLOWER
+        && kf_peer_of(call->req->session) < 0) {
+        kf_session_dismiss(call->req->session);
+    }
+
     if (part->error == KF_NONE) {
         result->high_watermark = part->high_watermark;
         result->last_stable_offset = part->stable_offset;

@@ -89,10 +89,14 @@ aim(kf_call_t *call, kf_production_t *state, const kf_produce_item_t *item)
         return KF_INVALID_REQUIRED_ACKS;
     }
 
-    /* After a timeout, a client would only come back here. */
     if (kf_topic_partition(topic, item->result->index)->leader
-            != call->broker->node.options.node_id
-        || (state->partition.cut_off && in->acks == -1)) {
+        != call->broker->node.options.node_id) {
+        return KF_NOT_LEADER_OR_FOLLOWER;
+    }
+
+    /* After a timeout, a client would only come back here. */
+    if (state->partition.cut_off && in->acks == -1) {
+        kf_session_dismiss(call->req->session);
         return KF_NOT_LEADER_OR_FOLLOWER;
     }
 
@@ -329,6 +333,10 @@ kf_produce_pass(kf_call_t *call)
         if (kf_call_yield(call, KF_PARTITION_COST + item->records.len)
             || !produce_item(call, state, item)) {
             return;
+        }
+
+        if (item->result->error_code != KF_NONE) {
+            kf_produce_echo_setback(call, item);
         }
 
         kf_admitted_free(&state->admitted);

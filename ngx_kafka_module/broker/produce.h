@@ -63,6 +63,13 @@ void kf_produce_enlist(kf_call_t *call);
 void kf_produce_refuse(const kf_call_t *call, kf_produced_partition_t *result,
                        kf_error_t error, const char *message);
 
+/*
+ * For each refused item.  A batch that is out of order because the one before it met a
+ * passing error gets that error too.  At error 45 librdkafka takes a new epoch, and then
+ * repeats the batches that all its other partitions have yet to acknowledge.
+ */
+void kf_produce_echo_setback(const kf_call_t *call, const kf_produce_item_t *item);
+
 /* Has the reply wait for the item in hand, if it must.  False ends the call. */
 bool kf_produce_note(kf_call_t *call, const kf_appended_t *appended,
                      kf_produced_partition_t *result);

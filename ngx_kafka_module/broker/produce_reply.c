@@ -10,6 +10,13 @@
 #define MAX_WAIT_MS   600000 /* a client may vanish without a word */
 #define POLL_MS       50
 #define IMAGE_WAIT_MS 20
+#define ECHO_MS       1000 /* for the batches that were sent before a refusal was seen */
+
+typedef struct {
+    uint32_t   key;
+    kf_error_t error;
+    int64_t    until_ms;
+} setback_t;
 
 struct kf_unacknowledged {
     kf_unacknowledged_t     *next;
@@ -26,6 +33,41 @@ kf_produce_refuse(const kf_call_t *call, kf_produced_partition_t *result,
     result->error_code = kf_error_before(error, call->req->version < 4);
     result->error_message = kf_str(message);
     result->base_offset = result->log_append_time_ms = -1;
+}
+
+void
+kf_produce_echo_setback(const kf_call_t *call, const kf_produce_item_t *item)
+{
+    /* By connection and partition.  One that is overwritten costs only its echo. */
+    static setback_t setbacks[1024];
+
+    kf_produced_partition_t *result = item->result;
+    uintptr_t place[] = {(uintptr_t) call->req->session, (uintptr_t) result->index};
+    uint32_t  key = kf_crc32c(0, place, sizeof(place));
+
+    key = item->topic->name.len > 0
+              ? kf_crc32c(key, item->topic->name.data, item->topic->name.len)
+              : kf_crc32c(key, &item->topic->topic_id, sizeof(kf_uuid_t));
+
+    setback_t *last = &setbacks[key % KF_COUNT(setbacks)];
+
+    switch (result->error_code) {
+    case KF_NOT_LEADER_OR_FOLLOWER:
+    case KF_NOT_ENOUGH_REPLICAS:
+    case KF_KAFKA_STORAGE_ERROR:
+        last->key = key;
+        last->error = result->error_code;
+        last->until_ms = kf_now_ms() + ECHO_MS;
+        break;
+    case KF_OUT_OF_ORDER_SEQUENCE_NUMBER:
+        if (last->key == key && kf_now_ms() < last->until_ms) {
+            result->error_code = (int16_t) last->error;
+        }
+
+        break;
+    default:
+        break;
+    }
 }
 
 /*

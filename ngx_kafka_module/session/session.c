@@ -81,6 +81,12 @@ kf_session_drain(kf_session_t *session)
         return;
     }
 
+    kf_session_dismiss(session);
+}
+
+void
+kf_session_dismiss(kf_session_t *session)
+{
     kf_session_blame(session, KF_CLOSED_SHUTDOWN);
     begin_closing(session, MAX(session->service->drain_ms, CLOSING_MS));
     kf_session_wake(session);

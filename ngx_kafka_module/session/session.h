@@ -88,7 +88,10 @@ struct kf_session {
 
 void kf_session_start(kf_session_t *session);
 
-/* The worker is exiting: finish what has begun, answer it, and close. */
+/* Finishes what has begun, answers it, and closes. */
+void kf_session_dismiss(kf_session_t *session);
+
+/* The worker is exiting: tells the service so, and dismisses it once that allows. */
 void kf_session_drain(kf_session_t *session);
 
 /* No request of it waits any longer than it must, as when the client has closed. */

@@ -10,6 +10,7 @@ import random
 import time
 
 import pytest
+from confluent_kafka import Producer
 
 from rig import api, groups, records
 from rig.errors import Error
@@ -227,9 +228,29 @@ def test_a_node_that_is_cut_off_sends_its_clients_away(role):
                 refused = api.produce(conn, topic, records.batch([b"more"]))
                 assert refused.error_code == Error.NOT_LEADER_OR_FOLLOWER
                 assert nodes.stored(node, topic) == before
+                assert resting.is_closed() and (role == "follower" or conn.is_closed())
 
-            nodes.wait_for_isr(topic, nodes.nodes)
+        nodes.wait_until_whole()
+        nodes.wait_for_isr(topic, nodes.nodes)
+        node.wait_for_log("reaches peer . again")
+        with node.connect() as conn:
             nodes.wait_for(lambda: api.fetch(conn, topic, 1).error_code == Error.NONE, "its return")
+
+
+@needs_root
+@pytest.mark.slow
+def test_a_producer_that_knows_only_a_node_that_is_cut_off_finds_the_next_leader():
+    with Islands(settings=QUICK) as nodes:
+        topic, errors = nodes.create_topic(1, 2, 3), []
+        producer = Producer(
+            {"bootstrap.servers": f"{nodes[1].host}:{nodes[1].port}", "request.timeout.ms": 1000}
+        )
+        for trouble in contextlib.nullcontext(), nodes[1].cut_off():
+            with trouble:
+                producer.produce(topic.name, b"a", on_delivery=lambda it, _: errors.append(it))
+                assert producer.flush(60) == 0
+
+        assert errors == [None, None]
 
 
 @needs_root

@@ -44,6 +44,26 @@ class Writer:
 
 
 @needs_root
+def test_a_batch_behind_one_that_the_disk_refused_is_not_out_of_order(small_disk, make_nginx):
+    nginx = make_nginx()
+    nginx.data = small_disk / "data"
+    nginx.start()
+    writer = Writer(nginx, {})
+    assert writer.write()
+    fill(small_disk / "ballast")
+
+    def error_for(conn, sequence):
+        batch = records.batch([bytes(50_000)], base_sequence=sequence, **writer.producer)
+        return api.produce(conn, writer.topic, batch).error_code
+
+    with nginx.connect() as conn, nginx.connect() as other:
+        assert error_for(other, 2) == Error.OUT_OF_ORDER_SEQUENCE_NUMBER
+        assert [error_for(conn, it) for it in (1, 2, 3)] == [Error.KAFKA_STORAGE_ERROR] * 3
+        assert error_for(other, 2) == Error.OUT_OF_ORDER_SEQUENCE_NUMBER
+        wait_for(lambda: error_for(conn, 2) == Error.OUT_OF_ORDER_SEQUENCE_NUMBER, "the echo's end")
+
+
+@needs_root
 @pytest.mark.parametrize("meanwhile", ["nothing", "reload", "create", "reload and create"])
 @pytest.mark.parametrize("segment_bytes", [1 << 30, 120_000], ids=["append", "roll"])
 def test_a_full_disk_is_an_error_that_clears(small_disk, make_nginx, meanwhile, segment_bytes):
