@@ -85,7 +85,7 @@ class Crowd:
             with self.pen("inquirer") as pen, repeating(lambda: self._inquire(pen)):
                 for name, role in CAST.items():
                     self._launch(name, role)
-                self.advance()
+                self.advance(patience=3 * PATIENCE)  # Java compiles its client first
                 yield
             self._finish()
             if audited:
@@ -96,14 +96,14 @@ class Crowd:
                 each.kill()
                 each.communicate()
 
-    def advance(self, records: int = 0) -> None:
+    def advance(self, records: int = 0, patience: float = PATIENCE) -> None:
         """Waits until that many more records are acknowledged, and every client has moved on."""
         self.catch_up()
         began, goal = time.monotonic(), self.acknowledged + records
 
         while (late := self._not_seen_since(began)) or self.acknowledged < goal:
-            if time.monotonic() > began + PATIENCE:
-                raise TimeoutError(f"for {PATIENCE} s nothing came of {_named(late)}")
+            if time.monotonic() > began + patience:
+                raise TimeoutError(f"for {patience} s nothing came of {_named(late)}")
             for name, process in list(self.processes.items()):
                 if process.poll() is not None:
                     self._bury(name)
