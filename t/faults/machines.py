@@ -59,6 +59,7 @@ class Machine(Daemon, Island):
 
     def __init__(self, cluster: "Machines", node_id: int, rack: str | None, **options: Any) -> None:
         super().__init__(cluster, node_id, rack, **options)
+        self.port = 9092  # a successor keeps the address that clients bootstrap from
         self.image, self.disk = self.prefix / "disk.img", self.prefix / "disk"
         self.data = self.disk / "data"
         self.variables: dict[str, str] = {}
