@@ -31,6 +31,8 @@ class Client:
     def __init__(self, name: str, command: list[str], front: Front) -> None:
         self.name = name
         self.acknowledged: Labels = {}
+        # librdkafka has no offset for a batch that only the next one's success vouches for.
+        self.unplaced: set[str] = set()
         self.read: Labels = {}
         self.sent: int | None = None
         self._unfinished = ""
@@ -59,6 +61,8 @@ class Client:
             assert event != "failed", f"{self.name} {line}"
             if event == "sent":
                 self.sent = int(words[0])
+            elif words[1] == "None":
+                self.unplaced.add(words[2])
             else:
                 labels = self.read if event == "read" else self.acknowledged
                 assert labels.setdefault((int(words[0]), int(words[1])), words[2]) == words[2], line
@@ -135,7 +139,9 @@ class Traffic:
             with self.site.nodes[partition.leader_id].connect() as conn:
                 for record in records.records_of(api.read_log(conn, self.topic, index)):
                     stored[index, record.offset or 0] = (record.value or b"").split()[0].decode()
-        assert stored == self._acknowledged()
+        unplaced = {label for each in self.clients for label in each.unplaced}
+        placed = {at: label for at, label in stored.items() if label not in unplaced}
+        assert placed == self._acknowledged() and unplaced <= set(stored.values())
 
         for each in self.clients:
             assert each.read == stored, each.name
