@@ -58,6 +58,13 @@ report(const kf_node_t *node, kf_fellow_t *fellow)
     }
 }
 
+static int64_t
+greeted_ms(const kf_node_t *node, const kf_channel_t *channel)
+{
+    return node->options.zone->shared
+        ->greeted_ms[channel->peer->node_id % KF_HEARD_SLOTS];
+}
+
 static void
 greet(kf_node_t *node, kf_fellow_t *fellow)
 {
@@ -74,7 +81,11 @@ greet(kf_node_t *node, kf_fellow_t *fellow)
     }
 
     fellow->ready_ms = kf_now_ms();
-    fellow->awake_ms = channel->card.is_awake ? channel->heard_ms : fellow->awake_ms;
+
+    /* One that answers but cannot dial follows no log, and must be fenced too. */
+    if (channel->card.is_awake) {
+        fellow->awake_ms = MIN(channel->heard_ms, greeted_ms(node, channel));
+    }
 
     if (kf_now_ms() - channel->heard_ms >= config->broker_heartbeat_interval_ms) {
         kf_channel_greet(channel);
@@ -89,10 +100,9 @@ greet(kf_node_t *node, kf_fellow_t *fellow)
 static void
 take_bearing(kf_node_t *node, kf_fellow_t *fellow, bool leads)
 {
-    const kf_shared_t  *shared = node->options.zone->shared;
     const kf_channel_t *channel = &fellow->channel;
     kf_goal_t          *goal = &fellow->goal;
-    int64_t             index = shared->image_index;
+    int64_t             index = node->options.zone->shared->image_index;
 
     if (!channel->ready || !kf_own_card(node).is_awake) {
         return;
@@ -100,10 +110,8 @@ take_bearing(kf_node_t *node, kf_fellow_t *fellow, bool leads)
 
     /* Under steady change, a node that is a little slow is behind every fresh card. */
     if (goal->since_ms == 0 || channel->card.applied_index <= index) {
-        int64_t greeted_ms = shared->greeted_ms[channel->peer->node_id % KF_HEARD_SLOTS];
-
         *goal = (kf_goal_t){channel->card.applied_index,
-                            MIN(channel->asked_ms, greeted_ms), leads};
+                            MIN(channel->asked_ms, greeted_ms(node, channel)), leads};
     }
 
     if (goal->index > index) {

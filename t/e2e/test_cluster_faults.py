@@ -239,6 +239,18 @@ def test_a_node_that_is_cut_off_sends_its_clients_away(role):
 
 @needs_root
 @pytest.mark.slow
+def test_a_node_that_answers_but_cannot_dial_is_fenced():
+    with Islands(settings=QUICK) as nodes:
+        controller = nodes.controller()
+        node = pick(nodes, "other")
+
+        with node.cut_off(ways=["dialling"]):
+            controller.wait_for_log(f"node {node.node_id} is fenced")
+        nodes.wait_until_whole()
+
+
+@needs_root
+@pytest.mark.slow
 def test_a_producer_that_knows_only_a_node_that_is_cut_off_finds_the_next_leader():
     with Islands(settings=QUICK) as nodes:
         topic, errors = nodes.create_topic(1, 2, 3), []

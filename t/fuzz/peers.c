@@ -73,9 +73,12 @@ answer(kf_dial_t *dial, const kf_api_t *api, const void *in)
         api->key == KF_API_Fetch ? NULL : kf_schema_new(&fuzz_arena, api->response, 1);
 
     if (api->key == KF_API_Hello) {
+        int32_t node_id = dial->peer.host[strlen("peer")] - '0';
+
+        /* As if it greeted the broker just as often. */
+        world_broker->node.options.zone->shared->greeted_ms[node_id] = kf_now_ms();
         ((kf_hello_response_t *) out)->card =
-            card_of(dial->peer.host[strlen("peer")] - '0',
-                    ((const kf_hello_request_t *) in)->cluster_id);
+            card_of(node_id, ((const kf_hello_request_t *) in)->cluster_id);
     }
 
     return out;
@@ -112,8 +115,6 @@ fuzz_one(kf_str_t input)
     world_start();
     world_furnish(MAX_CLIENTS - 1);
     script_request(&greetings, 0, KF_API_Hello);
-    ((kf_hello_request_t *) script_request(&greetings, 1, KF_API_Hello))->node_id = 3;
-    script_add(&greetings, STEP_CLOSE, 1, 0);
     script_add(&greetings, STEP_WAIT, 0, WAIT_SECOND);
     stage_play(&greetings);
     CHECK(kf_lost_peers(&world_broker->node) == 0);
