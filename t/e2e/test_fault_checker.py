@@ -23,8 +23,9 @@ def commit(offset, at, **fields):
     return event("commit", "m", PLAIN, [Entry(0, offset)], at, group="g", **fields)
 
 
-def recall(offset, began):
-    return event("recall", "i", PLAIN, [Entry(0, offset)], began + 1, group="g", began=began)
+def recall(offset, began, **fields):
+    entries = [Entry(0, offset)]
+    return event("recall", "i", PLAIN, entries, began + 1, group="g", began=began, **fields)
 
 
 def surrender(began):
@@ -139,6 +140,8 @@ CASES = {
     ),
     "a client gives up on a sound cluster": (surrender(began=3), Anomaly.STUCK),
     "a client gives up on what a fault has hit": (surrender(began=1.5), None),
+    "an offset awaits its marker": ({"recall": recall(1, began=5, may_lag=True)}, None),
+    "an offset lags further": ({"recall": recall(0, 5, may_lag=True)}, Anomaly.OFFSET_WENT_BACK),
     "the harness gives up": ({"stuck": event("anomaly", "h", "", text="stuck: x")}, Anomaly.STUCK),
 }
 

@@ -192,7 +192,8 @@ class Checker:
 
         for event, entry, began in self._starts():
             key = event.group, _place(event, entry)
-            floor = floors.get(key, [0])[bisect_left(times.get(key, []), began)]
+            done = bisect_left(times.get(key, []), began)
+            floor = floors.get(key, [0])[max(done - event.may_lag, 0)]
             offset = max(entry.offset, 0)
             text = f"{event.client} got {key} at {offset} at {event.at:.3f}"
             if offset < floor and offset not in straying[key]:

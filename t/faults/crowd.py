@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rig import api, groups
 from rig.errors import Error
-from rig.host import REPO
+from rig.host import REPO, wait_for
 from rig.kafka import java
 from rig.load import repeating
 from rig.nodes import Nodes
@@ -30,7 +30,6 @@ CAST = {
     "consumer-2": "consumer",
     "transactor": "transactor",
     "copier": "copier",
-    "java": "java",
 }
 
 # Each must come to pass anew for the cluster to count as working: who, what, and where.
@@ -83,9 +82,12 @@ class Crowd:
         """At the block's end they finish what they have begun, and a new reader reads it all."""
         try:
             with self.pen("inquirer") as pen, repeating(lambda: self._inquire(pen)):
+                # Java compiles its client first, which the others' load would slow tenfold.
+                self._launch("java", "java")
+                wait_for((self.folder / "java.jsonl").read_bytes, "Java to start", PATIENCE)
                 for name, role in CAST.items():
                     self._launch(name, role)
-                self.advance(patience=3 * PATIENCE)  # Java compiles its client first
+                self.advance()
                 yield
             self._finish()
             if audited:
@@ -96,14 +98,14 @@ class Crowd:
                 each.kill()
                 each.communicate()
 
-    def advance(self, records: int = 0, patience: float = PATIENCE) -> None:
+    def advance(self, records: int = 0) -> None:
         """Waits until that many more records are acknowledged, and every client has moved on."""
         self.catch_up()
         began, goal = time.monotonic(), self.acknowledged + records
 
         while (late := self._not_seen_since(began)) or self.acknowledged < goal:
-            if time.monotonic() > began + patience:
-                raise TimeoutError(f"for {patience} s nothing came of {_named(late)}")
+            if time.monotonic() > began + PATIENCE:
+                raise TimeoutError(f"for {PATIENCE} s nothing came of {_named(late)}")
             for name, process in list(self.processes.items()):
                 if process.poll() is not None:
                     self._bury(name)
@@ -165,7 +167,7 @@ class Crowd:
             with contextlib.suppress(OSError), node.connect(timeout=0.3) as conn:
                 for group in GROUPS:
                     began = time.monotonic()
-                    reply = groups.fetch_offsets(conn, group, wanted, stable=True)
+                    reply = groups.fetch_offsets(conn, group, wanted)
                     entries = [
                         Entry(each.partition_index, each.committed_offset)
                         for topic in reply.topics
@@ -174,5 +176,6 @@ class Crowd:
                     ]
                     about = {"topic": PLAIN, "group": group, "text": f"node {node.node_id}"}
                     if entries:
-                        pen.write("recall", began=began, entries=entries, **about)
+                        lags = group == "copier"
+                        pen.write("recall", began=began, entries=entries, may_lag=lags, **about)
         time.sleep(0.1)

@@ -54,6 +54,9 @@ class Event:
     # Of a send: the writer is not idempotent. Of a commit: a copy of it may still be on its way.
     may_repeat: bool = False
 
+    # Of a recall: it does not wait for the markers of the last transaction.
+    may_lag: bool = False
+
 
 class Pen:
     def __init__(self, client: str, file: TextIO) -> None:

@@ -120,7 +120,6 @@ def fetch_offsets(
     group: str,
     wanted: Mapping[Topic, Sequence[int]] | None,
     version: int = 9,
-    stable: bool = False,
     **member: Any,
 ) -> Struct:
     """The group's part of the reply, which before version 8 is the whole."""
@@ -130,9 +129,7 @@ def fetch_offsets(
         for topic, indexes in (wanted or {}).items()
     ]
     query = {"group_id": group, "topics": None if wanted is None else topics}
-    reply = conn.call(
-        "OffsetFetch", version, groups=[query | member], require_stable=stable, **query
-    )
+    reply = conn.call("OffsetFetch", version, groups=[query | member], **query)
     return reply.groups[0] if version >= 8 else reply
 
 
