@@ -7,18 +7,16 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from rig import api, groups
-from rig.errors import Error
 from rig.host import REPO, wait_for
 from rig.kafka import java
 from rig.load import repeating
 from rig.nodes import Nodes
 
 from .checker import Anomaly
-from .history import PARTITIONS, PLAIN, TOPICS, Entry, Event, History, Pen
+from .history import GROUPS, PARTITIONS, PLAIN, TOPICS, Event, History, Pen
+from .inquirer import Inquirer
 
 PATIENCE = 60  # seconds
-GROUPS = ("classic", "consumer", "copier")
 CAST = {
     "idempotent": "idempotent",
     "careless": "careless",
@@ -81,7 +79,7 @@ class Crowd:
     def running(self, audited: bool = True) -> Iterator[None]:
         """At the block's end they finish what they have begun, and a new reader reads it all."""
         try:
-            with self.pen("inquirer") as pen, repeating(lambda: self._inquire(pen)):
+            with self.pen("inquirer") as pen, repeating(Inquirer(self.nodes, pen).make_round):
                 # Java compiles its client first, which the others' load would slow tenfold.
                 self._launch("java", "java")
                 wait_for((self.folder / "java.jsonl").read_bytes, "Java to start", PATIENCE)
@@ -159,23 +157,3 @@ class Crowd:
         self.failed.add(name)
         with self.pen("undertaker") as pen:
             pen.write("anomaly", text=f"{Anomaly.CLIENT_FAILED}: {name} has ended; see its log")
-
-    def _inquire(self, pen: Pen) -> None:
-        """Asks every node for the groups' offsets, as a client with outdated metadata would."""
-        wanted = {api.Topic(PLAIN): [*range(PARTITIONS)]}
-        for node in self.nodes.running():
-            with contextlib.suppress(OSError), node.connect(timeout=0.3) as conn:
-                for group in GROUPS:
-                    began = time.monotonic()
-                    reply = groups.fetch_offsets(conn, group, wanted)
-                    entries = [
-                        Entry(each.partition_index, each.committed_offset)
-                        for topic in reply.topics
-                        for each in topic.partitions
-                        if reply.error_code == each.error_code == Error.NONE
-                    ]
-                    about = {"topic": PLAIN, "group": group, "text": f"node {node.node_id}"}
-                    if entries:
-                        lags = group == "copier"
-                        pen.write("recall", began=began, entries=entries, may_lag=lags, **about)
-        time.sleep(0.1)

@@ -13,7 +13,7 @@ from rig.observe import verify
 
 from .checker import Anomaly, check
 from .crowd import Crowd
-from .history import PARTITIONS, TOPICS, Pen
+from .history import Pen
 from .machines import INTERNAL, Machines
 from .schedule import Schedule
 
@@ -76,13 +76,12 @@ class Era:
 
 
 def _compare_replicas(nodes: Machines, pen: Pen) -> None:
-    for name in TOPICS + INTERNAL:
-        for index in range(PARTITIONS):
-            try:
-                nodes.wait_until_alike(api.Topic(name), index, compacted=name in INTERNAL)
-            except TimeoutError:
-                pen.write("anomaly", text=f"{Anomaly.REPLICAS_DIFFER}: {name}-{index}")
-                return
+    for name, index in nodes.placement():
+        try:
+            nodes.wait_until_alike(api.Topic(name), index, compacted=name in INTERNAL)
+        except TimeoutError:
+            pen.write("anomaly", text=f"{Anomaly.REPLICAS_DIFFER}: {name}-{index}")
+            return
 
     for each in nodes:
         each.stop()

@@ -12,6 +12,8 @@ from typing import Any, Literal, NamedTuple, TextIO
 
 PLAIN, TRANSACTED, COPIES = TOPICS = "plain", "transacted", "copies"
 PARTITIONS = 3
+GROUPS = "classic", "consumer", "copier"
+SHARDS = 9  # of the offsets, so that each node has one that those leave alone
 
 Kind = Literal[
     "send",  # before the records leave; they have no offsets yet

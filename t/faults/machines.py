@@ -19,7 +19,7 @@ from rig.islands import Island, Islands
 from rig.namespaces import own_mounts
 from rig.nodes import Node
 
-from .history import PARTITIONS, TOPICS
+from .history import PARTITIONS, SHARDS, TOPICS
 
 DISK_BYTES = 1 << 30
 EXT4_IOC_SHUTDOWN, NO_LOG_FLUSH = 0x8004587D, 2
@@ -27,7 +27,7 @@ RACKS = "abc"
 
 # Segments roll, and logs are checkpointed and compacted, many times in a run.
 SETTINGS = {
-    "offsets.topic.num.partitions": PARTITIONS,
+    "offsets.topic.num.partitions": SHARDS,
     "offsets.topic.segment.bytes": 1 << 16,
     "transaction.state.log.num.partitions": PARTITIONS,
     "transaction.state.log.segment.bytes": 1 << 16,
@@ -157,7 +157,7 @@ class Machines(Islands):
 
         def mended(via: Node) -> bool:
             found = self.placement(via).values()
-            return len(found) == PARTITIONS * len(TOPICS + INTERNAL) and all(
+            return len(found) == PARTITIONS * (len(TOPICS) + 1) + SHARDS and all(
                 {it.leader_id} <= set(it.replica_nodes) == set(it.isr_nodes) == ids for it in found
             )
 
