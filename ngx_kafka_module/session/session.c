@@ -14,6 +14,9 @@
 #define DRAIN_POLL_MS  5
 #define LINGER_MS      250
 
+/* Dismissed more often, librdkafka backs off, also from partitions that still work. */
+#define MIN_STAY_MS 10000
+
 void
 kf_session_wake(kf_session_t *session)
 {
@@ -66,6 +69,14 @@ kf_session_abort(kf_session_t *session, kf_close_reason_t reason)
 }
 
 static void
+shut_down(kf_session_t *session)
+{
+    kf_session_blame(session, KF_CLOSED_SHUTDOWN);
+    begin_closing(session, MAX(session->service->drain_ms, CLOSING_MS));
+    kf_session_wake(session);
+}
+
+static void
 drain_again(kf_timer_t *drain)
 {
     kf_session_drain(KF_OWNER(drain, kf_session_t, drain));
@@ -81,15 +92,15 @@ kf_session_drain(kf_session_t *session)
         return;
     }
 
-    kf_session_dismiss(session);
+    shut_down(session);
 }
 
 void
 kf_session_dismiss(kf_session_t *session)
 {
-    kf_session_blame(session, KF_CLOSED_SHUTDOWN);
-    begin_closing(session, MAX(session->service->drain_ms, CLOSING_MS));
-    kf_session_wake(session);
+    if (kf_now_ms() - session->started_ms >= MIN_STAY_MS) {
+        shut_down(session);
+    }
 }
 
 void
@@ -557,7 +568,7 @@ kf_session_start(kf_session_t *session)
     session->deadline.fire = check_deadline;
     session->share =
         (kf_share_t){.wake = &session->turn, .stalled = stalled, .evicted = evicted};
-    session->active_ms = kf_now_ms();
+    session->started_ms = session->active_ms = kf_now_ms();
     STAILQ_INIT(&session->pending);
     kf_outbox_init(&session->outbox, &session->socket, session->service->threads);
     kf_timer_start(&session->deadline, session->listener->idle_timeout_ms);

@@ -70,6 +70,7 @@ struct kf_session {
     kf_timer_t    turn;
     kf_timer_t    deadline;
     kf_timer_t    drain;
+    int64_t       started_ms;
     int64_t       active_ms;
     kf_request_t *current; /* the request that is taking effect */
     size_t        pending_count;
@@ -88,10 +89,10 @@ struct kf_session {
 
 void kf_session_start(kf_session_t *session);
 
-/* Finishes what has begun, answers it, and closes. */
+/* Its client should try another node.  It is closed, unless it has just connected. */
 void kf_session_dismiss(kf_session_t *session);
 
-/* The worker is exiting: tells the service so, and dismisses it once that allows. */
+/* The worker is exiting.  Once the service allows: finish, answer, and close. */
 void kf_session_drain(kf_session_t *session);
 
 /* No request of it waits any longer than it must, as when the client has closed. */

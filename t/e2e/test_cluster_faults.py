@@ -14,9 +14,11 @@ from confluent_kafka import Producer
 
 from rig import api, groups, records
 from rig.errors import Error
+from rig.host import wait_for
 from rig.islands import BOTH, Islands
 from rig.nodes import Nodes
 from rig.observe import needs_root, verify
+from rig.wire import ClosedError
 from rig.workload import SETTINGS, Workload, coordinator, group_in
 
 QUICK = SETTINGS | {"broker.session.timeout.ms": 1500}
@@ -198,6 +200,18 @@ def test_a_coordinator_that_reaches_the_controller_answers_without_an_idle_follo
             assert groups.committed(conn, group) == {}
 
 
+def time_of_dismissal(ask):
+    def is_closed():
+        try:
+            ask()
+        except (ClosedError, BrokenPipeError):
+            return True
+        return False
+
+    wait_for(is_closed, "the connection to be closed", 20)
+    return time.monotonic()
+
+
 @needs_root
 @pytest.mark.slow
 @pytest.mark.parametrize("role", ["leader", "follower"])
@@ -207,6 +221,7 @@ def test_a_node_that_is_cut_off_sends_its_clients_away(role):
         with nodes[1].connect() as conn:
             api.append(conn, topic, records.batch([b"held"]))
 
+        began = time.monotonic()
         with node.connect() as conn, node.connect() as resting:
             nodes.wait_for(lambda: api.fetch(conn, topic).records, "the record to be served")
             wanted = [api.fetch_topic(topic, {0: 1})]
@@ -228,7 +243,11 @@ def test_a_node_that_is_cut_off_sends_its_clients_away(role):
                 refused = api.produce(conn, topic, records.batch([b"more"]))
                 assert refused.error_code == Error.NOT_LEADER_OR_FOLLOWER
                 assert nodes.stored(node, topic) == before
-                assert resting.is_closed() and (role == "follower" or conn.is_closed())
+
+                assert time_of_dismissal(news) - began >= 9.9
+                if role == "leader":
+                    more = records.batch([b"more"])
+                    time_of_dismissal(lambda: api.produce(conn, topic, more))
 
         nodes.wait_until_whole()
         nodes.wait_for_isr(topic, nodes.nodes)
