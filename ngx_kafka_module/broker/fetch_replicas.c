@@ -1,11 +1,12 @@
 #include "broker/fetch_replicas.h"
 
+#include "node/standing.h"
+
 static _Atomic int64_t *
 heard_ms(const kf_call_t *call)
 {
-    kf_shared_t *shared = call->broker->node.options.zone->shared;
-
-    return &shared->heard_ms[kf_peer_of(call->req->session) % KF_HEARD_SLOTS];
+    return &kf_bearing_of(&call->broker->node, kf_peer_of(call->req->session))
+                ->fetched_ms;
 }
 
 void

@@ -5,6 +5,7 @@
 
 #include "base/report.h"
 #include "broker/call.h"
+#include "node/standing.h"
 
 typedef struct {
     kf_request_t *req;
@@ -88,7 +89,7 @@ greet(kf_peer_visit_t *visit, kf_request_t *req)
                   node->options.name);
     }
 
-    node->options.zone->shared->greeted_ms[in->node_id % KF_HEARD_SLOTS] = kf_now_ms();
+    kf_bearing_of(node, in->node_id)->greeted_ms = kf_now_ms();
     out->card = &card;
     kf_request_reply(req);
 }

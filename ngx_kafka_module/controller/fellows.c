@@ -61,8 +61,7 @@ report(const kf_node_t *node, kf_fellow_t *fellow)
 static int64_t
 greeted_ms(const kf_node_t *node, const kf_channel_t *channel)
 {
-    return node->options.zone->shared
-        ->greeted_ms[channel->peer->node_id % KF_HEARD_SLOTS];
+    return kf_bearing_of(node, channel->peer->node_id)->greeted_ms;
 }
 
 static void

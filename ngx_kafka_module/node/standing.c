@@ -2,17 +2,38 @@
 
 #define MIN_HEARTBEATS 3
 
+kf_bearing_t *
+kf_bearing_of(const kf_node_t *node, int32_t peer_id)
+{
+    kf_bearing_t *bearings = node->options.zone->shared->bearings;
+    uint32_t      wanted = (uint32_t) peer_id + 1;
+
+    for (uint32_t i = 0; i < KF_BEARINGS; i++) {
+        if (bearings[(wanted + i) % KF_BEARINGS].owner == wanted) {
+            return &bearings[(wanted + i) % KF_BEARINGS];
+        }
+    }
+
+    for (uint32_t i = 0;; i++) {
+        kf_bearing_t *bearing = &bearings[(wanted + i) % KF_BEARINGS];
+        uint32_t      owner = bearing->owner;
+
+        if (owner != wanted
+            && (owner == 0 || kf_node_peer(node, (int32_t) (owner - 1)) == NULL)
+            && atomic_compare_exchange_strong(&bearing->owner, &owner, wanted)) {
+            bearing->abreast_ms = bearing->fetched_ms = bearing->greeted_ms = 0;
+        }
+
+        if (bearing->owner == wanted) {
+            return bearing;
+        }
+    }
+}
+
 void
 kf_standing_note(kf_node_t *node, const kf_peer_t *peer, int64_t asked_ms)
 {
-    kf_bearing_t *bearing =
-        &node->options.zone->shared->bearings[peer - node->options.peers.items];
-
-    /* A reload may have changed the order of the peers. */
-    if (bearing->node_id != peer->node_id) {
-        bearing->abreast_ms = 0;
-        bearing->node_id = peer->node_id;
-    }
+    kf_bearing_t *bearing = kf_bearing_of(node, peer->node_id);
 
     bearing->abreast_ms = MAX(bearing->abreast_ms, asked_ms);
 }
@@ -20,18 +41,15 @@ kf_standing_note(kf_node_t *node, const kf_peer_t *peer, int64_t asked_ms)
 static kf_peer_set_t
 silent_for(const kf_node_t *node, int64_t span_ms, bool counts_fetches)
 {
-    const kf_shared_t *shared = node->options.zone->shared;
-    int64_t            heartbeat_ms = node->options.config->broker_heartbeat_interval_ms;
+    int64_t heartbeat_ms = node->options.config->broker_heartbeat_interval_ms;
     int64_t since_ms = MAX(kf_now_ms() - MAX(span_ms, MIN_HEARTBEATS * heartbeat_ms), 0);
     kf_peer_set_t set = 0;
 
     for (int32_t i = 0; i < node->options.peers.count; i++) {
-        const kf_bearing_t *bearing = &shared->bearings[i];
         int32_t             id = node->options.peers.items[i].node_id;
-        bool                heard =
-            id == node->options.node_id
-            || (bearing->node_id == id && bearing->abreast_ms > since_ms)
-            || (counts_fetches && shared->heard_ms[id % KF_HEARD_SLOTS] > since_ms);
+        const kf_bearing_t *bearing = kf_bearing_of(node, id);
+        bool heard = id == node->options.node_id || bearing->abreast_ms > since_ms
+                     || (counts_fetches && bearing->fetched_ms > since_ms);
 
         set |= (kf_peer_set_t) !heard << i;
     }

@@ -10,6 +10,9 @@
 
 typedef uint64_t kf_peer_set_t; /* bit i stands for options.peers.items[i] */
 
+/* It keeps its address through reloads, for as long as that node is a peer. */
+kf_bearing_t *kf_bearing_of(const kf_node_t *node, int32_t peer_id);
+
 /* For the controller duty: that peer knew no more than this node at `asked_ms`. */
 void kf_standing_note(kf_node_t *node, const kf_peer_t *peer, int64_t asked_ms);
 

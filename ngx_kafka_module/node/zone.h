@@ -16,9 +16,7 @@
 #define KF_ZONE_BYTES_PER_HEAD 4096
 #define KF_WATCH_BUCKETS       4096
 #define KF_MAX_PEERS           64
-
-/* Nodes that share one only count as caught up a little longer. */
-#define KF_HEARD_SLOTS 127
+#define KF_BEARINGS            127 /* more than there are peers */
 
 /* Work that has one owner per node. */
 typedef enum {
@@ -61,10 +59,12 @@ typedef struct {
         awake_ms; /* when its quorum last ran; monotonic, and 0 once it has stopped */
 } kf_self_t;
 
-/* When a peer was last found to have no newer metadata than this node; monotonic. */
+/* When a peer last did each of these; monotonic. */
 typedef struct {
-    _Atomic int32_t node_id;
-    _Atomic int64_t abreast_ms;
+    _Atomic uint32_t owner;      /* its node id plus one, or 0 */
+    _Atomic int64_t  abreast_ms; /* showed no newer metadata than this node's */
+    _Atomic int64_t  fetched_ms;
+    _Atomic int64_t  greeted_ms; /* asked for this node's card */
 } kf_bearing_t;
 
 typedef struct {
@@ -81,9 +81,7 @@ typedef struct {
     _Atomic bool      review_wanted;  /* of the ISRs */
     _Atomic int64_t   leader_paid_us; /* see replication/throttle.h */
     _Atomic int64_t   follower_paid_us;
-    _Atomic int64_t   heard_ms[KF_HEARD_SLOTS]; /* followers' last fetches, by node id */
-    _Atomic int64_t   greeted_ms[KF_HEARD_SLOTS]; /* when peers last asked for a card */
-    kf_bearing_t      bearings[KF_MAX_PEERS];
+    kf_bearing_t      bearings[KF_BEARINGS]; /* see kf_bearing_of() */
     kf_self_t         self;
     kf_store_shared_t store;
     kf_seat_t         seats[];

@@ -258,8 +258,9 @@ def test_a_node_that_is_cut_off_sends_its_clients_away(role):
 
 @needs_root
 @pytest.mark.slow
-def test_a_node_that_answers_but_cannot_dial_is_fenced():
-    with Islands(settings=QUICK) as nodes:
+@pytest.mark.parametrize("ids", [(1, 2, 3), (1, 128, 255)], ids=["near", "same slot"])
+def test_a_node_that_answers_but_cannot_dial_is_fenced(ids):
+    with Islands(ids=ids, settings=QUICK) as nodes:
         controller = nodes.controller()
         node = pick(nodes, "other")
 

@@ -76,7 +76,7 @@ answer(kf_dial_t *dial, const kf_api_t *api, const void *in)
         int32_t node_id = dial->peer.host[strlen("peer")] - '0';
 
         /* As if it greeted the broker just as often. */
-        world_broker->node.options.zone->shared->greeted_ms[node_id] = kf_now_ms();
+        kf_bearing_of(&world_broker->node, node_id)->greeted_ms = kf_now_ms();
         ((kf_hello_response_t *) out)->card =
             card_of(node_id, ((const kf_hello_request_t *) in)->cluster_id);
     }

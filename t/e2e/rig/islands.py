@@ -30,7 +30,7 @@ class Island(Node):
 
     def __init__(self, cluster: "Islands", node_id: int, rack: str | None, **options: Any) -> None:
         super().__init__(cluster, node_id, rack, **options)
-        self.host = f"{CLIENT_SUBNET}.{node_id + 1}"
+        self.host = f"{CLIENT_SUBNET}.{node_id % 250 + 1}"
         self.cluster_hub = cluster.hub
         self.network = cluster.networks.enter_context(Network())
         cable = f"link add name node{node_id} master hub up type veth peer name eth0"
