@@ -34,6 +34,7 @@ CAST = {
 Sign = tuple[str, str, str, int]
 SIGNS: frozenset[Sign] = frozenset(
     [(it, "end", "", 0) for it in ("transactor", "java")]
+    + [("inquirer", "recall", "", 0)]
     + [
         (who, kind, topic, partition)
         for names, kind, topics in (
@@ -49,7 +50,7 @@ SIGNS: frozenset[Sign] = frozenset(
 
 
 def signs_of(event: Event) -> Iterator[Sign]:
-    if event.kind == "end" and event.committed:
+    if (event.kind == "end" and event.committed) or event.kind == "recall":
         yield event.client, event.kind, "", 0
     elif event.kind in ("ack", "read") or (event.kind == "commit" and event.committed):
         for partition in {each.partition for each in event.entries}:

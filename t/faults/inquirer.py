@@ -33,9 +33,9 @@ class Inquirer:
             with contextlib.suppress(OSError), node.connect(timeout=0.3) as conn:
                 for group in *self.coordinators, *GROUPS:
                     last = self.coordinators.get(group, node.node_id)
-                    if self._recall(conn, group, node.node_id) and last != node.node_id:
+                    moved = self._recall(conn, group, node.node_id) and last != node.node_id
+                    if moved and self._commit(conn, group):
                         self.coordinators[group] = node.node_id
-                        self._commit(conn, group)
         time.sleep(0.1)
 
     def _recall(self, conn: Connection, group: str, node_id: int) -> bool:
@@ -52,10 +52,11 @@ class Inquirer:
             self.pen.write("recall", began=began, may_lag=group == "copier", **about)
         return bool(entries)
 
-    def _commit(self, conn: Connection, group: str) -> None:
+    def _commit(self, conn: Connection, group: str) -> bool:
         entry, done = Entry(0, next(self.offsets)), False
         try:
             done = groups.commit(conn, group, TOPIC, entry.offset) == Error.NONE
         finally:
             about = {"topic": PLAIN, "group": group, "entries": [entry]}
             self.pen.write("commit", committed=done, may_repeat=not done, **about)
+        return done

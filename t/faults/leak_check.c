@@ -5,6 +5,7 @@
 
 #include <sanitizer/lsan_interface.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -21,9 +22,14 @@ note(int number)
 int
 epoll_wait(int poller, struct epoll_event *events, int count, int timeout_ms)
 {
+    static _Thread_local bool listens;
+
     /* Not in a constructor, which would run before the sanitizer's own. */
-    sigaction(SIGRTMIN, &(struct sigaction){.sa_handler = note, .sa_flags = SA_RESTART},
-              NULL);
+    if (!listens) {
+        listens = true;
+        sigaction(SIGRTMIN,
+                  &(struct sigaction){.sa_handler = note, .sa_flags = SA_RESTART}, NULL);
+    }
 
     if (wanted && gettid() == getpid()) {
         wanted = 0;
