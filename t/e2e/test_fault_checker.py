@@ -6,6 +6,7 @@ import io
 import pytest
 
 from faults.checker import Anomaly, check
+from faults.clients import Lookout
 from faults.history import COPIES, PLAIN, TRANSACTED, Entry, Event, History, Pen
 from faults.plants import PLANTS
 
@@ -170,3 +171,15 @@ def test_a_line_is_read_only_once_it_is_whole(tmp_path):
 @pytest.mark.parametrize("name", PLANTS)
 def test_each_plant_still_fits_its_source(name):
     assert PLANTS[name].planted in PLANTS[name].altered_source()
+
+
+@pytest.mark.parametrize(("replica", "stranded"), [(2, True), (3, False), (21, False)])
+def test_a_reader_is_replaced_only_if_it_takes_the_leader_for_a_follower(replica, stranded):
+    lookout = Lookout()
+    text = f"a [0]: leader 2 unchanged, not migrating away from preferred replica {replica}"
+    verdicts = []
+    for _ in range(40):
+        lookout.log(10, "%s [%s] %s", "BROKER", "nearby", text)
+        verdicts.append(lookout.is_stranded())
+
+    assert verdicts == [False] * 30 + [stranded] * 10

@@ -6,11 +6,12 @@ python -m faults.clients ROLE NAME BOOTSTRAP
 import contextlib
 import itertools
 import random
+import re
 import select
 import sys
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -100,6 +101,28 @@ def within_its_timeout(call: Callable[[float], Any]) -> None:
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "it has overrun")) from None
 
 
+class Lookout:
+    """A logger that sees librdkafka stay with an old leader, which it takes for the new one.
+
+    That is its pull request 5593. It can happen when the replica that it reads from is elected.
+    """
+
+    SIGN = re.compile(r"leader (\d+) unchanged, not migrating away from preferred replica \1$")
+
+    def __init__(self) -> None:
+        self.signs: Counter[str] = Counter()
+
+    def log(self, _level: int, form: str, *values: str) -> None:
+        text = form % values
+        print(time.strftime("%X"), text, file=sys.stderr)
+        if self.SIGN.search(text):
+            self.signs[text] += 1
+
+    def is_stranded(self) -> bool:
+        """A partition that is on its way to the leader gives the sign once or twice."""
+        return any(count > 30 for count in self.signs.values())
+
+
 class Client:
     def __init__(self, name: str, bootstrap: str) -> None:
         self.name = name
@@ -185,14 +208,19 @@ class Client:
         self.note_acknowledged(PLAIN)
 
     def tail(self, committed: bool, rack: str = "") -> None:
-        with self.consumer(self.name, committed, {"client.rack": rack}) as consumer:
-            consumer.assign([TopicPartition(t, it, 0) for t in TOPICS for it in range(PARTITIONS)])
-            while is_wanted():
-                found = defaultdict(list)
-                for message in self.poll(consumer):
-                    found[message.topic()].append(entry_of(message))
-                for topic, entries in found.items():
-                    self.pen.write("read", topic=topic, entries=entries, committed=committed)
+        offsets = dict.fromkeys(itertools.product(TOPICS, range(PARTITIONS)), 0)
+        while is_wanted():
+            lookout = Lookout()
+            settings = {"client.rack": rack, "debug": "topic", "logger": lookout}
+            with self.consumer(self.name, committed, settings) as consumer:
+                consumer.assign([TopicPartition(*key, at) for key, at in offsets.items()])
+                while is_wanted() and not lookout.is_stranded():
+                    found = defaultdict(list)
+                    for message in self.poll(consumer):
+                        found[message.topic() or ""].append(entry_of(message))
+                    for topic, entries in found.items():
+                        self.pen.write("read", topic=topic, entries=entries, committed=committed)
+                        offsets |= {(topic, it.partition): it.offset + 1 for it in entries}
 
     def read_logs(self) -> None:
         for committed, topic in itertools.product((False, True), TOPICS):
