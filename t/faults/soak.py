@@ -3,24 +3,27 @@
     make soak [MINUTES=N]
 
 Beside the clients of `make faults`, topics, groups, producers and connections come and go all the
-time. The last node runs under LeakSanitizer.
+time. The last node runs under LeakSanitizer, which replaces malloc, so its memory is not measured.
 """
 
 import argparse
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import median
 
 from rig import api, groups, records
 from rig.errors import Error
 from rig.host import BUILD
 from rig.load import repeating
+from rig.nodes import Node
 from rig.pipeline import Router, create_topic
 from rig.transactions import COMMIT, Producer
 
@@ -34,12 +37,16 @@ MOST_GROWTH = 0.05  # from the second quarter's median to the last's
 BRIEF = {
     "log.initial.task.delay.ms": 0,
     "log.retention.check.interval.ms": 2000,
+    "offsets.retention.check.interval.ms": 2000,
     "producer.id.expiration.ms": LIFETIME_MS,
     "producer.id.expiration.check.interval.ms": 2000,
     "transactional.id.expiration.ms": LIFETIME_MS,
     "transaction.remove.expired.transaction.cleanup.interval.ms": 2000,
     "log.cleaner.delete.retention.ms": LIFETIME_MS,
 }
+
+# Each thread fills a cache of malloc's, of some 240 KB at most. With 32 that outlasts a run.
+MAIN = "env LSAN_OPTIONS; thread_pool default threads=2;"
 
 
 def churn(nodes: Machines) -> None:
@@ -74,11 +81,21 @@ def leaks(node: Machine) -> bool:
     return not all(each.endswith("clean") for each in verdicts)
 
 
+def descriptors(node: Node) -> int:
+    return sum(each.num_fds() for each in node.processes())
+
+
+def memory_kib(node: Node) -> int:
+    """PSS without mapped files, whose share depends on what else runs on the machine."""
+    texts = (Path(f"/proc/{each.pid}/smaps_rollup").read_text() for each in node.processes())
+    return sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", "".join(texts))))
+
+
 def is_flat(name: str, samples: Sequence[float]) -> bool:
     size = len(samples) // 4
     quarters = [median(samples[it * size : (it + 1) * size]) for it in range(4)]
     flat = quarters[3] <= quarters[1] * (1 + MOST_GROWTH)
-    print(f"{name}, by quarter:", *(f"{each:.1f}" for each in quarters), "" if flat else "GROWS")
+    print(f"{name}, by quarter:", *(f"{each:.0f}" for each in quarters), "" if flat else "GROWS")
     return flat
 
 
@@ -91,7 +108,7 @@ def main() -> int:
     folder = BUILD / "faults/soak"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    nodes = Machines(folder, settings=SETTINGS | BRIEF, main="env LSAN_OPTIONS;")
+    nodes = Machines(folder, settings=SETTINGS | BRIEF, main=MAIN)
     watched = nodes.machines()[-1]
     sanitizer = subprocess.check_output(["cc", "-print-file-name=liblsan.so"], text=True).strip()
     watched.variables = {
@@ -112,11 +129,10 @@ def main() -> int:
                 assert not crowd.failed, f"see the logs of {crowd.failed} in {folder}"
                 crowd.history.events.clear()
                 for node in nodes:
-                    members = node.processes()
-                    for name, value in {
-                        "PSS, MB": sum(each.memory_full_info().pss for each in members) / 1e6,
-                        "descriptors": sum(each.num_fds() for each in members),
-                    }.items():
+                    figures: dict[str, float] = {"descriptors": descriptors(node)}
+                    if node is not watched:
+                        figures["memory, KiB"] = memory_kib(node)
+                    for name, value in figures.items():
                         samples.setdefault(f"node {node.node_id}, {name}", []).append(value)
 
         flat = all([is_flat(*each) for each in samples.items()])
