@@ -27,7 +27,7 @@ from confluent_kafka import (
 )
 
 from .checker import Anomaly
-from .history import COPIES, PARTITIONS, PLAIN, TOPICS, TRANSACTED, Entry, Pen
+from .history import COPIES, PARTITIONS, PLAIN, STRANDED, TOPICS, TRANSACTED, Entry, Pen
 
 TICK = 0.02
 TIMEOUT = 3  # of one try of a request
@@ -107,19 +107,21 @@ class Lookout:
     That is its pull request 5593. It can happen when the replica that it reads from is elected.
     """
 
-    SIGN = re.compile(r"leader (\d+) unchanged, not migrating away from preferred replica \1$")
+    SIGN = re.compile(
+        r"(\S+) \[(\d+)\]: leader (\d+) unchanged, not migrating away from preferred replica \3$"
+    )
 
     def __init__(self) -> None:
-        self.signs: Counter[str] = Counter()
+        self.signs: Counter[tuple[str, int]] = Counter()  # since the partition's last record
 
     def log(self, _level: int, form: str, *values: str) -> None:
         text = form % values
         print(time.strftime("%X"), text, file=sys.stderr)
-        if self.SIGN.search(text):
-            self.signs[text] += 1
+        if sign := self.SIGN.search(text):
+            self.signs[sign[1], int(sign[2])] += 1
 
     def is_stranded(self) -> bool:
-        """A partition that is on its way to the leader gives the sign once or twice."""
+        """A partition that is on its way to the leader gives the sign a few times."""
         return any(count > 30 for count in self.signs.values())
 
 
@@ -211,7 +213,7 @@ class Client:
         offsets = dict.fromkeys(itertools.product(TOPICS, range(PARTITIONS)), 0)
         while is_wanted():
             lookout = Lookout()
-            settings = {"client.rack": rack, "debug": "topic", "logger": lookout}
+            settings = {"client.rack": rack, "debug": "topic", "logger": lookout} if rack else {}
             with self.consumer(self.name, committed, settings) as consumer:
                 consumer.assign([TopicPartition(*key, at) for key, at in offsets.items()])
                 while is_wanted() and not lookout.is_stranded():
@@ -220,7 +222,11 @@ class Client:
                         found[message.topic() or ""].append(entry_of(message))
                     for topic, entries in found.items():
                         self.pen.write("read", topic=topic, entries=entries, committed=committed)
-                        offsets |= {(topic, it.partition): it.offset + 1 for it in entries}
+                        for each in entries:
+                            offsets[topic, each.partition] = each.offset + 1
+                            lookout.signs.pop((topic, each.partition), None)
+            if lookout.is_stranded():
+                self.pen.write("note", text=STRANDED)
 
     def read_logs(self) -> None:
         for committed, topic in itertools.product((False, True), TOPICS):

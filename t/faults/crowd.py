@@ -34,7 +34,7 @@ CAST = {
 Sign = tuple[str, str, str, int]
 SIGNS: frozenset[Sign] = frozenset(
     [(it, "end", "", 0) for it in ("transactor", "java")]
-    + [("inquirer", "recall", "", 0)]
+    + [("inquirer", "recall", PLAIN, 0)]
     + [
         (who, kind, topic, partition)
         for names, kind, topics in (
@@ -50,8 +50,10 @@ SIGNS: frozenset[Sign] = frozenset(
 
 
 def signs_of(event: Event) -> Iterator[Sign]:
-    if (event.kind == "end" and event.committed) or event.kind == "recall":
+    if event.kind == "end" and event.committed:
         yield event.client, event.kind, "", 0
+    elif event.kind == "recall" and event.group not in GROUPS and event.entries[0].offset > 0:
+        yield event.client, event.kind, event.topic, 0
     elif event.kind in ("ack", "read") or (event.kind == "commit" and event.committed):
         for partition in {each.partition for each in event.entries}:
             yield event.group or event.client, event.kind, event.topic, partition

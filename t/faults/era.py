@@ -13,7 +13,7 @@ from rig.observe import verify
 
 from .checker import Anomaly, check
 from .crowd import Crowd
-from .history import Pen
+from .history import STRANDED, Pen
 from .machines import INTERNAL, Machines
 from .schedule import Schedule
 
@@ -57,6 +57,8 @@ class Era:
         crowd.catch_up()
         self.acknowledged = crowd.acknowledged
         self.found = check(crowd.history.events)
+        if stranded := sum(each.text == STRANDED for each in crowd.history.events):
+            self.say(f"seed {self.seed}, {stranded} times: {STRANDED}")
 
     def _play(self, nodes: Machines, crowd: Crowd, pen: Pen) -> None:
         schedule = Schedule(self.seed, self.faults)

@@ -15,6 +15,8 @@ PARTITIONS = 3
 GROUPS = "classic", "consumer", "copier"
 SHARDS = 9  # of the offsets, so that each node has one that those leave alone
 
+STRANDED = "librdkafka stayed with an old leader, and its reader was replaced"
+
 Kind = Literal[
     "send",  # before the records leave; they have no offsets yet
     "ack",  # librdkafka has no offset for a batch that only the next one's success vouches for

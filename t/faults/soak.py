@@ -94,7 +94,7 @@ def memory_kib(node: Node) -> int:
 def is_flat(name: str, samples: Sequence[float]) -> bool:
     size = len(samples) // 4
     quarters = [median(samples[it * size : (it + 1) * size]) for it in range(4)]
-    flat = quarters[3] <= quarters[1] * (1 + MOST_GROWTH)
+    flat = 0 < quarters[3] <= quarters[1] * (1 + MOST_GROWTH)
     print(f"{name}, by quarter:", *(f"{each:.0f}" for each in quarters), "" if flat else "GROWS")
     return flat
 
