@@ -10,13 +10,16 @@
  *   before that timer fires.
  * - It frees pointers that it has not set if a snapshot cannot be read.  So it gets a
  *   dummy, which is not sent.
+ * - It does so too if it cannot list its folder.  So that is tried before a load.
  */
 
 #include <assert.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #include "controller/quorum_layout.h"
 #include "controller/quorum_private.h"
@@ -303,6 +306,15 @@ static int
 load(struct raft_io *io, raft_term *term, raft_id *vote, struct raft_snapshot **snapshot,
      raft_index *start_index, struct raft_entry *entries[], size_t *count)
 {
+    int probe = openat(hosted->folder_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (probe < 0) {
+        kf_quorum_cannot(hosted, "list", "");
+        return RAFT_IOERR;
+    }
+
+    close(probe);
+
     int status =
         hosted->inner.load(io, term, vote, snapshot, start_index, entries, count);
 
