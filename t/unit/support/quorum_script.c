@@ -1,6 +1,7 @@
 #include "quorum_script.h"
 
 #include <endian.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/socket.h>
@@ -20,7 +21,7 @@ typedef struct {
 } text_t;
 
 static text_t    unsent;
-static member_t *sender;
+static member_t *sender, *receiver;
 
 static void
 put(text_t *text, const void *bytes, size_t len)
@@ -79,8 +80,13 @@ script_flush(void)
 
     unsent.len = 0;
 
-    if (len > 0) {
-        assert_int_equal(send(sender->outbox, unsent.bytes, len, MSG_NOSIGNAL), len);
+    ssize_t sent = len > 0 ? send(sender->outbox, unsent.bytes, len, MSG_NOSIGNAL) : 0;
+
+    /* A quorum that fails may close its streams before the rig has seen its event. */
+    if (sent < 0 && errno == EPIPE) {
+        AWAIT(receiver->failed);
+    } else {
+        assert_int_equal(sent, len);
     }
 }
 
@@ -96,6 +102,7 @@ post(member_t *from, member_t *to, uint64_t type, const text_t *header,
     }
 
     from->scripted = true;
+    receiver = to;
 
     if (from->outbox < 0) {
         assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
