@@ -4,8 +4,8 @@
  *
  * The directory is one that the broker has written, with every kind of file.  An input is
  * a list of edits, each of which may mend the file's checksums afterwards.  Unless one
- * does, or makes or copies a file, or changes the revision or a topic id, a directory in
- * which `verify` finds nothing is served without an error.
+ * does, or makes or copies a file, or changes the revision or an id, a directory in which
+ * `verify` finds nothing is served without an error.
  */
 
 #include <dirent.h>
@@ -250,6 +250,7 @@ edit(files_t *files, kf_str_t *input)
 
     return way % 2 || way / 2 % EDIT_KINDS == EDIT_COPY || was_missing
            || strstr(file->name, KF_REVISION_FILE) != NULL
+           || strstr(file->name, KF_IDENTITY_FILE) != NULL
            || strstr(file->name, "partition.metadata") != NULL;
 }
 
