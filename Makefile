@@ -6,6 +6,8 @@ NGINX_SRC ?= /usr/share/nginx/src
 CFLAGS    ?= -O2 -g -fstack-protector-strong -D_FORTIFY_SOURCE=2
 LDFLAGS   ?=
 PORT      ?= 9092
+PREFIX    ?= /usr/local
+MODULES   ?= $(PREFIX)/lib/nginx/modules
 
 # End-to-end tests mostly wait, so this many files of them run at a time.
 TESTERS   ?= 3
@@ -46,7 +48,8 @@ VENV   := build/venv/bin
 PYTEST := KAFKA_BUILD=$(abspath $(BUILD)) $(VENV)/pytest \
           --numprocesses=$(TESTERS) --dist=loadfile
 
-.PHONY: all deps test-deps run run-cluster unit e2e test test-all sanitize faults soak lint bench clean FORCE
+.PHONY: all install deb deps test-deps run run-cluster unit e2e test test-all sanitize faults soak \
+        lint bench clean FORCE
 .PRECIOUS: $(BUILD)/obj/%.o $(BUILD)/t/% $(BUILD)/t/bench/%
 
 all: $(MODULE) $(PLUGINS) $(BUILD)/ngx-kafka
@@ -114,6 +117,21 @@ $(BUILD)/t/bench/%: $(call objects,t/bench/%.c t/bench/line.c storage/batch.c)
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
+# "install" replaces a file and does not write into it, which a running nginx would not survive.
+install: all
+	install -D -m 644 -t '$(DESTDIR)$(MODULES)' $(MODULE) $(PLUGINS)
+	install -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' $(BUILD)/ngx-kafka
+	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/man/man1' cli/ngx-kafka.1
+	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/include' plugins/kafka_plugin.h
+
+# In a copy, since dpkg-buildpackage writes to the folder above the source.
+deb:
+	@scripts/deps.sh build package
+	rm -rf $(BUILD)/deb $(BUILD)/*.deb && mkdir -p $(BUILD)/deb/source
+	cp -r Makefile config README.md cli debian docs ngx_kafka_module plugins storage t $(BUILD)/deb/source
+	cd $(BUILD)/deb/source && MAKEFLAGS= dpkg-buildpackage --build=binary --no-sign
+	cp $(BUILD)/deb/*.deb $(BUILD)
+
 deps:
 	@scripts/deps.sh build test lint
 
@@ -150,6 +168,7 @@ sanitize: test-deps
 	    $(MAKE) e2e BUILD=build/sanitize CFLAGS='$(SANITIZE)' LDFLAGS='$(SANITIZE)'
 
 test-all: test
+	@scripts/deps.sh package
 	@scripts/test-deps.sh all
 	$(PYTEST) -m slow
 	$(PYTEST) --brokers=kafka,kafka3
@@ -202,4 +221,4 @@ lint:
 	shellcheck $(SCRIPTS)
 
 clean:
-	rm -rf $(addprefix $(BUILD)/,obj t fuzz/obj fuzz/bin tidy nginx plugins sanitize recipe libengine.a ngx-kafka) $(MODULE)
+	rm -rf $(addprefix $(BUILD)/,obj t deb *.deb fuzz/obj fuzz/bin tidy nginx plugins sanitize recipe libengine.a ngx-kafka) $(MODULE)

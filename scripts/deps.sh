@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the Debian packages that are missing from the given sets: build, test, lint.
+# Installs the Debian packages that are missing from the given sets: build, test, lint, package.
 
 set -eu
 
@@ -11,6 +11,7 @@ test="libcmocka-dev python3-venv default-jdk-headless maven openssl strace git p
       apache2-utils libpam-wrapper iproute2 nftables e2fsprogs mount clang-14
       libclang-rt-14-dev llvm-14"
 lint="clang-format clang-tidy libclang-rt-dev shellcheck"
+packaging="build-essential lintian"
 
 raft_version=0.22 # older ones lose committed entries
 
@@ -70,7 +71,8 @@ for set in "$@"; do
     build) packages=$build ;;
     test) packages=$test ;;
     lint) packages=$lint ;;
-    *) echo "usage: $0 [build] [test] [lint]" >&2 && exit 2 ;;
+    package) packages=$packaging ;;
+    *) echo "usage: $0 [build] [test] [lint] [package]" >&2 && exit 2 ;;
     esac
 
     for package in $packages; do
