@@ -3,11 +3,11 @@
 import re
 import shlex
 import subprocess
-import textwrap
 
 import pytest
 
 from rig import api, records
+from rig.examples import EXAMPLES
 from rig.host import LOOPBACK, REPO
 from rig.nodes import Nodes
 
@@ -26,9 +26,9 @@ PLAIN_PORT = {"9094 ssl;": "9094;"}
 
 
 def example():
-    """The manual's, with single spaces."""
-    (text,) = re.findall(r"(?ms)^    stream \{.*?^    \}", PAGE)
-    return re.sub(r"(?<=\S) +", " ", textwrap.dedent(text))
+    """The `stream` block of the manual's, with single spaces."""
+    (text,) = re.findall(r"(?ms)^stream \{.*?^\}", (EXAMPLES / "cluster-node.conf").read_text())
+    return re.sub(r"(?<=\S) +", " ", text)
 
 
 def peer(text):
@@ -147,7 +147,7 @@ def check(make_nginx, files):
             assert text.count(old) == 1, old
             text = text.replace(old, new)
 
-        text = text.replace("/etc/ssl/kafka", str(files)).replace("/var/lib/nginx/kafka", "data")
+        text = text.replace("/etc/ssl/kafka", str(files)).replace("/var/lib/nginx-kafka", "data")
         text = re.sub(r"listen (\d+[ ;])", rf"listen {LOOPBACK}:\1", text)
         nginx.config = nginx.preamble() + text
         result = nginx.test_config()
