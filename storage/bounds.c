@@ -25,9 +25,8 @@ kf_offsets_read(int folder, const char *name, int64_t *offsets, size_t count)
     }
 
     for (size_t i = 0; error == 0 && i < count; i++) {
-        int64_t offset = kf_get64(bytes + i * sizeof(int64_t));
-
-        error = offset < -1 || offset > KF_MAX_OFFSET ? EBADMSG : 0;
+        error =
+            kf_offset_is_possible(kf_get64(bytes + i * sizeof(int64_t))) ? 0 : EBADMSG;
     }
 
     for (size_t i = 0; error == 0 && i < count; i++) {

@@ -8,6 +8,7 @@
 #ifndef KF_BOUNDS_H
 #define KF_BOUNDS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -19,6 +20,13 @@
 
 /* No log gets here, so a file or a leader that says otherwise is damaged. */
 #define KF_MAX_OFFSET (INT64_MAX / 2)
+
+/* -1 stands for none. */
+static inline bool
+kf_offset_is_possible(int64_t offset)
+{
+    return offset >= -1 && offset <= KF_MAX_OFFSET;
+}
 
 /* Each only rises, unless a follower's log is cut back. */
 typedef struct {

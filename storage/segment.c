@@ -59,7 +59,7 @@ note_base(void *context, const char *name)
         known = strcmp(name, kf_segment_name(base, file).text) == 0;
     }
 
-    if (!known) {
+    if (!known || base > KF_MAX_OFFSET) {
         return 0;
     }
 

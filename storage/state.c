@@ -21,6 +21,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "bounds.h"
 #include "bytes.h"
 #include "files.h"
 #include "unstable.h"
@@ -274,6 +275,36 @@ kf_state_save(int folder, const kf_state_t *state, bool sync)
     return error ? error : kf_file_sync(folder);
 }
 
+static bool
+has_possible_offsets(const kf_state_t *state)
+{
+    const uint8_t *at = state->bytes + HEADER_SIZE;
+    bool           possible = kf_offset_is_possible(kf_get64(state->bytes))
+                    && kf_offset_is_possible(kf_get64(state->bytes + 8));
+
+    for (uint32_t i = 0; i < epoch_count(state); i++) {
+        possible &= kf_offset_is_possible(take_epoch(&at).start_offset);
+    }
+
+    for (uint32_t i = 0; i < producer_count(state); i++) {
+        kf_producer_t saved = take_producer(&at, version_of(state));
+
+        possible &= kf_offset_is_possible(saved.first_offset)
+                    && kf_offset_is_possible(saved.marker_offset);
+
+        for (int k = 0; k < saved.batch_count && k < KF_REMEMBERED_BATCHES; k++) {
+            possible &= kf_offset_is_possible(saved.batches[k].base_offset);
+        }
+    }
+
+    /* The endings. */
+    while (at < state->bytes + state->len - CRC_SIZE) {
+        possible &= kf_offset_is_possible(kf_take64(&at));
+    }
+
+    return possible;
+}
+
 int
 kf_state_read(int folder, const char *name, kf_state_t *state, kf_point_t *end)
 {
@@ -284,7 +315,8 @@ kf_state_read(int folder, const char *name, kf_state_t *state, kf_point_t *end)
     }
 
     if (state->len < size_for(PLAIN, 0, 0) || !has_right_size(state)
-        || kf_get32(state->bytes + state->len - CRC_SIZE) != checksum(state)) {
+        || kf_get32(state->bytes + state->len - CRC_SIZE) != checksum(state)
+        || !has_possible_offsets(state)) {
         free(state->bytes);
         *state = (kf_state_t){0};
         return EBADMSG;
