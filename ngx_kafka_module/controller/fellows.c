@@ -107,6 +107,11 @@ take_bearing(kf_node_t *node, kf_fellow_t *fellow, bool leads)
         return;
     }
 
+    /* Whatever a restarted peer knew, it has no image until it hears a controller. */
+    if (channel->card.applied_index == 0 && index > 0) {
+        return;
+    }
+
     /* Under steady change, a node that is a little slow is behind every fresh card. */
     if (goal->since_ms == 0 || channel->card.applied_index <= index) {
         *goal = (kf_goal_t){channel->card.applied_index,

@@ -188,6 +188,34 @@ def test_a_deposed_coordinator_tells_no_outdated_offset(ways):
                 assert reply.error_code == Error.COORDINATOR_NOT_AVAILABLE
 
 
+@pytest.mark.slow
+def test_a_deposed_coordinator_is_not_reassured_by_an_heir_that_has_restarted():
+    """Until a controller is elected, the heir knows less than it did."""
+    with Nodes(settings=QUICK | {"offsets.topic.replication.factor": 2}) as nodes:
+        topic = nodes.create_topic()
+        controller = nodes.controller()
+        group = next(it for it in map(group_in, range(6)) if coordinator(nodes, it) != controller)
+        old = coordinator(nodes, group)
+        rest = [each for each in nodes if each is not old]
+
+        def takes(node, offset):
+            with node.connect() as conn:
+                return groups.commit(conn, group, topic, offset) == Error.NONE and node
+
+        nodes.wait_for(lambda: takes(old, 1), "the first commit")
+
+        with old.connect() as conn:
+            with old.frozen():
+                heir = nodes.wait_for(lambda: takes(rest[0], 2) or takes(rest[1], 2), "an heir")
+                for each in rest:
+                    each.kill()
+                heir.start(ready=False)
+
+            reply = groups.fetch_offsets(conn, group, None)
+            told = [each.committed_offset for it in reply.topics for each in it.partitions]
+            assert reply.error_code in groups.RETRIABLE or told == [2]
+
+
 @needs_root
 @pytest.mark.slow
 def test_a_coordinator_that_reaches_the_controller_answers_without_an_idle_follower():
