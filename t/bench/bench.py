@@ -19,6 +19,7 @@ import chart
 import cluster
 import consumer_groups
 import footprint
+import latency
 import long_log
 import long_polls
 import neighbour
@@ -35,6 +36,7 @@ from rig.host import BUILD
 WORKLOADS: dict[str, Callable[[Plan], list[Figure]]] = {
     "footprint": footprint.measure,
     "speed": speed.measure,
+    "latency": latency.measure,
     "transfer": transfer.measure,
     "partitions": partitions.measure,
     "long-polls": long_polls.measure,

@@ -7,11 +7,10 @@ each, and so that every load helps to warm Kafka's JVM.
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from statistics import quantiles
 
 from contenders import NEAR_FLOOR, Cost, Plan, ours, tuned_kafka
 from figures import NO_TARGET, Figure, Transfer, in_rounds
-from raw import LARGE, RATE, RELAYED, SMALL, Floor, Load, fresh_topic
+from raw import LARGE, SMALL, Floor, Load, fresh_topic
 
 from rig.broker import Broker
 
@@ -84,21 +83,6 @@ def flushed(load: Load) -> Row:
     return [rate], trial
 
 
-def latency(count: int) -> Row:
-    name = f"end to end at {RATE:,} records a second"
-    middle, tail = Figure(f"{name}, median µs", times=2), Figure(f"{name}, p99 µs", times=3)
-
-    def trial(server: Broker) -> None:
-        with fresh_topic(server) as topic:
-            delays = RELAYED.delays_ns(server, topic, count + RATE // 10, RATE)
-        # The first make the partition's files.
-        percentiles = quantiles(delays[-count:], n=100)
-        middle.add(server, percentiles[49] / 1000)
-        tail.add(server, percentiles[98] / 1000)
-
-    return [middle, tail], trial
-
-
 def rows(mib: int) -> Iterator[Row]:
     large, small, near = LARGE.sized(2 * mib), SMALL.sized(mib / 2), NEAR_FLOOR
     yield both_ways("1 MiB batches", large, (1.5, near), (1.5, near))
@@ -113,7 +97,6 @@ def rows(mib: int) -> Iterator[Row]:
     for in_flight in 1, 5:
         yield single_records(replace(SINGLE, requests=200 * mib, in_flight=in_flight))
     yield flushed(replace(FLUSHED, requests=10 * mib))
-    yield latency(60 * mib)
 
 
 def measure(plan: Plan) -> list[Figure]:
