@@ -1,4 +1,7 @@
-"""A static page from the broker's own workers, while it reads cold files, compacts and deletes."""
+"""A static page from the broker's own workers, while it reads cold files, compacts and deletes.
+
+A bystander, an nginx with no broker, is visited in turn. Its delays are the machine's own.
+"""
 
 import contextlib
 import itertools
@@ -6,7 +9,7 @@ import os
 import select
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -24,25 +27,27 @@ from rig.website import add_http
 
 MIB = 1024  # to read and to delete, and a quarter of it to compact
 PAGE = b"<p>" + b"x" * 4096 + b"</p>"
-VISITORS = 16  # so that each worker has some
+VISITORS = 16  # of each nginx, so that each worker has some
 PERIOD = 0.001
 KEYS = 1000
 
 SETTINGS = {"log.cleaner.backoff.ms": 50}
 
 
-def visit_until(port: int, done: Callable[[], bool]) -> list[float]:
+def visit_until(ports: Sequence[int], done: Callable[[], bool]) -> list[list[float]]:
     """Milliseconds from when each visit was due, so that a stall counts for all that it delays.
 
-    A visit waits only for the last one on its own connection.
+    A visit waits only for the last one on its own connection. Each port has a list.
     """
     with contextlib.ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+        times: list[list[float]] = [[] for _ in ports]
+        sockets = {
+            stack.enter_context(socket.create_connection(("127.0.0.1", port))): own
             for _ in range(VISITORS)
-        ]
+            for port, own in zip(ports, times, strict=True)
+        }
         waiting: dict[socket.socket, tuple[float, bytearray]] = {}
-        began, times = time.perf_counter(), []
+        began = time.perf_counter()
 
         def receive(timeout: float | None) -> None:
             for each in select.select(waiting, [], [], timeout)[0]:
@@ -50,13 +55,13 @@ def visit_until(port: int, done: Callable[[], bool]) -> list[float]:
                 reply += (piece := each.recv(1 << 16))
                 assert piece, "the website closed the connection"
                 if reply.endswith(PAGE):
-                    times.append((time.perf_counter() - due) * 1000)
+                    sockets[each].append((time.perf_counter() - due) * 1000)
                     del waiting[each]
 
         for number, visitor in enumerate(itertools.cycle(sockets)):
             if number % 50 == 0 and done():
                 break
-            due = began + number * PERIOD
+            due = began + number * PERIOD / len(ports)
             while (early := due - time.perf_counter()) > 0 or visitor in waiting:
                 receive(early if early > 0 else None)
             visitor.sendall(b"GET /page.html HTTP/1.1\r\nHost: site\r\n\r\n")
@@ -78,7 +83,9 @@ def keyed_batches(mib: int) -> list[bytes]:
     ]
 
 
-def delays_under_work(nginx: Nginx, port: int, mib: int, keyed: list[bytes]) -> list[float]:
+def delays_under_work(
+    nginx: Nginx, ports: Sequence[int], mib: int, keyed: list[bytes]
+) -> list[list[float]]:
     load = LARGE.sized(mib)
     half = LARGE.sized(mib / 2)
 
@@ -116,7 +123,7 @@ def delays_under_work(nginx: Nginx, port: int, mib: int, keyed: list[bytes]) -> 
             )
             return all(each.done() for each in readers) and deleted and is_compacted()
 
-        times = visit_until(port, done)
+        times = visit_until(ports, done)
         for reader in readers:
             reader.result()
         assert not any(conn.receive().responses[0].error_code for _ in range(2))
@@ -126,31 +133,39 @@ def delays_under_work(nginx: Nginx, port: int, mib: int, keyed: list[bytes]) -> 
     return times
 
 
+def add_page(nginx: Nginx) -> int:
+    (nginx.prefix / "page.html").write_bytes(PAGE)
+    return add_http(nginx, f"root {nginx.prefix}; keepalive_requests 1000000;", options="reuseport")
+
+
+def p99(times: list[float]) -> float:
+    return quantiles(times, n=100, method="inclusive")[98]
+
+
 def figures(plan: Plan) -> Iterator[Figure]:
     nginx = Nginx(SETTINGS, log_level="warn", stream="ssl_protocols TLSv1.3;")
-    port = add_http(nginx, f"root {nginx.prefix}; keepalive_requests 1000000;", options="reuseport")
-    (nginx.prefix / "page.html").write_bytes(PAGE)
+    bystander = Nginx(log_level="warn", config=Nginx.preamble)
+    ports = [add_page(nginx), add_page(bystander)]
 
-    with nginx:
+    with nginx, contextlib.closing(bystander):
+        bystander.start(ready=False)
         alone = Figure("a static page alone, p99 ms", NO_TARGET)
         for _ in range(plan.rounds):
             until = time.monotonic() + 1
-            times = visit_until(port, lambda until=until: time.monotonic() > until)  # type: ignore[misc]
-            alone.add(nginx, quantiles(times, n=100)[98])
+            times = visit_until(ports, lambda until=until: time.monotonic() > until)[0]  # type: ignore[misc]
+            alone.add(nginx, p99(times))
         yield alone
 
         for mib in plan.sizes(MIB):
             keyed = keyed_batches(max(mib // 4, 16))
             rounds = [
-                delays_under_work(nginx, port, mib, keyed) for _ in range(2 * plan.rounds - 1)
+                delays_under_work(nginx, ports, mib, keyed) for _ in range(2 * plan.rounds - 1)
             ]
+            ours, others = zip(*rounds, strict=True)
             name = f"a static page beside cold reads, compaction and deletion of {mib} MiB"
-            yield Figure(
-                f"{name}, p99 ms",
-                10,
-                [quantiles(it, n=100, method="inclusive")[98] for it in rounds],
-            )
-            yield Figure(f"{name}, longest ms", NO_TARGET, [*map(max, rounds)])
+            yield Figure(f"{name}, p99 ms", 10, [*map(p99, ours)])
+            yield Figure(f"{name}, longest ms", NO_TARGET, [*map(max, ours)])
+            yield Figure(f"{name}, the bystander's p99 ms", NO_TARGET, [*map(p99, others)])
 
 
 def measure(plan: Plan) -> list[Figure]:
