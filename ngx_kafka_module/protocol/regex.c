@@ -156,10 +156,13 @@ static int
 count_step(pcre2_callout_block *block, void *data)
 {
     kf_matcher_t *regex = data;
-    size_t        len = block->next_item_length;
+    size_t        at = MIN(block->pattern_position, regex->pattern.len);
     size_t        tries = 0;
 
-    if (len > 1 && strchr("*+?}", regex->pattern[block->pattern_position + len - 1])) {
+    /* After a last "(?)", PCRE2 names an item that lies past the pattern's end. */
+    size_t len = MIN(block->next_item_length, regex->pattern.len - at);
+
+    if (len > 1 && strchr("*+?}", regex->pattern.data[at + len - 1])) {
         tries = block->subject_length - block->current_position;
     }
 
@@ -199,7 +202,7 @@ kf_regex_open(kf_matcher_t *regex, kf_str_t pattern)
     }
 
     pcre2_pattern_info(regex->code, PCRE2_INFO_CAPTURECOUNT, &groups);
-    regex->pattern = pattern.data;
+    regex->pattern = pattern;
     regex->weight = 1 + (int32_t) (groups / STEP_GROUPS);
     regex->data = pcre2_match_data_create(1, NULL);
     regex->context = pcre2_match_context_create(NULL);

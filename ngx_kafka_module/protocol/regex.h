@@ -18,14 +18,14 @@
     "the regex takes too many steps to match the topics; simplify it"
 
 typedef struct {
-    const char *pattern;
-    void       *code;
-    void       *data;
-    void       *context;
-    int32_t     steps; /* so far */
-    int32_t     steps_left;
-    int32_t     weight; /* the least that an item counts for */
-    char        message[256];
+    kf_str_t pattern;
+    void    *code;
+    void    *data;
+    void    *context;
+    int32_t  steps; /* so far */
+    int32_t  steps_left;
+    int32_t  weight; /* the least that an item counts for */
+    char     message[256];
 } kf_matcher_t;
 
 typedef enum {
