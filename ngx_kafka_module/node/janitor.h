@@ -11,7 +11,6 @@
 #define KF_JANITOR_H
 
 #include "node/janitor_patrol.h"
-#include "node/progress.h"
 
 typedef struct {
     kf_node_t *node;
@@ -24,9 +23,8 @@ typedef struct {
     int64_t    next_expiry_ms;
     int64_t    stop_by_ms;
 
-    bool              loaded; /* a round has been through the logs */
-    kf_patrol_t       patrols[KF_PATROLS];
-    kf_progress_log_t progress;
+    bool        loaded; /* a round has been through the logs */
+    kf_patrol_t patrols[KF_PATROLS];
 
     /* The round in progress. */
     kf_task_t    task;
