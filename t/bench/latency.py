@@ -1,7 +1,7 @@
 """From a producer to a waiting consumer, beside Kafka and the floor.
 
-It does not share its rounds with the large transfers. For seconds after one of those a virtual
-machine hands the freed pages back to its host, which stalls every process for up to 25 ms.
+It does not share its rounds with the large transfers. Among those, a virtual machine stalls
+every process for up to 25 ms at a time, which sets even the floor's p99.
 """
 
 import contextlib
