@@ -27,6 +27,7 @@ BUILTIN := $(wildcard plugins/acl/*.c plugins/password/*.c)
 ENGINE  := $(filter-out $(GLUE),$(wildcard ngx_kafka_module/*/*.c)) $(STORAGE) $(BUILTIN)
 LOADED  := $(filter-out $(BUILTIN),$(wildcard plugins/*/*.c))
 HEADERS := $(shell find ngx_kafka_module storage plugins -name '*.h' -o -name '*.def')
+PAGE    := $(wildcard ngx_kafka_module/status/page.*)
 CLI     := $(wildcard cli/*.c)
 SUPPORT := $(wildcard t/unit/support/*.c)
 UNITS   := $(wildcard t/unit/test_*.c)
@@ -61,7 +62,7 @@ $(BUILD)/recipe: FORCE
 	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
 
 # nginx adds -W -Wall -Werror itself; given here, they would fail its feature tests.
-$(NGINX)/objs/Makefile: Makefile config $(BUILD)/recipe $(NGINX_SRC)/src/core/nginx.h
+$(NGINX)/objs/Makefile: Makefile config $(PAGE) $(BUILD)/recipe $(NGINX_SRC)/src/core/nginx.h
 	rm -rf $(NGINX)
 	cp -r $(NGINX_SRC) $(NGINX)
 	cd $(NGINX) && { CFLAGS= ./configure --with-compat --with-threads --with-stream \
@@ -168,7 +169,7 @@ sanitize: test-deps
 	    $(MAKE) e2e BUILD=build/sanitize CFLAGS='$(SANITIZE)' LDFLAGS='$(SANITIZE)'
 
 test-all: test
-	@scripts/deps.sh package
+	@scripts/deps.sh package watch
 	@scripts/test-deps.sh all
 	$(PYTEST) -m slow
 	$(PYTEST) --brokers=kafka,kafka3
@@ -199,7 +200,7 @@ bench: test-deps
 C_FILES    := $(GLUE) $(ENGINE) $(CLI) $(SUPPORT) $(SIM) $(UNITS) $(PROBES) $(LOADED) \
               $(BENCH) $(wildcard t/e2e/plugins/*.c t/e2e/fixtures/*.c t/faults/*.c)
 NGINX_INCS := $(addprefix -isystem $(NGINX)/,objs src/core src/event src/event/modules \
-              src/os/unix src/stream)
+              src/os/unix src/stream src/http src/http/modules src/http/v2)
 
 # One file at a time: given several, clang-tidy 14 confuses their va_lists.
 $(BUILD)/tidy/%.ok: %.c $(HEADERS) .clang-tidy $(NGINX)/objs/Makefile

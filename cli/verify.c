@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include "commands.h"
 #include "storage/directory.h"
@@ -48,16 +49,18 @@ enter(kf_verify_t *verify, const char *name)
     return kf_file_open(verify->directory, name, O_RDONLY | O_DIRECTORY, &verify->folder);
 }
 
-static void
-check_entry(kf_verify_t *verify, const char *name)
+static int
+names_a_partition(const struct dirent *entry)
 {
     size_t  topic_len;
     int32_t partition;
 
-    if (!kf_folder_parse_name(name, &topic_len, &partition)) {
-        return;
-    }
+    return kf_folder_parse_name(entry->d_name, &topic_len, &partition);
+}
 
+static void
+check_entry(kf_verify_t *verify, const char *name)
+{
     int error = enter(verify, name);
 
     if (error == 0) {
@@ -149,7 +152,7 @@ check_directory(int directory, const char *path)
     kf_verify_t     verify = {.directory = directory};
     struct dirent **entries;
     struct stat     about;
-    int             count = scandirat(directory, ".", &entries, NULL, versionsort);
+    int count = scandirat(directory, ".", &entries, names_a_partition, versionsort);
 
     if (count < 0) {
         return refuse(path, strerror(errno));
@@ -159,12 +162,16 @@ check_directory(int directory, const char *path)
         verify.clean_stop = about.st_mtim;
     }
 
+    verify.all_partitions = count;
+    verify.advance = isatty(STDERR_FILENO) ? kf_verify_show_progress : NULL;
+
     for (int i = 0; i < count; i++) {
         check_entry(&verify, entries[i]->d_name);
         free(entries[i]);
     }
 
     free(entries);
+    kf_verify_hide_progress(&verify);
     check_folder_count(&verify);
     check_metadata(&verify);
 

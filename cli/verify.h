@@ -26,7 +26,9 @@ typedef enum {
     KF_VERIFY_KINDS
 } kf_verify_kind_t;
 
-typedef struct {
+typedef struct kf_verify kf_verify_t;
+
+struct kf_verify {
     int             directory;
     struct timespec clean_stop; /* when the last one was, or zero */
     int64_t         findings[KF_VERIFY_KINDS];
@@ -34,10 +36,18 @@ typedef struct {
     int64_t         segments;
     int64_t         records;
 
+    int64_t bytes;
+
+    /* On a terminal, a line shows how far it is. */
+    void (*advance)(kf_verify_t *verify); /* or NULL */
+    int64_t all_partitions;
+    int64_t show_ms;
+    bool    shown;
+
     /* The folder in hand. */
     const char *folder_name;
     int         folder;
-} kf_verify_t;
+};
 
 static inline bool
 kf_verify_precedes_clean_stop(const kf_verify_t *verify, const struct stat *about)
@@ -51,6 +61,10 @@ kf_verify_precedes_clean_stop(const kf_verify_t *verify, const struct stat *abou
 /* `file` is in the folder in hand; NULL stands for the folder itself. */
 void kf_verify_report(kf_verify_t *verify, kf_verify_kind_t kind, const char *file,
                       const char *format, ...) __attribute__((format(printf, 4, 5)));
+
+/* A line on stderr, which the next one overwrites.  The second takes it away. */
+void kf_verify_show_progress(kf_verify_t *verify);
+void kf_verify_hide_progress(kf_verify_t *verify);
 
 void kf_verify_unreadable(kf_verify_t *verify, const char *file, int error);
 

@@ -136,6 +136,11 @@ check_batch(check_t *check, const kf_batch_t *batch)
     check_records(check, position, batch);
     check->log->next_offset = check->scan.next_offset;
     check->after_damage = false;
+    check->verify->bytes += batch->size;
+
+    if (check->verify->advance != NULL) {
+        check->verify->advance(check->verify);
+    }
 
     if (!check->damaged) {
         kf_segment_grow(&check->sum, batch);

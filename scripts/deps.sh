@@ -1,5 +1,6 @@
 #!/bin/sh
-# Installs the Debian packages that are missing from the given sets: build, test, lint, package.
+# Installs the Debian packages that are missing from the given sets: build, test, lint, package
+# and watch.
 
 set -eu
 
@@ -12,6 +13,7 @@ test="libcmocka-dev python3-venv default-jdk-headless maven openssl strace git p
       libclang-rt-14-dev llvm-14"
 lint="clang-format clang-tidy libclang-rt-dev shellcheck"
 packaging="build-essential lintian"
+watch="chromium chromium-driver libestr0 libfastjson4 liblognorm5"
 
 raft_version=0.22 # older ones lose committed entries
 
@@ -72,7 +74,8 @@ for set in "$@"; do
     test) packages=$test ;;
     lint) packages=$lint ;;
     package) packages=$packaging ;;
-    *) echo "usage: $0 [build] [test] [lint] [package]" >&2 && exit 2 ;;
+    watch) packages=$watch ;;
+    *) echo "usage: $0 [build] [test] [lint] [package] [watch]" >&2 && exit 2 ;;
     esac
 
     for package in $packages; do

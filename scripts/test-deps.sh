@@ -2,7 +2,7 @@
 # Installs what the end-to-end tests need under build/: a Python environment, kafka-python 2.0 and
 # the jars of Apache Kafka. Each part keeps a copy of the file it was made from, and is made again
 # only when that file changes. With the argument "all", also Kafka Streams, Connect,
-# MirrorMaker 2 and the Go and Node.js clients, and with "bench", Kroxylicious.
+# MirrorMaker 2, the Go and Node.js clients, Prometheus and rsyslog, and with "bench", Kroxylicious.
 
 set -eu
 cd "$(dirname "$0")/.."
@@ -42,6 +42,15 @@ node_modules() {
     npm ci --prefix "$1" --silent --ignore-scripts --no-audit
 }
 
+# Unpacked and not installed, since that would start them as services.
+daemons() {
+    mkdir -p "$1"
+    (cd "$1" && xargs apt-get download -qq) <"$2"
+    for package in "$1"/*.deb; do
+        dpkg-deb --extract "$package" "$1" && rm "$package"
+    done
+}
+
 install_part build/venv t/requirements.txt python_environment
 install_part build/kafka-python-2 t/requirements-kafka-python-2.txt python_folder
 install_part build/kafka/4.4.0 t/java/kafka-4.4.0.pom.xml jars
@@ -55,5 +64,6 @@ if [ "${1:-}" = all ]; then
     install_part build/streams t/java/streams-4.4.0.pom.xml jars
     install_part build/connect t/java/connect-4.3.1.pom.xml jars
     install_part build/node t/node/package-lock.json node_modules
+    install_part build/daemons t/daemons.txt daemons
     go build -C t/go -buildvcs=false -o ../../build/go/clients .
 fi

@@ -222,6 +222,7 @@ append_locked(const kf_log_t *log, const kf_log_rules_t *rules, uint8_t *bytes,
             out->base_offset = original.base_offset;
             out->end_offset = original.base_offset + original.last_offset_delta + 1;
             out->original_timestamp = original.timestamp;
+            out->repeated = true;
             return KF_LOG_OK;
         }
 

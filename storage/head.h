@@ -202,6 +202,8 @@ typedef struct {
     _Atomic bool    starved; /* the space that is left is the metadata log's */
     kf_holdings_t   holdings;
 
+    _Atomic int64_t recovered_bytes; /* of batches that loads have read, ever */
+
     _Atomic uint32_t tickets; /* the last that went into a guard */
 } kf_store_shared_t;
 

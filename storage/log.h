@@ -45,6 +45,7 @@ typedef struct {
     int64_t log_start_offset;
     int64_t original_timestamp; /* of a batch that was there already, or -1 */
     int32_t leader_epoch;
+    bool    repeated;   /* it was there already */
     bool    no_place;   /* it failed for lack of a place for its producer */
     bool    over_share; /* in its holder's share; this is the caller's to report */
 
@@ -117,6 +118,14 @@ kf_log_status_t kf_log_open_slice(const kf_log_t *log, const kf_view_t *view,
 kf_log_status_t kf_log_each_segment(const kf_log_t *log, const kf_view_t *view,
                                     bool (*visit)(void *context, const kf_segment_t *),
                                     void *context);
+
+typedef struct {
+    int64_t bytes;
+    size_t  segments;
+} kf_log_size_t;
+
+kf_log_status_t kf_log_measure(const kf_log_t *log, const kf_view_t *view,
+                               kf_log_size_t *size);
 
 typedef struct {
     int64_t offset; /* all three are -1 if no record matches */

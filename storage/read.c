@@ -27,6 +27,25 @@ kf_log_each_segment(const kf_log_t *log, const kf_view_t                     *vi
     return kf_log_unchanged(log, view) ? KF_LOG_OK : KF_LOG_LOCKED;
 }
 
+static bool
+add_segment(void *context, const kf_segment_t *segment)
+{
+    kf_log_size_t *size = context;
+
+    size->bytes += segment->size;
+    size->segments++;
+
+    return true;
+}
+
+kf_log_status_t
+kf_log_measure(const kf_log_t *log, const kf_view_t *view, kf_log_size_t *size)
+{
+    *size = (kf_log_size_t){0};
+
+    return kf_log_each_segment(log, view, add_segment, size);
+}
+
 /* Followers and leaders tell each other offsets, so a high watermark may have no place.
  */
 static int

@@ -397,6 +397,7 @@ scan_segment(recovery_t *r)
         }
 
         if (status == KF_SCAN_BATCH) {
+            r->log->store->shared->recovered_bytes += batch.size;
             error = take_batch(r, &batch);
 
         } else if (must_leave_no_hole(r)

@@ -29,6 +29,10 @@ typedef struct {
 void *kf_arena_alloc(kf_arena_t *arena, size_t count, size_t size);
 void *kf_arena_reserve(kf_arena_t *arena, size_t size);
 
+/* Gives an empty array room for `n` zeroed items, for KF_PUSH().  False for NULL. */
+#define KF_ALLOT(arena, array, n)                                                        \
+    (((array).items = kf_arena_alloc(arena, n, sizeof(*(array).items))) != NULL)
+
 /* These give a null string where the others give NULL. */
 kf_str_t kf_arena_copy(kf_arena_t *arena, kf_str_t text);
 kf_str_t kf_arena_format(kf_arena_t *arena, const char *format, ...)

@@ -3,6 +3,7 @@
 #include "base/report.h"
 #include "broker/call.h"
 #include "group/machine.h"
+#include "node/counters.h"
 
 #define TICK_MS      100
 #define FAST_TICK_MS 10 /* while it waits for other workers */
@@ -282,6 +283,45 @@ kf_broker_exit(kf_broker_t *broker)
         if (is_handing_over(broker)) {
             say_farewell(broker);
         }
+    }
+}
+
+static const char *
+problem_of(kf_broker_t *broker)
+{
+    kf_node_t *node = &broker->node;
+
+    /* After a reload, an exiting worker speaks for the new ones. */
+    if (broker->exiting && !kf_node_has_successor(node)) {
+        return "it is stopping";
+    }
+
+    if (!broker->exiting && !node->joined) {
+        return broker->wait_reason ?: "it is starting";
+    }
+
+    if (!(broker->gone ? broker->serving : refresh(&broker->service))) {
+        return "it is not registered in its cluster";
+    }
+
+    if (kf_controller_in_reach(node, kf_now_ms()) < 0) {
+        return "no controller is in reach";
+    }
+
+    return broker->gone || kf_image_is_unfenced(node->image, node->options.node_id)
+               ? NULL
+               : "it is fenced";
+}
+
+void
+kf_broker_watch(kf_broker_t *broker, kf_watched_t *watched)
+{
+    watched->problem = problem_of(broker);
+
+    if (!broker->exiting && refresh(&broker->service)) {
+        watched->node = &broker->node;
+        watched->groups = &broker->mailboxes[KF_DUTY_GROUPS];
+        watched->visits = &broker->visits;
     }
 }
 

@@ -10,6 +10,7 @@
 #include "node/janitor.h"
 #include "replication/duty.h"
 #include "session/session.h"
+#include "status/status.h"
 #include "txn/duty.h"
 
 typedef struct kf_call kf_call_t;
@@ -33,13 +34,15 @@ typedef struct {
     bool        serving;
     bool        exiting;
     bool        gone;
-    size_t      visits; /* sessions on the peer port */
+    size_t      visits; /* sessions on the peer port, and answers of kafka_status */
 
     /* A stop, in a cluster. */
     int64_t       stop_by_ms;
     int64_t       redirect_by_ms;
     kf_arena_t    farewell_arena;
     kf_question_t farewell;
+
+    size_t censuses; /* being taken for peers */
 
     kf_call_queue_t heavy; /* calls that wait for their turn at a thread */
     unsigned        heavy_running;
@@ -53,6 +56,9 @@ void kf_broker_exit(kf_broker_t *broker);
 
 /* For an exiting worker: whether it is stopping, and its quorum still listens. */
 bool kf_broker_needs_peers(kf_broker_t *broker);
+
+/* Says whether it is ready, and how to canvass it. */
+void kf_broker_watch(kf_broker_t *broker, kf_watched_t *watched);
 
 /* The process ends now.  That is safe at any moment, but it is not a clean stop. */
 void kf_broker_halt(kf_broker_t *broker);

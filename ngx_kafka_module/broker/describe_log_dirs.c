@@ -9,8 +9,6 @@
 typedef struct {
     int32_t topic;
     int32_t partition;
-    int64_t bytes;
-    size_t  segments;
 } state_t;
 
 static kf_log_dir_t *
@@ -19,22 +17,11 @@ log_dir(const kf_call_t *call)
     return ((kf_describe_log_dirs_response_t *) call->req->out)->results.items;
 }
 
-static bool
-add_segment(void *context, const kf_segment_t *segment)
-{
-    state_t *state = context;
-
-    state->bytes += segment->size;
-    state->segments++;
-
-    return true;
-}
-
 /* False while it must wait. */
 static bool
 measure(kf_call_t *call, kf_str_t name, kf_sized_partition_t *sized)
 {
-    state_t       *state = call->state;
+    kf_log_size_t  size = {0};
     kf_partition_t partition;
     kf_view_t      view;
 
@@ -48,19 +35,16 @@ measure(kf_call_t *call, kf_str_t name, kf_sized_partition_t *sized)
 
     kf_log_status_t status = kf_log_view(&partition.log, &view);
 
-    state->bytes = 0;
-    state->segments = 0;
-
     if (status == KF_LOG_OK) {
-        status = kf_log_each_segment(&partition.log, &view, add_segment, state);
-        call->spent += SEGMENT_COST * state->segments;
+        status = kf_log_measure(&partition.log, &view, &size);
+        call->spent += SEGMENT_COST * size.segments;
     }
 
     if (kf_call_awaits(call, &partition.log, &partition.rules, &status)) {
         return false;
     }
 
-    sized->partition_size = status == KF_LOG_OK ? state->bytes : UNKNOWN_SIZE;
+    sized->partition_size = status == KF_LOG_OK ? size.bytes : UNKNOWN_SIZE;
 
     return true;
 }

@@ -9,7 +9,8 @@
 
 typedef struct {
     kf_fetch_entry_t *entry;
-    kf_log_t          log;     /* no head until the partition has been found */
+    kf_log_t          log; /* no head until the partition has been found */
+    kf_traffic_t     *traffic;
     kf_error_t        refusal; /* final; set on the event loop */
     bool              in_sync; /* this node is */
     bool              cut_off;

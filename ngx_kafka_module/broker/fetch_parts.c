@@ -53,6 +53,7 @@ aim(kf_call_t *call, kf_fetch_part_t *part)
     }
 
     part->log = partition.log;
+    part->traffic = partition.traffic;
     part->cut_off = partition.cut_off;
     part->in_sync = kf_ids_have(
         kf_topic_partition(kf_find_topic(call, entry->topic->name, entry->topic->id),

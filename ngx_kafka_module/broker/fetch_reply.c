@@ -161,6 +161,7 @@ kf_fetch_answer(kf_call_t *call, kf_fetching_t *state)
 
         if (result->records.len > 0) {
             throttled_bytes += part->throttled ? result->records.len : 0;
+            part->traffic->bytes_out += state->by_follower ? 0 : result->records.len;
             kf_fetch_session_rotate(state->session, entry);
         }
     }

@@ -1,5 +1,6 @@
 #include "broker/partition.h"
 
+#include "node/counters.h"
 #include "node/standing.h"
 
 const kf_topic_t *
@@ -25,6 +26,7 @@ kf_find_partition(const kf_call_t *call, const kf_topic_t *topic, int32_t index,
     }
 
     partition->rules = kf_node_rules(node, topic->config, kf_wall_ms());
+    partition->traffic = kf_traffic_of(node->options.zone, topic->record);
     partition->cut_off = kf_has_heir_among(node, &topic->record->partitions.items[index],
                                            kf_lost_peers(node));
 

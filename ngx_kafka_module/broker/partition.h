@@ -12,6 +12,7 @@
 typedef struct {
     kf_log_t       log;
     kf_log_rules_t rules;
+    kf_traffic_t  *traffic; /* of its topic */
     bool cut_off; /* from part of its ISR: it takes nothing in, and may lead no more */
 } kf_partition_t;
 

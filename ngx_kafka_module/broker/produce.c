@@ -36,10 +36,11 @@ admit(kf_call_t *call)
 static void
 admit_in_thread(kf_call_t *call)
 {
-    int64_t since_ns = kf_quota_clock_ns();
+    int64_t since_ns = kf_clock_ns(CLOCK_MONOTONIC);
 
     admit(call);
-    ((kf_production_t *) call->state)->thread_ns += kf_quota_clock_ns() - since_ns;
+    ((kf_production_t *) call->state)->thread_ns +=
+        kf_clock_ns(CLOCK_MONOTONIC) - since_ns;
 }
 
 static kf_admit_rules_t
@@ -260,6 +261,11 @@ append(kf_call_t *call, kf_production_t *state, kf_produce_item_t *item)
     if (status != KF_LOG_OK) {
         kf_produce_refuse(call, result, kf_log_error(status), NULL);
         return true;
+    }
+
+    if (!appended.repeated) {
+        partition->traffic->bytes_in += batch->size;
+        partition->traffic->records_in += batch->record_count;
     }
 
     result->base_offset = appended.base_offset;

@@ -7,6 +7,9 @@
 #include "broker/call.h"
 #include "node/standing.h"
 
+#define MAX_CENSUSES                                                                     \
+    8 /* each holds a connection of the peer port, however slow the disk */
+
 typedef struct {
     kf_request_t *req;
     kf_question_t question;
@@ -144,6 +147,46 @@ pass_command(kf_peer_visit_t *visit, kf_request_t *req)
     }
 }
 
+typedef struct {
+    kf_census_taker_t taker;
+    kf_request_t     *req;
+} census_t;
+
+static void
+send_census(kf_census_taker_t *taker)
+{
+    kf_request_t *req = KF_OWNER(taker, census_t, taker)->req;
+
+    visit_of(req->session->service)->broker->censuses--;
+
+    if (taker->census == NULL) {
+        kf_request_fail(req, "there is no memory or thread for it");
+    } else {
+        req->out = taker->census;
+        kf_request_reply(req);
+    }
+}
+
+static void
+take_census(kf_broker_t *broker, kf_request_t *req)
+{
+    census_t *census = kf_arena_alloc(&req->arena, 1, sizeof(*census));
+    bool      wants_groups = ((const kf_census_request_t *) req->in)->wants_groups;
+
+    if (census == NULL || broker->censuses >= MAX_CENSUSES) {
+        kf_request_fail(req, census ? NULL : KF_OVER_MEMORY);
+        return;
+    }
+
+    broker->censuses++;
+
+    *census = (census_t){{&broker->node,
+                          wants_groups ? &broker->mailboxes[KF_DUTY_GROUPS] : NULL,
+                          &req->arena, .done = send_census},
+                         req};
+    kf_census_take(&census->taker);
+}
+
 static void
 stream_ready(kf_socket_t *socket)
 {
@@ -253,6 +296,9 @@ dispatch(kf_service_t *service, kf_request_t *req)
     } else if (req->api == &kf_command_api) {
         pass_command(visit, req);
 
+    } else if (req->api == &kf_census_api) {
+        take_census(visit->broker, req);
+
     } else if (fetch != NULL) {
         kf_request_fail(req, "refused, since another fetch is waiting");
 
@@ -274,6 +320,8 @@ find_api(int16_t key)
         return &kf_command_api;
     case KF_API_Enlist:
         return &kf_enlist_api;
+    case KF_API_Census:
+        return &kf_census_api;
     case KF_API_Fetch:
     case KF_API_WriteTxnMarkers:
         return kf_api_find(key);

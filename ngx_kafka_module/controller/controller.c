@@ -1,6 +1,7 @@
 #include "controller/controller.h"
 
 #include "base/report.h"
+#include "node/counters.h"
 
 #define RESTART_MS 1000
 #define PROVEN_MS                                                                        \
@@ -219,6 +220,20 @@ start_quorum(kf_controller_t *controller)
     }
 }
 
+static void
+note_controller(kf_controller_t *controller)
+{
+    const kf_fellow_t *leader = kf_fellows_find(&controller->fellows, controller->leader);
+
+    if (controller->leading || leader != NULL) {
+        kf_counters_note_controller(controller->node->options.zone,
+                                    controller->leading
+                                        ? controller->node->options.node_id
+                                        : leader->channel.peer->node_id,
+                                    kf_now_ms());
+    }
+}
+
 void
 kf_controller_tend(kf_controller_t *controller)
 {
@@ -227,6 +242,7 @@ kf_controller_tend(kf_controller_t *controller)
     }
 
     take_events(controller);
+    note_controller(controller);
 
     if (controller->quorum == NULL) {
         start_quorum(controller);

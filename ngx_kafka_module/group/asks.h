@@ -17,5 +17,6 @@ kf_committed_topic_array_t kf_commit_offsets(kf_coordinator_t *c, kf_ask_t *ask)
 
 void kf_ask_txn_offset_commit(kf_coordinator_t *c, kf_ask_t *ask);
 void kf_ask_write_txn_markers(kf_coordinator_t *c, kf_ask_t *ask);
+void kf_ask_summary(kf_coordinator_t *c, kf_ask_t *ask);
 
 #endif

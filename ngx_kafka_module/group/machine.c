@@ -1,6 +1,7 @@
 #include "group/asks.h"
 #include "group/offsets.h"
 #include "group/pending.h"
+#include "group/summary.h"
 #include "protocol/names.h"
 
 /* A look for what is due visits every group, so deadlines that are close share one. */
@@ -85,6 +86,9 @@ take(kf_coordinator_t *c, kf_ask_t *ask)
     case KF_API_WriteTxnMarkers:
         kf_ask_write_txn_markers(c, ask);
         break;
+    case KF_API_Summary:
+        kf_ask_summary(c, ask);
+        break;
     default:
         kf_answer(c, ask, NULL);
     }
@@ -143,12 +147,18 @@ follow_topics(kf_coordinator_t *c)
     }
 }
 
+static const kf_api_t *
+find_api(int16_t key)
+{
+    return key == KF_API_Summary ? &kf_summary_api : kf_api_find(key);
+}
+
 const kf_machine_t kf_group_machine = {
     .topic = KF_OFFSETS_TOPIC,
     .subject = "groups and offsets",
     .remedy = "delete groups or lower offsets.retention.minutes",
     .own_size = sizeof(kf_committers_t),
-    .find_api = kf_api_find,
+    .find_api = find_api,
     .replay = replay,
     .resume = resume,
     .unload = unload,

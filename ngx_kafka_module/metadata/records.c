@@ -15,6 +15,11 @@ kf_is_catalog_text(kf_str_t text)
     for (size_t i = 0; len > 0 && i < text.len; i += len) {
         len =
             UTF8_getc((const uint8_t *) text.data + i, (int) (text.len - i), &character);
+
+        /* Older releases of OpenSSL let these through. */
+        if (len > 0 && (character > 0x10ffff || (character & ~0x7ffUL) == 0xd800)) {
+            return false;
+        }
     }
 
     return len > 0;

@@ -12,6 +12,9 @@
  *   ngx_kafka_plugin.c      kafka_plugin, and plugins in a worker
  *   ngx_kafka_security.c    a server's login, authorizer and audit log
  *   ngx_kafka_quota.c       kafka_quota, and the meters
+ *   ngx_kafka_service.c     what kafka_status shows, and the tallies
+ *   ngx_http_kafka_status.c kafka_status
+ *   ngx_kafka_keep.c        what else outlives a reload
  *   ngx_kafka_checks.c      what shows only in the whole configuration
  *   ngx_kafka_admission.c   the limits on connections and strangers
  *   ngx_kafka_connection.c  a client's connection
@@ -105,6 +108,7 @@ typedef struct {
 
     ngx_kafka_zone_t *zone;
     uint32_t          generation;
+    kf_tally_t       *tally;
     kf_broker_t      *broker; /* in a worker, unless it cannot run */
 } ngx_kafka_broker_conf_t;
 
@@ -126,10 +130,20 @@ typedef struct {
     ngx_uint_t line;
 } ngx_kafka_use_t;
 
+/* A broker, or all servers that pass to one upstream. */
 typedef struct {
-    ngx_array_t brokers; /* of ngx_kafka_broker_conf_t * */
-    ngx_array_t plugins; /* of ngx_kafka_plugin_t * */
-    ngx_array_t servers; /* of ngx_kafka_srv_conf_t *; those for Kafka's clients */
+    ngx_kafka_broker_conf_t *broker; /* one of these two */
+    kf_proxy_t              *proxy;
+    ngx_thread_pool_t       *threads;
+    const char              *name;
+    kf_tally_t              *tally;
+} ngx_kafka_service_t;
+
+typedef struct {
+    ngx_array_t brokers;  /* of ngx_kafka_broker_conf_t * */
+    ngx_array_t plugins;  /* of ngx_kafka_plugin_t * */
+    ngx_array_t servers;  /* of ngx_kafka_srv_conf_t *; those for Kafka's clients */
+    ngx_array_t services; /* of ngx_kafka_service_t */
     size_t      max_buffered;
 } ngx_kafka_main_conf_t;
 
@@ -174,6 +188,7 @@ typedef struct ngx_kafka_ctx {
     kf_session_t          session; /* started once it has a listener */
     ngx_stream_session_t *s;
     ngx_kafka_room_t     *room;
+    kf_tally_t           *tally;    /* that counts it as open */
     kf_timer_t            deadline; /* of its login */
     ngx_recv_pt           recv;     /* nginx's own */
     bool                  stranger;
@@ -211,6 +226,15 @@ typedef struct {
     kf_timer_t             timer;
     char                   problem[256];
 } ngx_kafka_dialler_t;
+
+typedef struct {
+    const char *what;
+    void *(*create)(void); /* NULL, with errno, if it fails */
+    void (*destroy)(void *thing);
+} ngx_kafka_keeper_t;
+
+/* The data of a timer that has no connection: nginx's debug log takes it for one. */
+extern ngx_connection_t ngx_kafka_no_connection;
 
 extern ngx_module_t ngx_kafka_module;
 extern ngx_module_t ngx_stream_kafka_module;
@@ -272,6 +296,17 @@ char *ngx_kafka_merge_security(ngx_conf_t *cf, ngx_kafka_srv_conf_t *prev,
 
 char *ngx_kafka_quota(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
 char *ngx_kafka_merge_quotas(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf);
+
+/* The keeper's thing of that key, old or new, held for this cycle.  A NULL is logged. */
+void *ngx_kafka_keep(ngx_conf_t *cf, const ngx_kafka_keeper_t *keeper, uint64_t key);
+
+/* Takes the first three fields of `service`.  NULL if it fails. */
+kf_tally_t *ngx_kafka_add_service(ngx_conf_t *cf, const ngx_str_t *name,
+                                  ngx_kafka_service_t service);
+
+/* In a worker. */
+void ngx_kafka_take_sheets(ngx_kafka_main_conf_t *kmcf);
+void ngx_kafka_watch_service(const ngx_kafka_service_t *service, kf_watched_t *watched);
 
 ngx_int_t ngx_kafka_add_variables(ngx_conf_t *cf);
 ngx_int_t ngx_kafka_check_servers(ngx_cycle_t *cycle, ngx_kafka_main_conf_t *kmcf);

@@ -52,13 +52,30 @@ ngx_kafka_know(ngx_kafka_ctx_t *ctx)
 }
 
 static void
-ngx_kafka_forget(void *data)
+ngx_kafka_forget(ngx_kafka_ctx_t *ctx)
 {
-    ngx_kafka_ctx_t *ctx = data;
-
     ngx_kafka_know(ctx);
     ctx->room->count -= !ctx->expelled;
     ctx->expelled = true;
+}
+
+/* NULL for none. */
+static void
+ngx_kafka_count_in(ngx_kafka_ctx_t *ctx, kf_tally_t *tally)
+{
+    kf_tally_connections(ctx->tally, -1);
+    kf_tally_connections(tally, 1);
+    ctx->tally = tally;
+}
+
+static void
+ngx_kafka_end(void *data)
+{
+    ngx_kafka_ctx_t *ctx = data;
+
+    kf_tally_close(ctx->tally, ctx->session.close_reason);
+    ngx_kafka_count_in(ctx, NULL);
+    ngx_kafka_forget(ctx);
 }
 
 static void
@@ -194,6 +211,11 @@ ngx_kafka_admit(ngx_stream_session_t *s)
         ngx_stream_get_module_srv_conf(s, ngx_stream_kafka_module);
     ngx_kafka_ctx_t *ctx = ngx_stream_get_module_ctx(s, ngx_stream_kafka_module);
 
+    /* Its name may have chosen another server since. */
+    if (ctx != NULL) {
+        ngx_kafka_count_in(ctx, kscf->listener.tally);
+    }
+
     if (kscf->file == NULL || ctx != NULL) {
         return NGX_DECLINED;
     }
@@ -213,11 +235,13 @@ ngx_kafka_admit(ngx_stream_session_t *s)
 
     if (!ngx_kafka_make_room(c, ctx->room, kscf, is_stranger)) {
         ctx->session.close_reason = KF_CLOSED_CROWDED;
+        kf_tally_close(kscf->listener.tally, KF_CLOSED_CROWDED);
         return NGX_STREAM_SERVICE_UNAVAILABLE;
     }
 
-    cleanup->handler = ngx_kafka_forget;
+    cleanup->handler = ngx_kafka_end;
     cleanup->data = ctx;
+    ngx_kafka_count_in(ctx, kscf->listener.tally);
     ctx->room->count++;
     ctx->room->stranger_count++;
     TAILQ_INSERT_TAIL(&ctx->room->strangers, ctx, link);

@@ -258,7 +258,11 @@ ngx_kafka_finish_broker(ngx_conf_t *cf, ngx_kafka_broker_conf_t *kbcf)
 
     ngx_str_t id = {.data = ngx_pnalloc(cf->pool, NGX_INT_T_LEN)};
 
-    if (id.data == NULL || ngx_kafka_finish_peers(cf, kbcf) != NGX_CONF_OK) {
+    kbcf->tally = ngx_kafka_add_service(
+        cf, &kbcf->name, (ngx_kafka_service_t){kbcf, .threads = kbcf->threads});
+
+    if (id.data == NULL || kbcf->tally == NULL
+        || ngx_kafka_finish_peers(cf, kbcf) != NGX_CONF_OK) {
         return NGX_CONF_ERROR;
     }
 

@@ -306,6 +306,8 @@ ngx_kafka_create_main_conf(ngx_conf_t *cf)
     if (kmcf == NULL
         || ngx_array_init(&kmcf->brokers, cf->pool, 1, sizeof(void *)) != NGX_OK
         || ngx_array_init(&kmcf->plugins, cf->pool, 1, sizeof(void *)) != NGX_OK
+        || ngx_array_init(&kmcf->services, cf->pool, 1, sizeof(ngx_kafka_service_t))
+               != NGX_OK
         || ngx_array_init(&kmcf->servers, cf->pool, 1, sizeof(void *)) != NGX_OK) {
         return NULL;
     }
@@ -350,6 +352,8 @@ ngx_kafka_bind_broker(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
                              &conf->broker_name);
         return NGX_CONF_ERROR;
     }
+
+    conf->listener.tally = conf->for_peers ? NULL : conf->broker->tally;
 
     if (!conf->for_peers && conf->patterns != NULL
         && !kf_patterns_address(conf->listener.advertise, (int32_t) conf->broker->node_id,

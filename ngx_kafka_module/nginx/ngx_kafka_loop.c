@@ -14,8 +14,7 @@ _Static_assert(sizeof(ngx_event_t) <= sizeof(((kf_timer_t *) 0)->host), "a timer
 _Static_assert(sizeof(ngx_thread_task_t) <= sizeof(((kf_task_t *) 0)->host),
                "a task's room");
 
-/* nginx's debug log takes every timer's data for a connection. */
-static ngx_connection_t ngx_kafka_no_connection = {.fd = -1};
+ngx_connection_t ngx_kafka_no_connection = {.fd = -1};
 
 size_t
 ngx_kafka_escape(u_char *to, size_t size, const char *text)

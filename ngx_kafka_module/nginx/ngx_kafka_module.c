@@ -318,6 +318,7 @@ ngx_kafka_start_broker(ngx_cycle_t *cycle, ngx_kafka_broker_conf_t *kbcf)
                 .zone = &kbcf->zone->zone,
                 .threads = (kf_threads_t *) kbcf->threads,
                 .coordinator_bytes = kbcf->coordinator_size,
+                .tally = kbcf->tally,
                 .peers = {kbcf->peers.elts, .count = (int32_t) kbcf->peers.nelts},
                 .peers_insecure = kbcf->peers_insecure,
                 .dialling = &kbcf->dial});
@@ -327,14 +328,14 @@ ngx_kafka_start_broker(ngx_cycle_t *cycle, ngx_kafka_broker_conf_t *kbcf)
 static ngx_int_t
 ngx_kafka_init_process(ngx_cycle_t *cycle)
 {
-    static ngx_connection_t none = {.fd = -1};
-    ngx_kafka_brokers_t     brokers = ngx_kafka_brokers(cycle);
-    ngx_kafka_main_conf_t  *kmcf =
+    ngx_kafka_brokers_t    brokers = ngx_kafka_brokers(cycle);
+    ngx_kafka_main_conf_t *kmcf =
         ngx_stream_cycle_get_module_main_conf(cycle, ngx_stream_kafka_module);
 
     if (kmcf != NULL && ngx_process != NGX_PROCESS_HELPER) {
         ngx_kafka_guard_syslog(cycle);
         kf_budget_set(kmcf->max_buffered);
+        ngx_kafka_take_sheets(kmcf);
         ngx_kafka_start_plugins(kmcf);
     }
 
@@ -349,8 +350,9 @@ ngx_kafka_init_process(ngx_cycle_t *cycle)
         }
     }
 
-    ngx_kafka_exit_event = (ngx_event_t){
-        .handler = ngx_kafka_exit_handler, .data = &none, .log = cycle->log};
+    ngx_kafka_exit_event = (ngx_event_t){.handler = ngx_kafka_exit_handler,
+                                         .data = &ngx_kafka_no_connection,
+                                         .log = cycle->log};
 
     if (kmcf != NULL && ngx_process != NGX_PROCESS_HELPER
         && kmcf->brokers.nelts + kmcf->servers.nelts > 0) {

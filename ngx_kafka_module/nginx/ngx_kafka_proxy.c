@@ -7,16 +7,11 @@
 #define NGX_KAFKA_DEFAULT_CONNECT_TIMEOUT 5000
 #define NGX_KAFKA_DEFAULT_PROXY_TIMEOUT   60000
 
-/* In the master.  Each kafka_pass of each cycle holds a reference. */
-typedef struct ngx_kafka_cluster {
-    uint64_t    key;
+/* What is known of an upstream. */
+typedef struct {
     kf_nodes_t *nodes;
     kf_uuid_t   secret;
-    ngx_uint_t  references;
-    LIST_ENTRY(ngx_kafka_cluster) link;
 } ngx_kafka_cluster_t;
-
-static LIST_HEAD(, ngx_kafka_cluster) ngx_kafka_clusters;
 
 char *
 ngx_kafka_pass(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
@@ -162,17 +157,31 @@ ngx_kafka_create_pass_conf(ngx_kafka_pass_conf_t *pass)
     pass->dial.tls = pass->dial.verify = NGX_CONF_UNSET;
 }
 
-static void
-ngx_kafka_release_cluster(void *data)
+static void *
+ngx_kafka_create_cluster(void)
 {
-    ngx_kafka_cluster_t *cluster = data;
+    ngx_kafka_cluster_t *cluster = malloc(sizeof(*cluster));
 
-    if (--cluster->references == 0) {
-        LIST_REMOVE(cluster, link);
-        kf_nodes_destroy(cluster->nodes);
-        ngx_free(cluster);
+    if (cluster == NULL || (cluster->nodes = kf_nodes_create()) == NULL) {
+        free(cluster);
+        return NULL;
     }
+
+    cluster->secret = kf_uuid_random();
+
+    return cluster;
 }
+
+static void
+ngx_kafka_destroy_cluster(void *cluster)
+{
+    kf_nodes_destroy(((ngx_kafka_cluster_t *) cluster)->nodes);
+    free(cluster);
+}
+
+static const ngx_kafka_keeper_t ngx_kafka_clusters = {"the table of an upstream's nodes",
+                                                      ngx_kafka_create_cluster,
+                                                      ngx_kafka_destroy_cluster};
 
 /* With other servers it may be another cluster, whose nodes are elsewhere. */
 static uint64_t
@@ -188,41 +197,6 @@ ngx_kafka_cluster_key(const ngx_kafka_pass_conf_t *pass)
     }
 
     return key;
-}
-
-static ngx_kafka_cluster_t *
-ngx_kafka_hold_cluster(ngx_conf_t *cf, uint64_t key)
-{
-    ngx_pool_cleanup_t  *cleanup = ngx_pool_cleanup_add(cf->pool, 0);
-    ngx_kafka_cluster_t *cluster = LIST_FIRST(&ngx_kafka_clusters);
-
-    while (cluster != NULL && cluster->key != key) {
-        cluster = LIST_NEXT(cluster, link);
-    }
-
-    if (cleanup == NULL) {
-        return NULL;
-    }
-
-    if (cluster == NULL) {
-        if ((cluster = ngx_calloc(sizeof(*cluster), cf->log)) == NULL
-            || (cluster->nodes = kf_nodes_create()) == NULL) {
-            ngx_log_error(NGX_LOG_EMERG, cf->log, ngx_errno,
-                          "kafka: cannot make the table of an upstream's nodes");
-            ngx_free(cluster);
-            return NULL;
-        }
-
-        cluster->key = key;
-        cluster->secret = kf_uuid_random();
-        LIST_INSERT_HEAD(&ngx_kafka_clusters, cluster, link);
-    }
-
-    cluster->references++;
-    cleanup->handler = ngx_kafka_release_cluster;
-    cleanup->data = cluster;
-
-    return cluster;
 }
 
 static bool
@@ -330,12 +304,19 @@ ngx_kafka_merge_pass(ngx_conf_t *cf, ngx_kafka_srv_conf_t *prev,
     }
 
     ngx_kafka_cluster_t *cluster =
-        ngx_kafka_hold_cluster(cf, ngx_kafka_cluster_key(pass));
+        ngx_kafka_keep(cf, &ngx_kafka_clusters, ngx_kafka_cluster_key(pass));
     ngx_thread_pool_t *threads = ngx_thread_pool_add(cf, NULL);
     kf_proxy_t        *proxy = conf->proxy = ngx_pcalloc(cf->pool, sizeof(*proxy));
 
     if (cluster == NULL || threads == NULL || proxy == NULL
         || (pass->dial.tls && !ngx_kafka_pass_with_tls(cf, conf))) {
+        return NGX_CONF_ERROR;
+    }
+
+    conf->listener.tally = ngx_kafka_add_service(
+        cf, &pass->name, (ngx_kafka_service_t){.proxy = proxy, .threads = threads});
+
+    if (conf->listener.tally == NULL) {
         return NGX_CONF_ERROR;
     }
 

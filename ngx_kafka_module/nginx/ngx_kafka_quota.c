@@ -7,10 +7,6 @@
 #define NGX_KAFKA_PERCENT_DIGITS 4 /* after the point */
 #define NGX_KAFKA_PERCENT_SCALE  1e4
 
-/* In the master.  Each Kafka server of each cycle holds a reference. */
-static kf_meters_t *ngx_kafka_meters;
-static ngx_uint_t   ngx_kafka_meters_references;
-
 /* Each of these three gives NULL, or what is wrong. */
 static const char *
 ngx_kafka_quota_entity(ngx_str_t *value, int8_t *part, kf_str_t *name)
@@ -147,36 +143,30 @@ ngx_kafka_quota(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     return NGX_CONF_OK;
 }
 
-static void
-ngx_kafka_release_meters(void *data)
+static void *
+ngx_kafka_create_meters(void)
 {
-    if (--ngx_kafka_meters_references == 0) {
-        kf_meters_destroy(data);
-    }
+    return kf_meters_create(KF_METERS_SIZE);
 }
+
+static void
+ngx_kafka_destroy_meters(void *meters)
+{
+    kf_meters_destroy(meters);
+}
+
+static const ngx_kafka_keeper_t ngx_kafka_meters = {
+    "the meters for quotas, which need shared memory and OpenSSL's SipHash",
+    ngx_kafka_create_meters, ngx_kafka_destroy_meters};
 
 char *
 ngx_kafka_merge_quotas(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
 {
-    kf_quota_rules_t   *rules = &conf->listener.quotas;
-    ngx_pool_cleanup_t *cleanup = ngx_pool_cleanup_add(cf->pool, 0);
+    kf_quota_rules_t *rules = &conf->listener.quotas;
 
-    if (cleanup == NULL) {
+    if ((rules->meters = ngx_kafka_keep(cf, &ngx_kafka_meters, 0)) == NULL) {
         return NGX_CONF_ERROR;
     }
-
-    if (ngx_kafka_meters_references == 0
-        && (ngx_kafka_meters = kf_meters_create(KF_METERS_SIZE)) == NULL) {
-        ngx_log_error(
-            NGX_LOG_EMERG, cf->log, ngx_errno,
-            "kafka: cannot make the meters for quotas, which need shared memory "
-            "and OpenSSL's SipHash");
-        return NGX_CONF_ERROR;
-    }
-
-    ngx_kafka_meters_references++;
-    cleanup->handler = ngx_kafka_release_meters;
-    cleanup->data = rules->meters = ngx_kafka_meters;
 
     if (conf->quotas != NULL && conf->quotas != NGX_CONF_UNSET_PTR) {
         rules->configured.items = conf->quotas->elts;

@@ -11,20 +11,6 @@ enum {
     NGX_KAFKA_VARIABLE_COUNT
 };
 
-static const char *const ngx_kafka_close_reasons[] = {
-    [KF_CLOSED_BY_CLIENT] = "client",
-    [KF_CLOSED_IDLE] = "idle",
-    [KF_CLOSED_SHUTDOWN] = "shutdown",
-    [KF_CLOSED_REFUSED] = "refused",
-    [KF_CLOSED_LOGIN_FAILED] = "login_failed",
-    [KF_CLOSED_LOGIN_TIMEOUT] = "login_timeout",
-    [KF_CLOSED_LOGIN_EXPIRED] = "login_expired",
-    [KF_CLOSED_CROWDED] = "crowded",
-    [KF_CLOSED_STALLED] = "stalled",
-    [KF_CLOSED_UPSTREAM] = "upstream",
-    [KF_CLOSED_UPSTREAM_IDLE] = "upstream",
-};
-
 static kf_str_t
 ngx_kafka_value(ngx_stream_session_t *s, const kf_session_t *session, uintptr_t which)
 {
@@ -38,7 +24,7 @@ ngx_kafka_value(ngx_stream_session_t *s, const kf_session_t *session, uintptr_t 
     case NGX_KAFKA_CLIENT_SOFTWARE:
         return kf_str(session->software);
     case NGX_KAFKA_CLOSE_REASON:
-        return kf_str(ngx_kafka_close_reasons[session->close_reason]);
+        return kf_str(kf_close_reason_name(session->close_reason));
     default:
         p = ngx_pnalloc(s->connection->pool, NGX_INT64_LEN);
 

@@ -1,8 +1,8 @@
 #include "node/janitor.h"
 
-#include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "node/sweep.h"
 #include "storage/directory.h"
 
@@ -12,16 +12,6 @@
 #define SETTLE_MS        1500 /* at a stop; the next start replays the logs that are left */
 #define SWEEP_MS         60000
 #define STOP_WAIT_MS     1500 /* for the other workers, whose clients get a second */
-
-static int64_t
-wall_ms(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_REALTIME, &now);
-
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
 
 static bool
 run_job(kf_janitor_t *janitor, const kf_log_t *log, const kf_log_rules_t *rules,
@@ -106,8 +96,9 @@ make_round(kf_task_t *task)
     kf_log_t      log;
     int           directory = node->store.directory;
 
-    janitor->settle_by_ms =
-        kf_uuid_is_zero(janitor->clean_run) ? INT64_MAX : wall_ms() + SETTLE_MS;
+    janitor->settle_by_ms = kf_uuid_is_zero(janitor->clean_run)
+                                ? INT64_MAX
+                                : kf_clock_ms(CLOCK_REALTIME) + SETTLE_MS;
 
     /* With nobody left to append, two syncs do for any number of partitions. */
     bool together = !kf_uuid_is_zero(janitor->clean_run)
@@ -128,7 +119,7 @@ make_round(kf_task_t *task)
             }
 
             if (kf_node_duty_log(node, KF_DUTY_JANITOR, partition, &log)) {
-                rules.now_ms = wall_ms();
+                rules.now_ms = kf_clock_ms(CLOCK_REALTIME);
                 tend_log(janitor, &log, &rules);
             }
         }
@@ -234,7 +225,13 @@ kf_janitor_tend(kf_janitor_t *janitor)
         kf_patrol_tend(&janitor->patrols[kind], janitor->node, kind);
     }
 
-    if (janitor->working || !take_duty(janitor)) {
+    if (!take_duty(janitor)) {
+        return;
+    }
+
+    kf_progress_tend(&janitor->progress, janitor->node, !janitor->loaded);
+
+    if (janitor->working) {
         return;
     }
 

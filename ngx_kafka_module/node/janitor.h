@@ -11,6 +11,7 @@
 #define KF_JANITOR_H
 
 #include "node/janitor_patrol.h"
+#include "node/progress.h"
 
 typedef struct {
     kf_node_t *node;
@@ -23,8 +24,9 @@ typedef struct {
     int64_t    next_expiry_ms;
     int64_t    stop_by_ms;
 
-    bool        loaded; /* a round has been through the logs */
-    kf_patrol_t patrols[KF_PATROLS];
+    bool              loaded; /* a round has been through the logs */
+    kf_patrol_t       patrols[KF_PATROLS];
+    kf_progress_log_t progress;
 
     /* The round in progress. */
     kf_task_t    task;

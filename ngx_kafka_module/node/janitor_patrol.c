@@ -1,20 +1,10 @@
 #include "node/janitor_patrol.h"
 
-#include <time.h>
+#include "base/clock.h"
 
 #define SLICE_MS   50
 #define STEP_BYTES (256 << 10)
 #define MAX_TRIES  5 /* at a busy log, which then waits for the next tour */
-
-static int64_t
-clock_ms(clockid_t clock)
-{
-    struct timespec now;
-
-    clock_gettime(clock, &now);
-
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
 
 static kf_retention_t
 retention_of(const kf_topic_config_t *config)
@@ -52,7 +42,7 @@ visit_partition(kf_patrol_t *patrol, const kf_topic_t *topic)
     bool            more = false;
     kf_log_t        log;
     kf_log_rules_t  rules =
-        kf_node_rules(patrol->node, topic->config, clock_ms(CLOCK_REALTIME));
+        kf_node_rules(patrol->node, topic->config, kf_clock_ms(CLOCK_REALTIME));
 
     if (kf_node_duty_log(patrol->node, KF_DUTY_JANITOR,
                          &topic->record->partitions.items[patrol->partition], &log)) {
@@ -127,12 +117,12 @@ static void
 run_slice(kf_task_t *task)
 {
     kf_patrol_t *patrol = KF_OWNER(task, kf_patrol_t, task);
-    int64_t      until_ms = clock_ms(CLOCK_MONOTONIC) + SLICE_MS;
+    int64_t      until_ms = kf_clock_ms(CLOCK_MONOTONIC) + SLICE_MS;
 
     patrol->waiting = false;
 
     while (patrol->touring && !patrol->waiting && !patrol->stopping
-           && clock_ms(CLOCK_MONOTONIC) < until_ms) {
+           && kf_clock_ms(CLOCK_MONOTONIC) < until_ms) {
         if (patrol->cleaning != NULL) {
             clean(patrol);
         } else {

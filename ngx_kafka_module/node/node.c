@@ -351,6 +351,22 @@ kf_node_duty_log(kf_node_t *node, kf_duty_t duty, const kf_partition_record_t *p
     return found;
 }
 
+bool
+kf_node_is_unusable(kf_node_t *node, const kf_partition_record_t *partition)
+{
+    kf_log_t  log;
+    kf_view_t view;
+
+    if (!kf_node_log(node, partition, &log)) {
+        return true;
+    }
+
+    kf_log_status_t status = kf_log_view(&log, &view);
+
+    return status == KF_LOG_FAILED
+           || (status == KF_LOG_UNPREPARED && log.head->reported_error != 0);
+}
+
 kf_log_rules_t
 kf_node_rules(const kf_node_t *node, const kf_topic_config_t *config, int64_t now_ms)
 {

@@ -14,6 +14,7 @@
 #include "base/watch.h"
 #include "node/zone.h"
 #include "session/advertise.h"
+#include "session/tally.h"
 #include "storage/log.h"
 
 typedef struct {
@@ -33,6 +34,7 @@ typedef struct {
     kf_zone_t                *zone;
     kf_threads_t             *threads;
     size_t                    coordinator_bytes;
+    const kf_tally_t         *tally;
 
     KF_ARRAY_OF(const kf_peer_t) peers; /* none, or all nodes with this one */
     bool                        peers_insecure;
@@ -116,6 +118,9 @@ bool kf_node_log(kf_node_t *node, const kf_partition_record_t *partition, kf_log
 /* The same for a thread of a duty that this worker holds. */
 bool kf_node_duty_log(kf_node_t *node, kf_duty_t duty,
                       const kf_partition_record_t *partition, kf_log_t *log);
+
+/* Whether its replica has no head, is offline, or has failed to load.  Any thread. */
+bool kf_node_is_unusable(kf_node_t *node, const kf_partition_record_t *partition);
 
 /* Any thread. */
 kf_log_rules_t kf_node_rules(const kf_node_t *node, const kf_topic_config_t *config,

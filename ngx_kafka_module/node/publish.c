@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/report.h"
+#include "node/counters.h"
 #include "node/role.h"
 
 #define VACATE_WAIT_US 1000
@@ -184,7 +185,12 @@ kf_publish(kf_node_t *node, kf_image_t **image, int64_t index)
             seat_partitions(&p, topic->record);
         }
 
-        problem = show(&p, image, index);
+        problem = kf_counters_assign(zone, *image, published) ? show(&p, image, index)
+                                                              : "out of memory";
+
+        if (problem == NULL) {
+            kf_counters_note_changes(node, *image, published);
+        }
     }
 
     if (p.homeless > 0 && problem == NULL) {

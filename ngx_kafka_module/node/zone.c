@@ -18,6 +18,18 @@ carve(uint8_t **next, size_t size)
     return start;
 }
 
+static uint32_t
+count_heads(size_t size)
+{
+    return MIN(size / KF_ZONE_BYTES_PER_HEAD, INT32_MAX);
+}
+
+static size_t
+mapped_size(size_t size)
+{
+    return roundup(size, 64) + count_heads(size) * sizeof(kf_traffic_t);
+}
+
 /* An eighth for each image and for segments; producers get what the heads leave. */
 static int
 lay_out(kf_zone_t *zone)
@@ -34,7 +46,8 @@ lay_out(kf_zone_t *zone)
     }
 
     carve(&next, header);
-    zone->head_count = MIN(zone->size / KF_ZONE_BYTES_PER_HEAD, INT32_MAX);
+    zone->head_count = count_heads(zone->size);
+    zone->traffic = (kf_traffic_t *) ((uint8_t *) zone->shared + roundup(zone->size, 64));
     zone->heads = carve(&next, zone->head_count * sizeof(kf_head_t));
     zone->images[0] = carve(&next, eighth);
     zone->images[1] = carve(&next, eighth);
@@ -57,8 +70,7 @@ kf_zone_create(kf_zone_t *zone, size_t size, uint32_t seat_count)
     memset(zone->raft_door, -1, sizeof(zone->raft_door));
     zone->memory = memfd_create("ngx_kafka_zone", MFD_CLOEXEC);
 
-    if (zone->memory < 0 || ftruncate(zone->memory, (off_t) size) != 0
-
+    if (zone->memory < 0 || ftruncate(zone->memory, (off_t) mapped_size(size)) != 0
         || (zone->wakers = calloc(seat_count, sizeof(int))) == NULL) {
         return errno;
     }
@@ -78,7 +90,8 @@ kf_zone_create(kf_zone_t *zone, size_t size, uint32_t seat_count)
         }
     }
 
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, zone->memory, 0);
+    void *memory = mmap(NULL, mapped_size(size), PROT_READ | PROT_WRITE, MAP_SHARED,
+                        zone->memory, 0);
 
     if (memory == MAP_FAILED) {
         return errno;
@@ -89,29 +102,38 @@ kf_zone_create(kf_zone_t *zone, size_t size, uint32_t seat_count)
     return lay_out(zone);
 }
 
-static double
-share(const kf_pool_t *pool)
+void
+kf_zone_measure(const kf_zone_t *zone, kf_zone_use_t uses[KF_ZONE_TABLES])
 {
-    return (double) pool->taken / pool->capacity;
+    const kf_shared_t *shared = zone->shared;
+    const kf_pool_t *cells = &shared->store.cells, *producers = &shared->store.producers;
+
+    uses[0] = (kf_zone_use_t){"partitions", .capacity = zone->head_count};
+    uses[1] = (kf_zone_use_t){"metadata",
+                              (int64_t) zone->images[shared->image_sequence & 1]->len,
+                              (int64_t) zone->max_image_bytes};
+    uses[2] = (kf_zone_use_t){"segments", cells->taken, cells->capacity};
+    uses[3] = (kf_zone_use_t){"producers", producers->taken, producers->capacity};
+
+    for (uint32_t i = 0; i < shared->heads_touched; i++) {
+        uses[0].used += kf_head_in_use(&zone->heads[i]);
+    }
 }
 
 /* Every table grows in step with the zone. */
 bool
 kf_zone_fits(const kf_zone_t *zone, size_t size)
 {
-    const kf_shared_t *shared = zone->shared;
-    size_t             heads = 0;
+    kf_zone_use_t uses[KF_ZONE_TABLES];
+    double        fullest = 0;
 
-    for (uint32_t i = 0; i < shared->heads_touched; i++) {
-        heads += kf_head_in_use(&zone->heads[i]);
+    kf_zone_measure(zone, uses);
+
+    for (int i = 1; i < KF_ZONE_TABLES; i++) {
+        fullest = MAX(fullest, (double) uses[i].used / (double) uses[i].capacity);
     }
 
-    double image = (double) zone->images[shared->image_sequence & 1]->len
-                   / (double) zone->max_image_bytes;
-    double fullest =
-        MAX(image, MAX(share(&shared->store.cells), share(&shared->store.producers)));
-
-    return heads <= size / KF_ZONE_BYTES_PER_HEAD
+    return uses[0].used <= count_heads(size)
            && fullest * (double) zone->size <= (double) size;
 }
 
@@ -140,7 +162,7 @@ kf_zone_destroy(kf_zone_t *zone)
     free(zone->wakers);
 
     if (zone->shared != NULL) {
-        munmap(zone->shared, zone->size);
+        munmap(zone->shared, mapped_size(zone->size));
     }
 }
 

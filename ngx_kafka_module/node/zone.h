@@ -67,6 +67,25 @@ typedef struct {
     _Atomic int64_t  greeted_ms; /* asked for this node's card */
 } kf_bearing_t;
 
+/* What clients have moved through this node's replicas of one topic. */
+typedef struct {
+    _Atomic uint64_t bytes_in;
+    _Atomic uint64_t records_in;
+    _Atomic uint64_t bytes_out;
+} kf_traffic_t;
+
+/* How the cluster has changed, as this node saw it.  The controller duty writes it. */
+typedef struct {
+    _Atomic int32_t  controller_id; /* the last that was known */
+    _Atomic int64_t  controller_ms; /* when it was in reach; monotonic, and 0 for never */
+    _Atomic uint64_t controller_changes;
+
+    /* Of the partitions that this node leads after the change. */
+    _Atomic uint64_t leader_changes;
+    _Atomic uint64_t isr_shrinks;
+    _Atomic uint64_t isr_expansions;
+} kf_history_t;
+
 typedef struct {
     _Atomic uint32_t  generation; /* of the configuration; a reload raises it */
     _Atomic uint32_t  duties[KF_DUTY_COUNT]; /* how many holders each has had */
@@ -83,6 +102,7 @@ typedef struct {
     _Atomic int64_t   follower_paid_us;
     kf_bearing_t      bearings[KF_BEARINGS]; /* see kf_bearing_of() */
     kf_self_t         self;
+    kf_history_t      history;
     kf_store_shared_t store;
     kf_seat_t         seats[];
 } kf_shared_t;
@@ -92,6 +112,7 @@ typedef struct {
     size_t          size;
     kf_head_t      *heads;
     uint32_t        head_count;
+    kf_traffic_t   *traffic; /* as many; they lie beyond `size` */
     kf_published_t *images[2];
     size_t          max_image_bytes;
     uint32_t        seat_count;
@@ -106,6 +127,17 @@ typedef struct {
 /* 0 or an errno value.  Call kf_zone_destroy() either way. */
 int  kf_zone_create(kf_zone_t *zone, size_t size, uint32_t seat_count);
 void kf_zone_destroy(kf_zone_t *zone);
+
+#define KF_ZONE_TABLES 4
+
+typedef struct {
+    const char *name;
+    int64_t     used;
+    int64_t     capacity;
+} kf_zone_use_t;
+
+/* Any thread. */
+void kf_zone_measure(const kf_zone_t *zone, kf_zone_use_t uses[KF_ZONE_TABLES]);
 
 /* Whether a zone of `size` bytes would hold what this one does. */
 bool kf_zone_fits(const kf_zone_t *zone, size_t size);

@@ -14,7 +14,8 @@ enum {
     KF_API_Hello = 20000,
     KF_API_Raft,
     KF_API_Command,
-    KF_API_Enlist
+    KF_API_Enlist,
+    KF_API_Census
 };
 
 extern const kf_api_t kf_hello_api, kf_raft_api;

@@ -16,6 +16,13 @@ typedef enum {
 #undef API
 } kf_api_key_t;
 
+enum {
+#define API(key, kafka_name, ...) KF_ROW_OF_##kafka_name,
+#include "protocol/apis.def"
+#undef API
+    KF_API_COUNT
+};
+
 typedef struct {
     const char        *name;
     const kf_schema_t *request;

@@ -36,6 +36,7 @@ typedef struct {
     size_t   len;
     size_t   spliced_len;
     KF_ARRAY_OF(kf_splice_t) splices;
+    int16_t error; /* the first error code in the message, or 0 */
 } kf_encoded_t;
 
 /* Gives every field of a zeroed struct its default. */

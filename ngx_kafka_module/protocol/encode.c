@@ -103,6 +103,15 @@ integer_of(const kf_field_t *field, const void *value)
 }
 
 static void
+note_error(encoder_t *e, const kf_field_t *field, int16_t value)
+{
+    if (value != 0 && e->out.error == 0 && e->out.bytes != NULL
+        && strstr(field->name, "error_code") != NULL) {
+        e->out.error = value;
+    }
+}
+
+static void
 write_value(encoder_t *e, const kf_field_t *field, bool nullable, const void *value)
 {
     const kf_str_t *text = value;
@@ -130,6 +139,10 @@ write_value(encoder_t *e, const kf_field_t *field, bool nullable, const void *va
         break;
     case KF_KIND_uuid:
         put(e, value, field->size);
+        break;
+    case KF_KIND_int16:
+        note_error(e, field, *(const int16_t *) value);
+        put_integer(e, *(const int16_t *) value, field->size);
         break;
     default:
         put_integer(e, integer_of(field, value), field->size);

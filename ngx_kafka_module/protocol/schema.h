@@ -1,11 +1,12 @@
 /*
  * The types behind a message description.  A .def file lists each struct once:
  *
- *     STRUCT(kf_name)                      gives kf_name_t, kf_name_array_t,
- * kf_name_schema FIELD(int32, count, SINCE(0), DEFAULT(-1)) LIST(int32, ids, RANGE(0, 3))
- * an array of a plain type ARRAY(kf_other, others, SINCE(0), NULLABLE(1))
+ *     STRUCT(kf_name)                  gives kf_name_t, kf_name_array_t, kf_name_schema
+ *         FIELD(int32, count, SINCE(0), DEFAULT(-1))
+ *         LIST(int32, ids, RANGE(0, 3))                    an array of a plain type
+ *         ARRAY(kf_other, others, SINCE(0), NULLABLE(1))
  *         NESTED(kf_other, other, SINCE(4), TAG(0))
- *     OPTIONAL(kf_other, maybe, SINCE(0))         a pointer to one, or NULL
+ *         OPTIONAL(kf_other, maybe, SINCE(0))              a pointer to one, or NULL
  *     END(kf_name)
  *
  * and is read twice, after schema_structs.h and after schema_tables.h.

@@ -79,24 +79,6 @@ review_topic(kf_review_t *review, const kf_node_record_t *self, const kf_topic_t
     return whole;
 }
 
-/* It has no head, is offline, or has failed to load.  It fetches nothing while that
- * lasts. */
-static bool
-is_unusable(kf_node_t *node, const kf_partition_record_t *partition)
-{
-    kf_log_t  log;
-    kf_view_t view;
-
-    if (!kf_node_log(node, partition, &log)) {
-        return true;
-    }
-
-    kf_log_status_t status = kf_log_view(&log, &view);
-
-    return status == KF_LOG_FAILED
-           || (status == KF_LOG_UNPREPARED && log.head->reported_error != 0);
-}
-
 static void
 list_withdrawals(kf_review_t *review, const kf_image_t *image,
                  kf_withdrawal_array_t *list)
@@ -108,7 +90,7 @@ list_withdrawals(kf_review_t *review, const kf_image_t *image,
             const kf_partition_record_t *partition = kf_topic_partition(topic, i);
 
             if (!kf_may_withdraw(image, partition, self)
-                || !is_unusable(review->node, partition)) {
+                || !kf_node_is_unusable(review->node, partition)) {
                 continue;
             }
 

@@ -10,7 +10,8 @@
 #include "session/plugin.h"
 #include "session/session.h"
 
-#define MAX_TEXT_LEN    1024  /* of a name outside a change, so strangers write little */
+#define MAX_TEXT_LEN    1024 /* of a name outside a change, so strangers write little */
+#define MAX_MESSAGE_LEN (4L << 20)
 #define COMPLAINT_EVERY 60000 /* ms */
 
 typedef struct {
@@ -75,6 +76,8 @@ kf_audit_login(kf_session_t *session, const char *mechanism)
 {
     line_t line;
 
+    kf_tally_event(session->listener->tally, KF_EVENT_LOGIN, 1);
+
     if (begin(&line, session, "login")) {
         add(&line, "mechanism", kf_str(mechanism));
         end(&line);
@@ -87,6 +90,7 @@ kf_audit_failed_login(kf_session_t *session, const char *mechanism, kf_str_t use
 {
     line_t line;
 
+    kf_tally_event(session->listener->tally, KF_EVENT_FAILED_LOGIN, 1);
     kf_socket_report(&session->socket, "login failed with %s for \"%.*s\": %s",
                      mechanism ? mechanism : "no mechanism", KF_EXCERPT(user), reason);
 
@@ -106,6 +110,7 @@ kf_audit_denial(const kf_request_t *req, const kafka_access_t *access, size_t mo
     kf_str_t    name = {access->any ? NULL : access->name.data, access->name.len};
     line_t      line;
 
+    kf_tally_event(req->session->listener->tally, KF_EVENT_DENIAL, 1 + more);
     kf_socket_note(&req->session->socket, "%s: \"%.*s\" is denied %s on %s \"%.*s\"",
                    req->api->name, KF_EXCERPT(req->session->principal), operation,
                    resource, KF_EXCERPT(access->any ? kf_str("(any)") : name));
@@ -172,12 +177,12 @@ kf_audit_change(const kf_request_t *req)
         fputs(",\"request\":", line.out);
 
         bool whole = kf_json_message(line.out, req->api->request, req->in, req->version,
-                                     is_secret);
+                                     MAX_MESSAGE_LEN, is_secret);
 
         fputs(",\"response\":", line.out);
-        whole &=
-            kf_json_message(line.out, req->api->response,
-                            req->has_reply ? req->out : NULL, req->version, is_noise);
+        whole &= kf_json_message(line.out, req->api->response,
+                                 req->has_reply ? req->out : NULL, req->version,
+                                 MAX_MESSAGE_LEN, is_noise);
         fputs(whole ? "" : ",\"truncated\":true", line.out);
         end(&line);
     }

@@ -1,6 +1,6 @@
 /*
  * The audit trail: one JSON object a line, in one write.  Failed logins and denials go to
- * the error log too.  Only the event loop calls.
+ * the error log too, and logins and denials to the tally.  Only the event loop calls.
  */
 
 #ifndef KF_AUDIT_H

@@ -1,5 +1,6 @@
 #include "session/gate.h"
 
+#include "base/clock.h"
 #include "session/audit.h"
 #include "session/guard.h"
 #include "session/session.h"
@@ -8,8 +9,25 @@
 #define MIN_POLL_MS     2
 
 static void
+tally(const kf_request_t *req)
+{
+    const kf_encoded_t *reply = &req->parcel.encoded;
+
+    kf_tally_request(
+        req->session->listener->tally,
+        &(kf_served_t){.api = req->api,
+                       .nanoseconds = kf_clock_ns(CLOCK_MONOTONIC) - req->began_ns,
+                       .request_bytes = KF_LENGTH_SIZE + req->frame_len,
+                       .response_bytes =
+                           reply->len + reply->spliced_len + req->parcel.flow_len,
+                       .error = reply->error,
+                       .failed = req->failed});
+}
+
+static void
 end(kf_request_t *req)
 {
+    tally(req);
     kf_timer_stop(&req->gate);
     kf_verdicts_free(req);
 
@@ -156,6 +174,7 @@ void
 kf_gate_enter(kf_request_t *req)
 {
     req->began_ms = kf_now_ms();
+    req->began_ns = kf_clock_ns(CLOCK_MONOTONIC);
     req->gate.fire = enter;
     req->wake = &req->gate;
     enter(&req->gate);

@@ -120,7 +120,8 @@ write_struct(writer_t *w, const kf_schema_t *schema, const void *value)
 
     for (const kf_field_t *field = schema->fields(); field->name; field++) {
         if (!kf_field_in_version(field, w->version) || field->kind == KF_KIND_bytes
-            || field->kind == KF_KIND_records || w->hides(schema, field, value)) {
+            || field->kind == KF_KIND_records
+            || (w->hides != NULL && w->hides(schema, field, value))) {
             continue;
         }
 
@@ -135,10 +136,11 @@ write_struct(writer_t *w, const kf_schema_t *schema, const void *value)
 
 bool
 kf_json_message(FILE *out, const kf_schema_t *schema, const void *value, int16_t version,
+                long max_bytes,
                 bool (*hides)(const kf_schema_t *schema, const kf_field_t *field,
                               const void *value))
 {
-    writer_t w = {out, version, hides, .last_position = ftell(out) + KF_MAX_JSON_BYTES};
+    writer_t w = {out, version, hides, .last_position = ftell(out) + max_bytes};
 
     write_struct(&w, schema, value);
 

@@ -10,14 +10,12 @@
 /* A byte that is not part of valid UTF-8 becomes U+FFFD. */
 void kf_json_text(FILE *out, kf_str_t text);
 
-#define KF_MAX_JSON_BYTES (4L << 20)
-
 /*
- * A message's fields at that version, less bytes, records and those that `hides`.  After
- * KF_MAX_JSON_BYTES its arrays get no more items, and then it gives false.
+ * A message's fields at that version, less bytes, records and those that `hides`, which
+ * may be NULL.  After `max_bytes` its arrays get no more items, and then it gives false.
  */
 bool kf_json_message(FILE *out, const kf_schema_t *schema, const void *value,
-                     int16_t version,
+                     int16_t version, long max_bytes,
                      bool (*hides)(const kf_schema_t *schema, const kf_field_t *field,
                                    const void *value));
 

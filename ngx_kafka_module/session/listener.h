@@ -7,6 +7,7 @@
 #include "session/plugin.h"
 #include "session/quota.h"
 #include "session/subject.h"
+#include "session/tally.h"
 
 typedef struct {
     const char  *name;
@@ -29,6 +30,7 @@ typedef struct {
     bool                serves_acls; /* some authorizer of its service reads them */
     const int          *audit_fd;    /* NULL with no audit log; a reopening changes it */
     kf_quota_rules_t    quotas;
+    kf_tally_t         *tally; /* NULL on a peer port */
 } kf_listener_t;
 
 #endif

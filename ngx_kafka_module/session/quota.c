@@ -157,20 +157,10 @@ charge(const kf_request_t *req, const limit_t *limits, kf_metered_t rate, uint64
     return excess_ms(kf_meter_read(meter, kf_now_ms()), &limits[rate]);
 }
 
-int64_t
-kf_quota_clock_ns(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-
-    return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
-}
-
 static void
 read_clock(kf_usage_t *usage, bool count)
 {
-    int64_t now_ns = kf_quota_clock_ns();
+    int64_t now_ns = kf_clock_ns(CLOCK_MONOTONIC);
 
     usage->spent_ns += count ? now_ns - usage->since_ns : 0;
     usage->since_ns = now_ns;

@@ -6,6 +6,7 @@
 #ifndef KF_QUOTA_H
 #define KF_QUOTA_H
 
+#include "base/clock.h"
 #include "session/catalog.h"
 #include "session/meters.h"
 #include "session/request.h"
@@ -30,9 +31,6 @@ typedef struct {
 /* Around work for a session.  They nest, and cost nothing without a request quota. */
 void kf_quota_clock_start(kf_session_t *session);
 void kf_quota_clock_stop(kf_session_t *session);
-
-/* A thread times its work by this, and the event loop adds that to `spent_ns`. */
-int64_t kf_quota_clock_ns(void);
 
 /*
  * Counts a request that has ended, after the login and other than SASL.  If that

@@ -47,7 +47,8 @@ struct kf_request {
     /* On its way through the gate. */
     kf_timer_t       gate;
     int64_t          began_ms;
-    void            *round; /* of a login */
+    int64_t          began_ns; /* by the clock itself, not by the loop's */
+    void            *round;    /* of a login */
     struct kf_guard *guard;
     kf_inquiry_t    *inquiry;
     bool             authorizer_failed; /* and that has been logged */

@@ -20,21 +20,6 @@
 
 #define KF_MAX_LABEL_LEN 255 /* of a client's id and software, in logs */
 
-/* The first cause counts. */
-typedef enum {
-    KF_CLOSED_BY_CLIENT,
-    KF_CLOSED_IDLE,
-    KF_CLOSED_SHUTDOWN,
-    KF_CLOSED_REFUSED,
-    KF_CLOSED_LOGIN_FAILED,
-    KF_CLOSED_LOGIN_TIMEOUT,
-    KF_CLOSED_LOGIN_EXPIRED,
-    KF_CLOSED_CROWDED,
-    KF_CLOSED_STALLED,
-    KF_CLOSED_UPSTREAM,
-    KF_CLOSED_UPSTREAM_IDLE /* no request was waiting for it */
-} kf_close_reason_t;
-
 /* The host zeroes it, sets the first group of fields, and keeps it until `closed`. */
 struct kf_session {
     kf_socket_t          socket;

@@ -8,6 +8,7 @@ import pytest
 
 from rig.host import REPO
 from rig.nginx import Nginx
+from rig.website import temporary_paths
 
 PAGE = (REPO / "docs/directives.md").read_text()
 GLUE = REPO / "ngx_kafka_module/nginx"
@@ -48,9 +49,10 @@ ARGUMENTS = {
     "kafka_ssl_principal_rules": "DEFAULT",
     "kafka_auth_lifetime": "1h",
     "kafka_auth_delay": "1s",
+    "kafka_status": "",
 }
 
-CONTEXTS = ("main", "http", "stream", "upstream", "server", "kafka_broker")
+CONTEXTS = ("main", "http", "stream", "upstream", "server", "kafka_broker", "location")
 USUAL = {"kafka_broker": "path data;", "server": "kafka main;"}
 
 # What stands in a block in place of the usual, so that a directive is all that it lacks.
@@ -90,6 +92,9 @@ def idle():
 def check(nginx, blocks):
     """Runs `nginx -t` with that text in each block."""
     text = dict.fromkeys(CONTEXTS, "") | blocks
+    if text["location"]:
+        server = f"listen {nginx.host}:{nginx.tls_port}; location / {{ {text['location']} }}"
+        text["http"] = f"{temporary_paths(nginx)} access_log off; server {{ {server} }}"
     nginx.config = f"""{nginx.preamble()}
         {text["main"]}
         {text["http"] and f"http {{ {text['http']} }}"}
@@ -107,7 +112,7 @@ def test_every_directive_has_one_entry_in_nginxs_form():
     assert sorted(re.findall(r"(?m)^### ([a-z]\w*)$", PAGE)) == sorted(ROWS) == sorted(ENTRIES)
 
     for name, entry in ENTRIES.items():
-        assert {line.split()[0] for line in entry.syntax.splitlines()} == {name}
+        assert {re.split("[ ;]", line.strip())[0] for line in entry.syntax.splitlines()} == {name}
         assert set(entry.context.split(", ")) <= set(CONTEXTS), name
         assert not entry.text.startswith("#"), f"{name} has no text"
         assert bool(stated_default(name)) != (name in ARGUMENTS), name
@@ -191,7 +196,7 @@ def test_every_variable_is_listed_and_can_be_logged(idle):
 
 
 def test_every_close_reason_is_listed():
-    code = (GLUE / "ngx_kafka_variables.c").read_text()
+    code = (GLUE.parent / "session/close_reason.h").read_text()
     reasons = re.findall(r'\[KF_CLOSED_\w+\] = "(\w+)"', code)
 
     assert re.findall(r"(?m)^\| `(\w+)` \|.* \| \d{3}\b.*\|$", PAGE) == [*dict.fromkeys(reasons)]

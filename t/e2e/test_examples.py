@@ -59,6 +59,17 @@ def test_every_example_has_a_test():
     assert {each.name for each in EXAMPLES.iterdir()} == TESTED
 
 
+@runs("status.conf")
+def test_the_status_example_is_ready(example):
+    example.launch()
+    example.wait_until_ready()
+    client = http.client.HTTPConnection(LOOPBACK, example.ports[8080], timeout=10)
+
+    with contextlib.closing(client):
+        client.request("GET", "/kafka/ready")
+        assert client.getresponse().read() == b"ready\n"
+
+
 @runs("local.conf")
 def test_a_local_broker(example):
     write, read = re.findall(r"(?m)^# .*(kcat .*)$", example.moved(example.text))

@@ -36,7 +36,7 @@ message_of(const kf_schema_t *schema, const void *value, int16_t version)
 {
     FILE *out = fmemopen(written, sizeof(written), "w");
 
-    kf_json_message(out, schema, value, version, is_key_of_secret);
+    kf_json_message(out, schema, value, version, 4L << 20, is_key_of_secret);
     assert_int_equal(fclose(out), 0);
 
     for (char *quote = written; (quote = strchr(quote, '"')) != NULL;) {

@@ -33,7 +33,7 @@ class Example(Gateway):
         base = self.base_port(self.port)
         self.ports = {9092: self.port, 443: self.tls_port, 9093: self.tls_port}
         self.ports |= {9100: base, 9110: base + 10}
-        self.ports |= {each: self.claim_port() for each in (8443, 9094, 9443)}
+        self.ports |= {each: self.claim_port() for each in (8080, 8443, 9094, 9443)}
 
         (self.prefix / "error.log").symlink_to(self.error_log)
         (self.prefix / "modules").mkdir()

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,6 +21,7 @@ BUILD = REPO / os.environ.get("KAFKA_BUILD", "build")
 MODULE = BUILD / "ngx_stream_kafka_module.so"
 TOOL = BUILD / "ngx-kafka"
 KAFKA_PYTHON_2 = REPO / "build/kafka-python-2"
+DAEMONS = REPO / "build/daemons"
 
 KAFKA_4 = "4.4.0"
 KAFKA_3 = "3.9.1"
@@ -85,3 +86,18 @@ def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 30) 
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+@contextlib.contextmanager
+def running(*command: object, log: Path) -> Iterator[None]:
+    """Runs a daemon in the foreground. A failure inside the block shows what it has written."""
+    with log.open("w") as output:
+        process = subprocess.Popen([*map(str, command)], stdout=output, stderr=output)
+    try:
+        yield
+    except Exception as error:
+        error.add_note(log.read_text()[-4000:])
+        raise
+    finally:
+        process.terminate()
+        process.wait()

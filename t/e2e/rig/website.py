@@ -13,7 +13,7 @@ STOCK = Path("/etc/nginx")
 PAGE = "the website is up"
 
 
-def _temporary_paths(nginx: Nginx) -> str:
+def temporary_paths(nginx: Nginx) -> str:
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     return "".join(f"{kind}_temp_path {nginx.prefix}/{kind};\n" for kind in kinds)
 
@@ -36,7 +36,7 @@ def add_http(nginx: Nginx, server: str, directives: str = "", options: str = "")
     port = free_port()
     nginx.main += f"""
 http {{
-    {_temporary_paths(nginx)}
+    {temporary_paths(nginx)}
     {directives}
     access_log off;
     server {{ listen {LOOPBACK}:{port} {options}; {server} }}
@@ -61,7 +61,7 @@ def use_stock_config(nginx: Nginx) -> Callable[[], None]:
     site = re.sub(r"listen \[::\]:80.*", "", site).replace("/var/www", str(nginx.prefix))
     (nginx.prefix / "sites-enabled/default").write_text(site)
     (nginx.prefix / "html/index.html").write_text(PAGE)
-    (nginx.prefix / "conf.d/paths.conf").write_text(_temporary_paths(nginx))
+    (nginx.prefix / "conf.d/paths.conf").write_text(temporary_paths(nginx))
     (nginx.prefix / "modules-enabled/50-stream.conf").write_text(f"load_module {stream_module()};")
 
     text = (STOCK / "nginx.conf").read_text()
