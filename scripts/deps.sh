@@ -13,6 +13,7 @@ test="libcmocka-dev python3-venv default-jdk-headless maven openssl strace git p
       libclang-rt-14-dev llvm-14"
 lint="clang-format clang-tidy libclang-rt-dev shellcheck"
 packaging="build-essential lintian"
+# A browser for the status page, and the libraries of the rsyslog that test-deps.sh unpacks.
 watch="chromium chromium-driver libestr0 libfastjson4 liblognorm5"
 
 raft_version=0.22 # older ones lose committed entries
