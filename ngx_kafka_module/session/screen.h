@@ -132,6 +132,19 @@ void kf_extend(kf_guard_t *guard, void *array, const void *more, size_t size);
     (KF_DROP(item), item##_sieve.guard->refused_some = true,                             \
      KF_APPEND(item##_sieve.guard, array, __VA_ARGS__))
 
+/* For the APIs that describe groups, whose results are alike but of different types. */
+#define KF_REFUSE_HIDDEN_GROUPS(guard, ids, results)                                     \
+    do {                                                                                 \
+        KF_SIFT (guard, id, ids) {                                                       \
+            kf_error_t error = kf_check(guard, KAFKA_DESCRIBE, KAFKA_GROUP, *id);        \
+                                                                                         \
+            if (error != KF_NONE) {                                                      \
+                KF_REFUSE(id, results, error, .group_id = *id,                           \
+                          .authorized_operations = KF_NOT_ASKED);                        \
+            }                                                                            \
+        }                                                                                \
+    } while (0)
+
 typedef struct {
     kf_guard_t *guard;
     void       *array;

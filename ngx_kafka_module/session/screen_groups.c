@@ -120,14 +120,7 @@ kf_guard_status_t
 kf_screen_describe_groups(kf_guard_t *guard, kf_describe_groups_request_t *in,
                           kf_describe_groups_response_t *refused)
 {
-    KF_SIFT (guard, id, in->groups) {
-        kf_error_t error = kf_check(guard, KAFKA_DESCRIBE, KAFKA_GROUP, *id);
-
-        if (error != KF_NONE) {
-            KF_REFUSE(id, refused->groups, error, .group_id = *id,
-                      .authorized_operations = KF_NOT_ASKED);
-        }
-    }
+    KF_REFUSE_HIDDEN_GROUPS(guard, in->groups, refused->groups);
 
     return kf_pass_rest(guard, in->groups.count);
 }
@@ -146,14 +139,7 @@ kf_screen_consumer_group_describe(kf_guard_t                            *guard,
                                   kf_consumer_group_describe_request_t  *in,
                                   kf_consumer_group_describe_response_t *refused)
 {
-    KF_SIFT (guard, id, in->group_ids) {
-        kf_error_t error = kf_check(guard, KAFKA_DESCRIBE, KAFKA_GROUP, *id);
-
-        if (error != KF_NONE) {
-            KF_REFUSE(id, refused->groups, error, .group_id = *id,
-                      .authorized_operations = KF_NOT_ASKED);
-        }
-    }
+    KF_REFUSE_HIDDEN_GROUPS(guard, in->group_ids, refused->groups);
 
     return kf_pass_rest(guard, in->group_ids.count);
 }

@@ -122,14 +122,7 @@ kf_screen_streams_group_describe(kf_guard_t                           *guard,
                                  kf_streams_group_describe_request_t  *in,
                                  kf_streams_group_describe_response_t *refused)
 {
-    KF_SIFT (guard, id, in->group_ids) {
-        kf_error_t error = kf_check(guard, KAFKA_DESCRIBE, KAFKA_GROUP, *id);
-
-        if (error != KF_NONE) {
-            KF_REFUSE(id, refused->groups, error, .group_id = *id,
-                      .authorized_operations = KF_NOT_ASKED);
-        }
-    }
+    KF_REFUSE_HIDDEN_GROUPS(guard, in->group_ids, refused->groups);
 
     return kf_pass_rest(guard, in->group_ids.count);
 }
