@@ -7,7 +7,6 @@
 #define MAX_GREETINGS  64   /* requests before the handshake */
 #define MIN_RENEWAL_MS 1000 /* between two, as in Kafka */
 #define CERTIFICATE    "certificate"
-#define ANONYMOUS      "User:ANONYMOUS"
 
 /* One question to the plugin, in the memory of the request that waits for it. */
 typedef struct {
@@ -65,8 +64,8 @@ become(kf_session_t *session, const kf_plugin_t *plugin, kf_str_t name)
 
     memcpy(mempcpy(bytes, prefix.data, prefix.len), name.data, name.len);
 
-    if (plugin != NULL && kf_str_is(principal, ANONYMOUS)) {
-        return ANONYMOUS " is kept for clients without a login";
+    if (plugin != NULL && kf_str_is(principal, KF_ANONYMOUS)) {
+        return KF_ANONYMOUS " is kept for clients without a login";
     }
 
     for (int32_t i = 0; plugin != NULL && i < plugin->foreign_prefixes.count; i++) {
@@ -149,7 +148,7 @@ kf_login_begin(kf_session_t *session)
         map_certificate(session);
 
     } else {
-        session->principal = kf_str(ANONYMOUS);
+        session->principal = kf_str(KF_ANONYMOUS);
         session->login.stage = KF_LOGIN_DONE;
         session->known(session);
     }

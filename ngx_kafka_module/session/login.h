@@ -10,6 +10,7 @@
 #include "session/listener.h"
 
 #define KF_MAX_LOGIN_FRAME ((size_t) 64 << 10)
+#define KF_ANONYMOUS       "User:ANONYMOUS"
 
 typedef enum {
     KF_LOGIN_CERTIFICATE, /* a plugin is to say who it is */

@@ -99,8 +99,7 @@ kf_session_client_id(const kf_session_t *session)
 static inline kf_str_t
 kf_session_owner(const kf_session_t *session)
 {
-    return session->login.mechanism == NULL
-                   && kf_str_is(session->principal, "User:ANONYMOUS")
+    return session->login.mechanism == NULL && kf_str_is(session->principal, KF_ANONYMOUS)
                ? KF_NULL_STR
                : session->principal;
 }
