@@ -46,7 +46,6 @@
 typedef ngx_stream_ssl_conf_t ngx_stream_ssl_srv_conf_t;
 #endif
 
-#define NGX_KAFKA_DEFAULT_IDLE_TIMEOUT       600000
 #define NGX_KAFKA_DEFAULT_MAX_PENDING_LOGINS 8192
 #define NGX_KAFKA_DEFAULT_AUTH_TIMEOUT       10000
 
@@ -211,21 +210,6 @@ typedef struct ngx_kafka_lookup {
     bool                queued;
     LIST_ENTRY(ngx_kafka_lookup) link;
 } ngx_kafka_lookup_t;
-
-/* The host's side of a kf_dial_t.  Without a session it has a pool for each connection.
- */
-typedef struct {
-    kf_dial_t             *dial;
-    const kf_dial_rules_t *rules;
-    ngx_stream_session_t  *s;
-    const int64_t         *bytes_received; /* with a session */
-    ngx_pool_t            *pool;
-    ngx_log_t             *log;
-    ngx_stream_upstream_t  upstream;
-    ngx_kafka_lookup_t     lookup;
-    kf_timer_t             timer;
-    char                   problem[256];
-} ngx_kafka_dialler_t;
 
 typedef struct {
     const char *what;

@@ -5,6 +5,21 @@
 #define NGX_KAFKA_DIAL_POOL_SIZE 1024
 #define NGX_KAFKA_VERIFY_DEPTH   10
 
+/* The host's side of a kf_dial_t.  Without a session it has a pool for each connection.
+ */
+typedef struct {
+    kf_dial_t             *dial;
+    const kf_dial_rules_t *rules;
+    ngx_stream_session_t  *s;
+    const int64_t         *bytes_received; /* with a session */
+    ngx_pool_t            *pool;
+    ngx_log_t             *log;
+    ngx_stream_upstream_t  upstream;
+    ngx_kafka_lookup_t     lookup;
+    kf_timer_t             timer;
+    char                   problem[256];
+} ngx_kafka_dialler_t;
+
 static void ngx_kafka_try_next(ngx_kafka_dialler_t *d);
 
 static ngx_kafka_pass_conf_t *

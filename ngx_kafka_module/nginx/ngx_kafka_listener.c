@@ -3,6 +3,7 @@
 #include "ngx_kafka.h"
 
 #define NGX_KAFKA_DEFAULT_MAX_REQUEST_SIZE ((size_t) 100 << 20)
+#define NGX_KAFKA_DEFAULT_IDLE_TIMEOUT     600000
 
 char *
 ngx_kafka_take_server(ngx_conf_t *cf, ngx_kafka_srv_conf_t *kscf)
