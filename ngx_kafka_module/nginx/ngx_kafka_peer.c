@@ -36,7 +36,7 @@ ngx_kafka_parse_peer(ngx_conf_t *cf, kf_peer_t *peer)
     }
 
     if (ngx_strncmp(value[3].data, "rack=", prefix) != 0 || value[3].len == prefix
-        || value[3].data[prefix] == '"' || value[3].data[prefix] == '\'') {
+        || ngx_kafka_is_quoted(value[3].data + prefix)) {
         return "only rack=NAME may follow the address, with any quotes around all of it";
     }
 

@@ -168,7 +168,7 @@ ngx_kafka_merge_quotas(ngx_conf_t *cf, ngx_kafka_srv_conf_t *conf)
         return NGX_CONF_ERROR;
     }
 
-    if (conf->quotas != NULL && conf->quotas != NGX_CONF_UNSET_PTR) {
+    if (conf->quotas != NULL) {
         rules->configured.items = conf->quotas->elts;
         rules->configured.count = (int32_t) conf->quotas->nelts;
         ngx_qsort(conf->quotas->elts, conf->quotas->nelts, sizeof(kf_quota_t),

@@ -8,7 +8,6 @@
 #include "session/service.h"
 #include "session/session.h"
 
-#define NS_PER_SECOND     1000000000
 #define NS_PER_PERCENT    1e7 /* of a second */
 #define CROWDED_REPORT_MS 60000
 
