@@ -262,8 +262,9 @@ ngx_kafka_init_module(ngx_cycle_t *cycle)
     return NGX_OK;
 }
 
-/* The one timer that is not cancelable: it holds an exiting worker until its brokers and
- * its proxied sessions have gone.
+/*
+ * Its timer is not cancelable: it holds an exiting worker until its brokers and its
+ * proxied sessions have gone.
  */
 static void
 ngx_kafka_exit_handler(ngx_event_t *ev)

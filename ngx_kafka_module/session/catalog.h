@@ -1,4 +1,7 @@
-/* The credentials, ACLs and quotas that a service has stored, as sessions read them. */
+/*
+ * The credentials, ACLs and quotas that a service has stored, as sessions read them.  The
+ * service owns their memory, and lends it on the event loop until its next `refresh`.
+ */
 
 #ifndef KF_CATALOG_H
 #define KF_CATALOG_H

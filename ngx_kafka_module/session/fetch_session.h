@@ -34,7 +34,10 @@ typedef struct kf_fetch_entry {
     TAILQ_ENTRY(kf_fetch_entry) link;
 } kf_fetch_entry_t;
 
-/* What the verdict that an entry has nothing to tell rests on, beside its log. */
+/*
+ * What the verdict that an entry has nothing to tell rests on, beside its log.  It is
+ * compared as bytes, so it must have no padding.
+ */
 typedef struct {
     int64_t  image_index;
     int64_t  replica_epoch;
