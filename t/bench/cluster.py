@@ -11,7 +11,7 @@ import time
 from typing import Any
 
 from confluent_kafka import Producer
-from contenders import KAFKA_SETTINGS, Cost, Plan, holds_records, tuned_jvm
+from contenders import KAFKA_SETTINGS, Cost, Plan, tuned_jvm, wait_until_emptied
 from figures import NO_TARGET, Figure, Transfer, in_rounds
 from raw import LARGE, SMALL, Load, warm_up
 
@@ -133,7 +133,7 @@ def replication_cost(nodes: list[Broker], load: Load) -> Cost:
     with nodes[0].connect() as conn:
         assert len(api.describe(conn, topic).partitions[0].isr_nodes) == 3
         api.delete_topic(conn, topic)
-    wait_for(lambda: not any(map(holds_records, nodes)), "the topic's files to go")
+    wait_until_emptied(*nodes)
     return spent
 
 

@@ -10,7 +10,6 @@ An idle group is one raw member, on a connection of its own, that only heartbeat
 interval of its protocol. The heartbeats are spread evenly over the interval.
 """
 
-import resource
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -70,8 +69,6 @@ def idle_percents(broker: Broker, topic: Topic, protocol: str, rounds: int) -> l
 
 
 def measure(plan: Plan) -> list[Figure]:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     rounds = plan.warm_rounds + plan.rounds
     figures = []
 

@@ -121,11 +121,15 @@ def wait_until_quiet(node: Broker) -> None:
     wait_for(quiet, "the node to come to rest", 300)
 
 
-def holds_records(broker: Broker) -> bool:
+def _holds_records(broker: Broker) -> bool:
     try:
         return any(each.stat().st_size > 1 << 22 for each in broker.data.rglob("*.log*"))
     except FileNotFoundError:
         return True
+
+
+def wait_until_emptied(*brokers: Broker) -> None:
+    wait_for(lambda: not any(map(_holds_records, brokers)), "the removal of the topic's files")
 
 
 def pss_megabytes(broker: Broker) -> float:

@@ -90,6 +90,12 @@ def in_rounds(plan: Plan, figures: Iterable[Figure], rounds: int = 0) -> Iterato
     yield from range(rounds or plan.rounds)
 
 
+def in_turn(servers: Sequence[Broker], number: int) -> list[Broker]:
+    """Their order in that round: each round begins with the next."""
+    first = number % len(servers)
+    return [*servers[first:], *servers[:first]]
+
+
 def _spread(samples: Sequence[float]) -> str:
     if not samples:
         return ""

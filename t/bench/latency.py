@@ -8,7 +8,7 @@ import contextlib
 from statistics import quantiles
 
 from contenders import Plan, ours, tuned_kafka
-from figures import Figure, in_rounds
+from figures import Figure, in_rounds, in_turn
 from raw import RATE, RELAYED, Floor, fresh_topic, warm_up
 
 
@@ -24,8 +24,7 @@ def measure(plan: Plan) -> list[Figure]:
 
         servers = [*brokers, stack.enter_context(Floor())]
         for number in in_rounds(plan, [middle, tail], 2 * plan.rounds - 1):
-            first = number % len(servers)
-            for server in servers[first:] + servers[:first]:
+            for server in in_turn(servers, number):
                 with fresh_topic(server) as topic:
                     delays = RELAYED.delays_ns(server, topic, count + RATE // 10, RATE)
                 # The first make the partition's files.

@@ -13,14 +13,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import median
 
-from contenders import NORMAL_JVM, Plan, holds_records, pss_megabytes
+from contenders import NORMAL_JVM, Plan, pss_megabytes, wait_until_emptied
 from figures import NO_TARGET, Figure, in_rounds
 from transfer import RECORD_BYTES, TRANSPORTS, run_round, write_records
 
 from rig import api, records
 from rig.broker import Broker
 from rig.gateway import PORT, Gateway
-from rig.host import REPO, wait_for
+from rig.host import REPO
 from rig.nginx import Nginx
 from rig.wire import Connection
 
@@ -109,7 +109,7 @@ def cpu_figures(plan: Plan, broker: Broker, proxies: dict[str, Broker]) -> Itera
             for transport in TRANSPORTS:
                 for who in list(proxies)[:: 1 if number % 2 else -1]:
                     spent = run_round(proxies[who], transport, source, count)
-                    wait_for(lambda: not holds_records(broker), "the removal of the topic's files")
+                    wait_until_emptied(broker)
                     for name, cost in zip(names[transport], spent, strict=True):
                         costs[name][who].ours.append(cost.cpu_seconds * 1024 / plan.round_mib)
 

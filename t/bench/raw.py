@@ -12,7 +12,7 @@ from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from statistics import mean
 
-from contenders import Cost, Plan, cost_of, holds_records
+from contenders import Cost, Plan, cost_of, wait_until_emptied
 
 from rig import api, records
 from rig.broker import Broker
@@ -189,7 +189,7 @@ def fresh_topic(
     yield topic
     with server.connect() as conn:
         api.delete_topic(conn, topic)
-    wait_for(lambda: not holds_records(server), f"{server.kind} to remove the topic's files")
+    wait_until_emptied(server)
 
 
 def warm_up(server: Broker, topic: api.Topic, plan: Plan) -> None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from contenders import Cost, Plan, cost_of, holds_records, pss_megabytes
+from contenders import Cost, Plan, cost_of, pss_megabytes, wait_until_emptied
 from figures import Figure, in_rounds
 from transfer import PRODUCER, RECORD_BYTES, write_records
 
@@ -70,7 +70,7 @@ def produce(nginx: SecuredNginx, tls: bool, source: Source, options: tuple[str, 
         assert 0 < first < last
         assert api.end_offset(conn, topic) == source.count
         api.delete_topic(conn, topic)
-    wait_for(lambda: not holds_records(nginx), "the removal of the topic's files")
+    wait_until_emptied(nginx)
     return Cost((last - first) / 1000, used)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from contenders import NEAR_FLOOR, Cost, Plan, ours, tuned_kafka
-from figures import NO_TARGET, Figure, Transfer, in_rounds
+from figures import NO_TARGET, Figure, Transfer, in_rounds, in_turn
 from raw import LARGE, SMALL, Floor, Load, fresh_topic
 
 from rig.broker import Broker
@@ -106,9 +106,8 @@ def measure(plan: Plan) -> list[Figure]:
     with contextlib.ExitStack() as stack:
         servers = [stack.enter_context(make()) for make in (ours, tuned_kafka, Floor)]
         for number in in_rounds(plan, figures, 2 * plan.rounds - 1):
-            first = number % len(servers)
             for _, trial in trials:
-                for server in servers[first:] + servers[:first]:
+                for server in in_turn(servers, number):
                     trial(server)
 
     return figures
