@@ -494,7 +494,10 @@ QUORUM_TEST(test_damaged_snapshot_is_not_sent)
     member_scribble(a, "metadata/snapshot-*[0-9]", 14);
     assert_false(reject_until_snapshot(&snapshot));
     member_expect_failure(a, "snapshot does not match its checksum");
-    assert_false(reject_until_snapshot(&snapshot));
+
+    for (struct raft_message message; script_poll(b, &message);) {
+        assert_int_not_equal(message.type, RAFT_INSTALL_SNAPSHOT);
+    }
 }
 
 int
