@@ -14,6 +14,7 @@
 #include "storage/admit.h"
 #include "storage/builder.h"
 #include "storage/bytes.h"
+#include "support/seeds.h"
 
 #include <cmocka.h>
 
@@ -23,13 +24,6 @@
 
 #define NOW_MS INT64_C(1700000000000)
 #define MIB    ((size_t) 1 << 20)
-
-static inline size_t
-random_below(uint64_t *seed, size_t bound)
-{
-    *seed = *seed * 6364136223846793005U + 1442695040888963407U;
-    return (size_t) (*seed >> 33) % bound;
-}
 
 /* Stretches of noise and of repetition, so that codecs store some and shrink some. */
 static inline uint8_t *
@@ -42,10 +36,10 @@ random_bytes(uint64_t *seed, size_t len)
 
     for (size_t i = 0; i < len; i++) {
         if (i % 70000 == 0) {
-            alphabet = (size_t) 1 << 4 * random_below(seed, 3);
+            alphabet = (size_t) 1 << 4 * seed_draw(seed, 3);
         }
 
-        bytes[i] = (uint8_t) random_below(seed, alphabet);
+        bytes[i] = (uint8_t) seed_draw(seed, alphabet);
     }
 
     return bytes;
@@ -87,10 +81,10 @@ mutate(uint64_t *seed, kf_buffer_t *buffer, size_t from)
 
     assert_true(kf_buffer_reserve(buffer, 1));
 
-    size_t   at = from + random_below(seed, buffer->len - from);
+    size_t   at = from + seed_draw(seed, buffer->len - from);
     uint8_t *byte = buffer->data + at;
 
-    switch (random_below(seed, 8)) {
+    switch (seed_draw(seed, 8)) {
     case 0:
         memmove(byte, byte + 1, --buffer->len - at);
         break;
@@ -99,10 +93,10 @@ mutate(uint64_t *seed, kf_buffer_t *buffer, size_t from)
         break;
     case 2:
     case 3:
-        *byte = edges[random_below(seed, COUNT(edges))];
+        *byte = edges[seed_draw(seed, COUNT(edges))];
         break;
     default:
-        *byte ^= (uint8_t) (1U << random_below(seed, 8));
+        *byte ^= (uint8_t) (1U << seed_draw(seed, 8));
     }
 }
 
@@ -119,11 +113,11 @@ exact_copy(const uint8_t *bytes, size_t len)
 static inline kf_blob_t
 random_blob(uint64_t *seed, const uint8_t *pool, size_t pool_len)
 {
-    size_t kind = random_below(seed, 6);
-    size_t len = kind == 1 ? 0 : random_below(seed, pool_len);
+    size_t kind = seed_draw(seed, 6);
+    size_t len = kind == 1 ? 0 : seed_draw(seed, pool_len);
 
     return kind == 0 ? NULL_BLOB
-                     : (kf_blob_t){pool + random_below(seed, pool_len - len), len};
+                     : (kf_blob_t){pool + seed_draw(seed, pool_len - len), len};
 }
 
 /* Offsets count from 0; keys and values point into `pool`. */
@@ -133,11 +127,11 @@ random_records(uint64_t *seed, const uint8_t *pool, size_t pool_len, kf_record_t
 {
     for (size_t i = 0; i < count; i++) {
         records[i] = (kf_record_t){.offset = (int64_t) i, .headers = BLOB("")};
-        records[i].timestamp = NOW_MS - (int64_t) random_below(seed, 100000);
+        records[i].timestamp = NOW_MS - (int64_t) seed_draw(seed, 100000);
         records[i].key = random_blob(seed, pool, 20);
         records[i].value = random_blob(seed, pool, pool_len);
 
-        if (random_below(seed, 2)) {
+        if (seed_draw(seed, 2)) {
             records[i].header_count = 2; /* h=v, and an e-acute with a null value */
             records[i].headers = BLOB("\x02h\x02v\x04\xc3\xa9\x01");
         }

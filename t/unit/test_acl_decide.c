@@ -6,10 +6,9 @@
 #include "acl/decide.h"
 #include "support/fake_host.h"
 
-#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define PICK(array)  ((array)[below(COUNT(array))])
-#define MAX_RULES    24
-#define MANY         10000
+#define PICK(array) ((array)[below(COUNT(array))])
+#define MAX_RULES   24
+#define MANY        10000
 
 extern const kafka_plugin_t kafka_plugin_acl;
 

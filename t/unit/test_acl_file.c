@@ -4,8 +4,6 @@
 
 #include "support/fake_host.h"
 
-#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
-
 extern const kafka_plugin_t kafka_plugin_acl;
 
 static bool

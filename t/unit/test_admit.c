@@ -431,21 +431,21 @@ mutated_batch(uint64_t *seed)
 {
     kf_record_t records[4];
     uint8_t    *pool = random_bytes(seed, 40);
-    size_t      count = 1 + random_below(seed, COUNT(records));
+    size_t      count = 1 + seed_draw(seed, COUNT(records));
 
     random_records(seed, pool, 40, records, count);
 
     kf_buffer_t plain = build_batch(records, count, KF_CODEC_NONE);
 
-    for (size_t n = random_below(seed, 2); n > 0; n--) {
+    for (size_t n = seed_draw(seed, 2); n > 0; n--) {
         mutate(seed, &plain, KF_BATCH_HEADER_SIZE);
     }
 
     kf_blob_t   payload = {plain.data + KF_BATCH_HEADER_SIZE,
                            plain.len - KF_BATCH_HEADER_SIZE};
-    kf_buffer_t bytes = pack_batch(payload, (int32_t) count, random_below(seed, 5));
+    kf_buffer_t bytes = pack_batch(payload, (int32_t) count, seed_draw(seed, 5));
 
-    for (size_t n = random_below(seed, 3); n > 0; n--) {
+    for (size_t n = seed_draw(seed, 3); n > 0; n--) {
         mutate(seed, &bytes, 21);
     }
 
@@ -464,7 +464,7 @@ test_mutated_batches_are_refused_or_read_cleanly(void **state)
 
     for (uint64_t round = 0; round < 10000; round++) {
         uint64_t         seed = round;
-        kf_admit_rules_t rules = forcing(random_below(&seed, 5));
+        kf_admit_rules_t rules = forcing(seed_draw(&seed, 5));
 
         rules.force_codec = round % 3 == 0;
         rules.append_time = round % 7 == 0;

@@ -223,8 +223,8 @@ test_mutated_sets_are_refused_or_read_cleanly(void **state)
 
     for (uint64_t round = 0; round < 10000; round++) {
         uint64_t    seed = round;
-        int         magic = (int) random_below(&seed, 2);
-        int         codec = (int) random_below(&seed, 4);
+        int         magic = (int) seed_draw(&seed, 2);
+        int         codec = (int) seed_draw(&seed, 4);
         kf_buffer_t set = plain_set(magic);
 
         mutate(&seed, &set, 0);

@@ -130,7 +130,7 @@ test_random_records_round_trip_in_every_codec(void **state)
         uint64_t seed = round;
         size_t   pool_len = round % 4 ? 200 : 20000;
         uint8_t *pool = random_bytes(&seed, pool_len);
-        size_t   count = 1 + random_below(&seed, COUNT(records));
+        size_t   count = 1 + seed_draw(&seed, COUNT(records));
 
         random_records(&seed, pool, pool_len, records, count);
         records[0].timestamp = round % 2 ? INT64_MIN : INT64_MAX;

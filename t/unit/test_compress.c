@@ -20,7 +20,7 @@ make_sample(void **state)
     (void) state;
 
     for (size_t i = 0; i < SAMPLE_SIZE; i++) {
-        sample[i] = i % 50 < 5 ? (uint8_t) random_below(&seed, 256) : (uint8_t) (i % 50);
+        sample[i] = i % 50 < 5 ? (uint8_t) seed_draw(&seed, 256) : (uint8_t) (i % 50);
     }
 
     return 0;

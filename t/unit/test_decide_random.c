@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "support/decide_rig.h"
+#include "support/seeds.h"
 
 #define NODES      5
 #define PARTITIONS 3
@@ -256,8 +257,7 @@ step(void)
 static void
 test_no_committed_record_is_lost_while_a_safe_replica_exists(void **state)
 {
-    const char *asked = getenv("KAFKA_DECIDE_SEEDS");
-    unsigned    runs = asked ? (unsigned) strtoul(asked, NULL, 10) : 200;
+    unsigned runs = seed_setting("KAFKA_DECIDE_SEEDS", 200);
 
     for (first_seed = 0; first_seed < runs; first_seed++) {
         seed = first_seed;

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "support/group_client.h"
+#include "support/seeds.h"
 
 #include "group/classic.h"
 #include "group/consumer.h"
@@ -408,8 +409,7 @@ simulate_seed(protocols_t mode, unsigned seed)
 static void
 simulate(protocols_t mode)
 {
-    const char *given = getenv("KAFKA_GROUP_SEEDS");
-    unsigned    seeds = given ? (unsigned) strtoul(given, NULL, 10) : SEEDS;
+    unsigned seeds = seed_setting("KAFKA_GROUP_SEEDS", SEEDS);
 
     memset(&seen, 0, sizeof(seen));
 

@@ -6,6 +6,7 @@
 
 #include "session/screen.h"
 #include "session/session.h"
+#include "support/messages.h"
 
 #include <cmocka.h>
 
@@ -34,14 +35,6 @@ static struct {
     uint16_t asked[KAFKA_USER + 1][NAME_COUNT + 1],
         answered[KAFKA_USER + 1][NAME_COUNT + 1];
 } authorizer;
-
-static unsigned
-random_below(unsigned *seed, unsigned limit)
-{
-    *seed = *seed * 1103515245 + 12345;
-
-    return (*seed >> 8) % limit;
-}
 
 bool
 kf_may_quietly(kf_request_t *req, kafka_operation_t operation, kafka_resource_t resource,
@@ -153,7 +146,7 @@ has_topic(kf_service_t *service, kf_str_t name)
     return !would_create(service, name);
 }
 
-static void fill_struct(kf_arena_t *arena, unsigned *seed, const kf_schema_t *schema,
+static void fill_fields(kf_arena_t *arena, unsigned *seed, const kf_schema_t *schema,
                         uint8_t *value);
 
 static void
@@ -162,11 +155,11 @@ fill_value(kf_arena_t *arena, unsigned *seed, const kf_field_t *field, uint8_t *
     if (field->is_pointer) {
         if (random_below(seed, 2)) {
             *(void **) value = kf_schema_new(arena, field->schema, 1);
-            fill_struct(arena, seed, field->schema, *(void **) value);
+            fill_fields(arena, seed, field->schema, *(void **) value);
         }
 
     } else if (field->kind == KF_KIND_struct) {
-        fill_struct(arena, seed, field->schema, value);
+        fill_fields(arena, seed, field->schema, value);
 
     } else if (field->kind == KF_KIND_string) {
         *(kf_str_t *) value =
@@ -186,7 +179,7 @@ fill_value(kf_arena_t *arena, unsigned *seed, const kf_field_t *field, uint8_t *
 }
 
 static void
-fill_struct(kf_arena_t *arena, unsigned *seed, const kf_schema_t *schema, uint8_t *value)
+fill_fields(kf_arena_t *arena, unsigned *seed, const kf_schema_t *schema, uint8_t *value)
 {
     for (const kf_field_t *field = schema->fields(); field->name; field++) {
         kf_array_t *array = (kf_array_t *) (value + field->offset);
@@ -224,7 +217,7 @@ random_message(kf_arena_t *arena, const kf_request_t *req, const kf_schema_t *sc
 {
     void *value = kf_schema_new(arena, schema, 1);
 
-    fill_struct(arena, seed, schema, value);
+    fill_fields(arena, seed, schema, value);
     *bytes = encode(arena, req, schema, value);
     assert_non_null(value = kf_decode_new(arena, kf_request_format(req), schema, *bytes));
 

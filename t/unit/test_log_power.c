@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "cli/verify.h"
+#include "support/seeds.h"
 #include "support/story.h"
 
 #define SITE (&trio.sites[A])
@@ -182,9 +183,7 @@ play(const plot_t *plot)
 static uint32_t
 seed_count(void)
 {
-    const char *text = getenv("KAFKA_POWER_SEEDS");
-
-    return text ? strtoul(text, NULL, 10) : 1;
+    return seed_setting("KAFKA_POWER_SEEDS", 1);
 }
 
 static void

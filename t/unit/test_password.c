@@ -8,8 +8,7 @@
 #include "password/account.h"
 #include "support/fake_host.h"
 
-#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define SCRAM        "SCRAM-SHA-256"
+#define SCRAM "SCRAM-SHA-256"
 
 /* The password "pencil", with the salt of RFC 7677's example. */
 #define SALT       "W22ZaJ0SNY7soEsUEjb6gQ=="

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "support/quorum_rig.h"
+#include "support/seeds.h"
 
 #define NODES       4 /* three voters and a standby, or four voters */
 #define ELECTION_MS 50
@@ -316,23 +317,15 @@ run(unsigned number)
     assert_true(record->acknowledged > LIVES);
 }
 
-static unsigned
-setting(const char *name, unsigned otherwise)
-{
-    const char *given = getenv(name);
-
-    return given ? (unsigned) strtoul(given, NULL, 10) : otherwise;
-}
-
 QUORUM_TEST(test_members_agree_and_keep_every_commit_through_random_faults)
 {
-    unsigned first = setting("KAFKA_QUORUM_FIRST_SEED", 0);
+    unsigned first = seed_setting("KAFKA_QUORUM_FIRST_SEED", 0);
 
     record = mmap(NULL, sizeof(*record), PROT_READ | PROT_WRITE,
                   MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     assert_true(record != MAP_FAILED);
 
-    for (unsigned i = 0; i < setting("KAFKA_QUORUM_SEEDS", 1); i++) {
+    for (unsigned i = 0; i < seed_setting("KAFKA_QUORUM_SEEDS", 1); i++) {
         run(first + i);
         print_message("seed %u: %u entries\n", first + i,
                       (unsigned) record->acknowledged);

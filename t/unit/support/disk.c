@@ -263,6 +263,12 @@ remove_entry(void *folder, const char *name)
 }
 
 void
+disk_empty(int folder)
+{
+    assert_int_equal(kf_folder_list(folder, remove_entry, &folder), 0);
+}
+
+void
 disk_remove(int folder, const char *name)
 {
     bool is_tree = S_ISDIR(describe(folder, name).st_mode);
@@ -270,7 +276,7 @@ disk_remove(int folder, const char *name)
     if (is_tree) {
         int fd = must_open(folder, name, O_RDONLY);
 
-        assert_int_equal(kf_folder_list(fd, remove_entry, &fd), 0);
+        disk_empty(fd);
         close(fd);
     }
 

@@ -61,6 +61,7 @@ void    disk_put_text(int folder, const char *name, const char *text);
 void    disk_cut(int folder, const char *name, int64_t len);
 void    disk_flip(int folder, const char *name, int64_t position, int bit);
 void    disk_remove(int folder, const char *name); /* a file, or a tree */
+void    disk_empty(int folder);
 
 /* A checksum of the names and contents of a file or a tree. */
 uint32_t disk_digest(int folder, const char *name);

@@ -11,6 +11,7 @@
 
 #include <cmocka.h>
 
+#define COUNT(array)        (sizeof(array) / sizeof((array)[0]))
 #define FAKE_BYTES(literal) ((kafka_text_t){literal, sizeof(literal) - 1})
 
 typedef struct {

@@ -7,6 +7,7 @@
 #include "group/consumer.h"
 #include "group/offsets.h"
 #include "group/pending.h"
+#include "seeds.h"
 
 #define WALL_START_MS 1700000000000
 
@@ -15,9 +16,7 @@ coord_t coord;
 uint32_t
 coord_random(uint32_t below)
 {
-    coord.seed = coord.seed * 6364136223846793005U + 1442695040888963407U;
-
-    return (uint32_t) (coord.seed >> 33) % below;
+    return (uint32_t) seed_draw(&coord.seed, below);
 }
 
 static kf_uuid_t

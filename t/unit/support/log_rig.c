@@ -8,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "seeds.h"
 #include "storage/builder.h"
 
 #define DAY_MS       86400000LL
@@ -167,9 +168,7 @@ rig_lead(int32_t leader_epoch)
 uint32_t
 rig_random(uint32_t below)
 {
-    rig.seed = rig.seed * 6364136223846793005U + 1442695040888963407U;
-
-    return (uint32_t) (rig.seed >> 33) % below;
+    return (uint32_t) seed_draw(&rig.seed, below);
 }
 
 kf_log_status_t

@@ -220,21 +220,13 @@ recorded_unlinkat(int folder, const char *name, int flags)
     return result;
 }
 
-static int
-remove_entry(void *folder, const char *name)
-{
-    disk_remove(*(int *) folder, name);
-
-    return 0;
-}
-
 platter_t *
 platter_new(int folder)
 {
     platter_t *platter = malloc(sizeof(*platter));
 
     assert_non_null(platter);
-    assert_int_equal(kf_folder_list(folder, remove_entry, &folder), 0);
+    disk_empty(folder);
     memset(platter, 0, offsetof(platter_t, changes));
     platter->folder = folder;
     take_inode(&platter->nodes[platter->node_count++], folder, "");

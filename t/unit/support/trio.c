@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "seeds.h"
+
 #define MAX_FETCHES 1000
 
 trio_t trio;
@@ -9,9 +11,7 @@ trio_t trio;
 uint32_t
 trio_random(uint32_t below)
 {
-    trio.seed = trio.seed * 6364136223846793005U + 1442695040888963407U;
-
-    return (uint32_t) (trio.seed >> 33) % below;
+    return (uint32_t) seed_draw(&trio.seed, below);
 }
 
 void
