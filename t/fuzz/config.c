@@ -8,7 +8,6 @@
 
 #include "jwt/keys.h"
 #include "metadata/config_file.h"
-#include "metadata/properties.h"
 #include "password/users.h"
 #include "protocol/regex.h"
 #include "session/exchange.h"

@@ -2,8 +2,6 @@
 
 #include "support/group_rig.h"
 
-#include "group/offsets.h"
-
 #define PARTITIONS 3
 #define PRODUCERS  3
 #define SEEDS      150

@@ -3,7 +3,7 @@
 #include "support/group_rig.h"
 
 #include "group/consumer.h"
-#include "group/consumer_regex.h"
+#include "protocol/regex.h"
 
 static int
 start(void **state)

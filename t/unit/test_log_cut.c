@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "storage/state.h"
 #include "support/trio.h"
 
 #define LOSER     (&trio.logs[A])

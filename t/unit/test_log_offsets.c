@@ -18,7 +18,6 @@ TRIO_CASE(test_follower_takes_no_impossible_offset_from_its_leader)
     assert_int_equal(kf_log_start_over(FOLLOWER, &trio.answer.asked, INT64_MAX),
                      KF_LOG_OUT_OF_ORDER);
     assert_int_equal(trio_end(B), 0);
-    trio.sites[B].errors = 0;
 }
 
 TRIO_CASE(test_file_with_an_impossible_offset_is_damaged)

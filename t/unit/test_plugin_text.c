@@ -1,3 +1,5 @@
+/* What the host parses for plugins: PLAIN and OAUTHBEARER messages, and durations. */
+
 #include "session/plugin_text.h"
 
 #include <setjmp.h>

@@ -1,7 +1,6 @@
 #include "sample.h"
 
 #include "controller/decide.h"
-#include "storage/bytes.h"
 
 typedef struct {
     const kf_schema_t *parent;

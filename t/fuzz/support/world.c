@@ -19,6 +19,8 @@ static kf_broker_config_t config;
 static kf_zone_t          zone;
 static int32_t            peer_count;
 
+static void world_restart(bool clean);
+
 void
 world_set_up(bool has_peers)
 {
@@ -116,7 +118,8 @@ end_offset(const kf_topic_t *topic, int32_t index)
                : -1;
 }
 
-void
+/* Afterwards no log may end earlier than it did. */
+static void
 world_restart(bool clean)
 {
     kf_image_t *before = kf_image_hold(kf_node_image(&world_broker->node));

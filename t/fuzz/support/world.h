@@ -20,8 +20,7 @@ void world_wipe(void);
 void world_start(void);
 void world_stop(void);
 
-/* For the stage.  After a restart no log may end earlier than it did. */
-void world_restart(bool clean);
+/* For the stage. */
 void world_resolve(site_t site);
 void world_inspect(void *unused, site_t site);
 

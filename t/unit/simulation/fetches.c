@@ -6,10 +6,9 @@
 #include "broker/partition.h"
 #include "sim.h"
 
-#define MAX_BYTES                                                                        \
-    600 /* of a partition in a response; the last batch may be cut short                 \
-         */
-#define RETRY_MS 2
+/* Of a partition in a response; the last batch may be cut short. */
+#define MAX_BYTES 600
+#define RETRY_MS  2
 
 typedef struct {
     int32_t                partition;

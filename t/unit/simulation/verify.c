@@ -17,7 +17,7 @@ kf_verify_report(kf_verify_t *verify, kf_verify_kind_t kind, const char *file,
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
-    /* What can be rebuilt is not always synced, and see kf_report() for holes. */
+    /* What can be rebuilt is not always synced.  Holes pass only without promises. */
     bool excused = strstr(text, KF_VERIFY_REBUILT)
                    || (!sim.promises && strstr(text, "are missing before it"));
 

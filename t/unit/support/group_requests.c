@@ -79,7 +79,7 @@ parts_from_ids(kf_topic_partitions_array_t topics)
     return parts;
 }
 
-kf_owned_partitions_array_t
+static kf_owned_partitions_array_t
 parts_to_names(parts_t parts)
 {
     kf_owned_partitions_array_t topics = {.items = items(sizeof(*topics.items))};

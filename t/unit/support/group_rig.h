@@ -93,7 +93,6 @@ void coord_expect_replay(void);
 kf_string_array_t           coord_names(unsigned topics); /* a bit for each */
 kf_topic_partitions_array_t parts_to_ids(parts_t parts);
 parts_t                     parts_from_ids(kf_topic_partitions_array_t topics);
-kf_owned_partitions_array_t parts_to_names(parts_t parts);
 parts_t                     parts_from_names(kf_owned_partitions_array_t topics);
 
 typedef kf_consumer_group_heartbeat_request_t  beat_t;

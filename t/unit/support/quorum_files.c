@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/sendfile.h>
@@ -18,7 +19,6 @@
 
 #include "quorum_rig.h"
 #include "storage/batch.h"
-#include "storage/bytes.h"
 
 #define POOL_THREADS 4 /* libuv's default */
 

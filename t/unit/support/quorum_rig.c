@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -12,7 +13,6 @@
 #include <unistd.h>
 
 #include "storage/batch.h"
-#include "storage/bytes.h"
 
 #define LEDGER_SIZE ((size_t) 1 << 22)
 

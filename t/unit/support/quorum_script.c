@@ -301,7 +301,8 @@ script_poll(member_t *member, struct raft_message *message)
     return true;
 }
 
-struct raft_message
+/* Waits for one of this type, and passes over others. */
+static struct raft_message
 script_hear(member_t *member, int type)
 {
     struct raft_message message = {0};

@@ -47,8 +47,7 @@ void script_flush(void);
 /* The next message to `member` if it has come, without its entries or its snapshot. */
 bool script_poll(member_t *member, struct raft_message *message);
 
-/* Waits for one of this type, and passes over others. */
-struct raft_message               script_hear(member_t *member, int type);
+/* Waits for an answer to entries or a snapshot, and passes over other messages. */
 struct raft_append_entries_result script_hear_answer(member_t *member);
 
 /* Waits for the answer that says so.  None before it may be a rejection. */
