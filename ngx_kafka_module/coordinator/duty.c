@@ -4,47 +4,13 @@
 
 #include "base/report.h"
 #include "coordinator/answers.h"
+#include "coordinator/intake.h"
 #include "node/standing.h"
-#include "storage/bytes.h"
 
 #define HOLD_MS        3000 /* for a handover, before requests are told of the load */
 #define LINGER_MS      250 /* for followers, before held requests go to the next holder */
 #define RETRY_MS       1000
 #define FULL_REPORT_MS 60000
-#define TURN_STEPS     100000 /* of requests, before other connections have their turn */
-
-#define MAX_ROUND_BYTES ((size_t) 32 << 20) /* past it, requests wait for the disk */
-#define MAX_VISIT_BYTES                                                                  \
-    ((size_t) 128 << 20) /* past it, only small ones that cannot park come in */
-#define SMALL_VISIT_BYTES ((size_t) 16 << 10)
-
-static kf_duty_visit_t *
-take_first(kf_visit_queue_t *queue)
-{
-    kf_duty_visit_t *visit = TAILQ_FIRST(queue);
-
-    if (visit != NULL) {
-        TAILQ_REMOVE(queue, visit, link);
-    }
-
-    return visit;
-}
-
-/* Answers would pile up for a worker that has yet to read those before. */
-static kf_duty_visit_t *
-take_next(kf_coordinator_duty_t *duty)
-{
-    kf_duty_visit_t *visit;
-
-    TAILQ_FOREACH (visit, &duty->early, link) {
-        if (!kf_letter_is_behind(visit->letter)) {
-            TAILQ_REMOVE(&duty->early, visit, link);
-            break;
-        }
-    }
-
-    return visit;
-}
 
 static void
 report_shortage(kf_coordinator_duty_t *duty)
@@ -490,35 +456,6 @@ start_load(kf_coordinator_duty_t *duty)
     }
 }
 
-static bool
-takes_visits(const kf_coordinator_duty_t *duty)
-{
-    return !duty->stale && kf_now_ms() >= duty->hold_until_ms
-           && duty->unwritten < MAX_ROUND_BYTES && !TAILQ_EMPTY(&duty->early);
-}
-
-/* True if it has left some for its next turn. */
-static bool
-put_visits(kf_coordinator_duty_t *duty)
-{
-    kf_duty_visit_t *visit;
-    size_t           steps = 0;
-
-    while (steps < TURN_STEPS && takes_visits(duty)
-           && (visit = take_next(duty)) != NULL) {
-        TAILQ_INSERT_TAIL(&duty->parked, visit, link);
-        visit->ask.repeated = visit->letter->repeated;
-        visit->letter->repeated = true;
-
-        bool succeeded = kf_coordinator_ask(duty->machine, &visit->ask);
-
-        steps += duty->machine->steps;
-        kf_coordinator_duty_settle(duty, succeeded);
-    }
-
-    return takes_visits(duty);
-}
-
 static void
 work(kf_timer_t *timer)
 {
@@ -540,7 +477,7 @@ work(kf_timer_t *timer)
         duty->hold_until_ms = 0;
     }
 
-    bool more = put_visits(duty);
+    bool more = kf_intake_put(duty);
 
     if (!duty->stale && kf_now_ms() >= duty->machine->deadline_ms) {
         kf_coordinator_duty_settle(duty, kf_coordinator_expire(duty->machine));
@@ -554,55 +491,12 @@ work(kf_timer_t *timer)
         more ? 1 : MAX(MIN(until_ms, duty->machine->deadline_ms) - kf_now_ms(), 1));
 }
 
-static void
-deliver(kf_desk_t *desk, kf_letter_t *letter)
-{
-    kf_coordinator_duty_t *duty = KF_OWNER(desk, kf_coordinator_duty_t, desk);
-    const kf_envelope_t   *envelope = letter->question;
-    const kf_api_t        *api = duty->kind->find_api(envelope->api_key);
-    kf_format_t            format = kf_api_format(api, envelope->api_version);
-    const void *in = kf_decode_new(&letter->arena, format, api->request, envelope->body);
-    kf_duty_visit_t *visit =
-        in ? kf_arena_alloc(&letter->arena, 1, sizeof(*visit)) : NULL;
-
-    if (visit == NULL) {
-        kf_letter_drop(letter);
-        return;
-    }
-
-    visit->ask = (kf_ask_t){
-        api, envelope->api_version,  envelope->client_id, envelope->client_host,
-        in,  .arena = &letter->arena};
-    visit->ask.principal = envelope->principal;
-    visit->ask.owner = envelope->owner;
-    visit->ask.permit = envelope->permit;
-    visit->ask.guard = envelope->guard;
-    visit->ask.spare_producer_id = envelope->spare_producer_id;
-    visit->letter = letter;
-    visit->bytes = letter->arena.used;
-    visit->holder = kf_holder_of(
-        envelope->owner, kf_get64(duty->node->options.zone->shared->run_id.bytes));
-    duty->visit_bytes += visit->bytes;
-    kf_hold_bytes(&duty->visit_holdings, visit->holder, 1, visit->bytes);
-
-    /* As with the state, a principal may have as much as is left. */
-    if (duty->visit_bytes + kf_bytes_held(&duty->visit_holdings, visit->holder)
-            > MAX_VISIT_BYTES
-        && (visit->bytes > SMALL_VISIT_BYTES || kf_ask_may_park(api))) {
-        kf_answer_send(duty, visit);
-        return;
-    }
-
-    TAILQ_INSERT_TAIL(&duty->early, visit, link);
-    kf_timer_post(&duty->timer);
-}
-
 void
 kf_coordinator_duty_tend(kf_coordinator_duty_t *duty)
 {
     if (!duty->on_duty) {
         duty->desk.question_schema = &kf_envelope_schema;
-        duty->desk.deliver = deliver;
+        duty->desk.deliver = kf_intake_deliver;
         duty->timer.fire = work;
         TAILQ_INIT(&duty->early);
         TAILQ_INIT(&duty->parked);
@@ -618,8 +512,6 @@ kf_coordinator_duty_tend(kf_coordinator_duty_t *duty)
 bool
 kf_coordinator_duty_retire(kf_coordinator_duty_t *duty)
 {
-    kf_duty_visit_t *visit;
-
     if (!duty->on_duty) {
         return true;
     }
@@ -639,12 +531,7 @@ kf_coordinator_duty_retire(kf_coordinator_duty_t *duty)
     }
 
     discard_machine(duty);
-
-    /* Their askers turn to the next holder. */
-    while ((visit = take_first(&duty->early)) != NULL) {
-        kf_letter_drop(visit->letter);
-    }
-
+    kf_intake_drop(duty);
     kf_timer_stop(&duty->timer);
     kf_desk_drop_duty(&duty->desk);
     duty->on_duty = false;
