@@ -63,6 +63,16 @@ struct kf_classic {
     int64_t delay_ends_ms; /* group.initial.rebalance.delay.ms; likewise */
 };
 
+/* The first of that name, or NULL. */
+const kf_join_protocol_t *kf_protocol_find(kf_join_protocol_array_t protocols,
+                                           kf_str_t                 name);
+
+bool   kf_protocols_equal(kf_join_protocol_array_t a, kf_join_protocol_array_t b);
+size_t kf_protocols_bytes(kf_join_protocol_array_t protocols);
+
+/* Whether its members take no more than KF_MAX_RECORD_BYTES. */
+bool kf_classic_value_fits(const kf_classic_value_t *value);
+
 /* Its metadata for one protocol; empty if it does not have that. */
 kf_str_t kf_classic_metadata(const kf_classic_member_t *member, kf_str_t protocol);
 

@@ -305,26 +305,14 @@ replace(kf_coordinator_t *c, kf_group_t *group, kf_ask_t *ask,
     answer_join(c, classic, member, &out);
 }
 
-static size_t
-bytes_of(kf_str_t client_id, kf_join_protocol_array_t protocols)
-{
-    size_t bytes = client_id.len;
-
-    KF_EACH (protocol, protocols) {
-        bytes += protocol->name.len + protocol->metadata.len;
-    }
-
-    return bytes;
-}
-
 static bool
 lacks_room(kf_coordinator_t *c, const kf_classic_member_t *member, const kf_ask_t *ask)
 {
     const kf_join_group_request_t *in = ask->in;
 
     return (in->protocols.count > member->protocols.count
-            || bytes_of(ask->client_id, in->protocols)
-                   > bytes_of(member->client_id, member->protocols))
+            || ask->client_id.len + kf_protocols_bytes(in->protocols)
+                   > member->client_id.len + kf_protocols_bytes(member->protocols))
            && kf_state_is_full(c, KF_FOR_WORK);
 }
 
@@ -359,22 +347,6 @@ join_anew(kf_coordinator_t *c, kf_group_t *group, kf_ask_t *ask)
     }
 }
 
-static bool
-has_same_protocols(const kf_classic_member_t *member, kf_join_protocol_array_t protocols)
-{
-    bool same = member->protocols.count == protocols.count;
-
-    for (int32_t i = 0; same && i < protocols.count; i++) {
-        same =
-            kf_str_compare(member->protocols.items[i].name, protocols.items[i].name) == 0
-            && kf_str_compare(member->protocols.items[i].metadata,
-                              protocols.items[i].metadata)
-                   == 0;
-    }
-
-    return same;
-}
-
 static void
 join_again(kf_coordinator_t *c, kf_group_t *group, kf_ask_t *ask)
 {
@@ -384,7 +356,8 @@ join_again(kf_coordinator_t *c, kf_group_t *group, kf_ask_t *ask)
     kf_classic_member_t *member;
     kf_error_t           error =
         kf_member_find(classic, in->member_id, in->group_instance_id, &member);
-    bool unchanged = member != NULL && has_same_protocols(member, in->protocols);
+    bool unchanged =
+        member != NULL && kf_protocols_equal(member->protocols, in->protocols);
 
     if (invitation != NULL ? kf_state_is_full(c, KF_FOR_GROWTH)
                            : member != NULL && lacks_room(c, member, ask)) {

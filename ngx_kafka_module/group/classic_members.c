@@ -22,29 +22,49 @@ kf_classic_enter(kf_coordinator_t *c, kf_classic_t *classic, kf_classic_state_t 
     classic->state_since_ms = c->wall_ms;
 }
 
+const kf_join_protocol_t *
+kf_protocol_find(kf_join_protocol_array_t protocols, kf_str_t name)
+{
+    KF_EACH (protocol, protocols) {
+        if (kf_str_compare(protocol->name, name) == 0) {
+            return protocol;
+        }
+    }
+
+    return NULL;
+}
+
+bool
+kf_protocols_equal(kf_join_protocol_array_t a, kf_join_protocol_array_t b)
+{
+    bool same = a.count == b.count;
+
+    for (int32_t i = 0; same && i < a.count; i++) {
+        same = kf_str_compare(a.items[i].name, b.items[i].name) == 0
+               && kf_str_compare(a.items[i].metadata, b.items[i].metadata) == 0;
+    }
+
+    return same;
+}
+
+size_t
+kf_protocols_bytes(kf_join_protocol_array_t protocols)
+{
+    size_t bytes = 0;
+
+    KF_EACH (protocol, protocols) {
+        bytes += protocol->name.len + protocol->metadata.len;
+    }
+
+    return bytes;
+}
+
 kf_str_t
 kf_classic_metadata(const kf_classic_member_t *member, kf_str_t protocol)
 {
-    KF_EACH (own, member->protocols) {
-        if (kf_str_compare(own->name, protocol) == 0) {
-            return own->metadata;
-        }
-    }
+    const kf_join_protocol_t *own = kf_protocol_find(member->protocols, protocol);
 
-    return kf_str("");
-}
-
-static bool
-is_repeat(kf_join_protocol_array_t protocols, const kf_join_protocol_t *protocol)
-{
-    for (const kf_join_protocol_t *earlier = protocols.items; earlier < protocol;
-         earlier++) {
-        if (kf_str_compare(earlier->name, protocol->name) == 0) {
-            return true;
-        }
-    }
-
-    return false;
+    return own ? own->metadata : kf_str("");
 }
 
 void
@@ -60,7 +80,8 @@ kf_member_set_protocols(kf_coordinator_t *c, kf_classic_t *classic,
     KF_EACH (protocol, protocols) {
         supporters_t *supporters = kf_map_find(&classic->supporters, protocol->name);
 
-        if (is_repeat(protocols, protocol)) {
+        /* A name counts once. */
+        if (kf_protocol_find(protocols, protocol->name) != protocol) {
             continue;
         }
 
@@ -245,13 +266,26 @@ kf_classic_release(kf_coordinator_t *c, kf_group_t *group, kf_error_t error)
 }
 
 bool
+kf_classic_value_fits(const kf_classic_value_t *value)
+{
+    size_t bytes = 0;
+
+    KF_EACH (member, value->members) {
+        bytes += member->member_id.len + member->group_instance_id.len
+                 + member->client_id.len + member->subscription.len
+                 + member->assignment.len;
+    }
+
+    return bytes <= KF_MAX_RECORD_BYTES;
+}
+
+bool
 kf_classic_save(kf_coordinator_t *c, const kf_group_t *group)
 {
     const kf_classic_t *classic = group->classic;
     kf_classic_value_t  value = {classic->protocol_type, classic->generation,
                                  classic->protocol, classic->leader,
                                  .current_state_timestamp = classic->state_since_ms};
-    size_t              bytes = 0;
 
     KF_SCRATCH(c, value.members, kf_classic_member_value, classic->members.count);
 
@@ -267,16 +301,15 @@ kf_classic_save(kf_coordinator_t *c, const kf_group_t *group)
                                         member->session_timeout_ms,
                                         subscription,
                                         member->assignment};
-        bytes += member->entry.key.len + member->instance.entry.key.len
-                 + member->client_id.len + subscription.len + member->assignment.len;
     }
 
-    if (bytes <= KF_MAX_RECORD_BYTES) {
-        kf_record_write(c, &kf_classic_record, &(kf_group_key_t){group->entry.key},
-                        &value);
+    if (!kf_classic_value_fits(&value)) {
+        return false;
     }
 
-    return bytes <= KF_MAX_RECORD_BYTES;
+    kf_record_write(c, &kf_classic_record, &(kf_group_key_t){group->entry.key}, &value);
+
+    return true;
 }
 
 static void

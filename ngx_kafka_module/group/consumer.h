@@ -226,8 +226,6 @@ void       kf_mixed_leave(kf_coordinator_t *c, kf_group_t *group,
 /* The first of these protocols that every classic member has; NULL if there is none. */
 const kf_join_protocol_t *kf_mixed_protocol(const kf_consumer_group_t *g,
                                             kf_join_protocol_array_t   protocols);
-const kf_join_protocol_t *kf_protocol_find(kf_join_protocol_array_t protocols,
-                                           kf_str_t                 name);
 
 /* As SyncGroup would give them to that member, in scratch. */
 kf_str_t kf_mixed_assignment(kf_coordinator_t *c, const kf_consumer_t *member,

@@ -11,18 +11,6 @@
 #define NEWEST_ASSIGNMENT_VERSION 3
 #define INVITATION_VERSION        4 /* from this JoinGroup on, an id is given out first */
 
-const kf_join_protocol_t *
-kf_protocol_find(kf_join_protocol_array_t protocols, kf_str_t name)
-{
-    KF_EACH (protocol, protocols) {
-        if (kf_str_compare(protocol->name, name) == 0) {
-            return protocol;
-        }
-    }
-
-    return NULL;
-}
-
 static bool
 all_support(const kf_consumer_group_t *g, kf_str_t name)
 {

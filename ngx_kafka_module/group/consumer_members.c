@@ -1,5 +1,6 @@
 /* How members come, change and go, whichever protocol they speak. */
 
+#include "group/classic.h"
 #include "group/consumer.h"
 #include "group/consumer_regex.h"
 
@@ -71,17 +72,8 @@ same_classic(const kf_classic_details_t *a, const kf_classic_details_t *b)
         return a == b;
     }
 
-    bool same = a->session_timeout_ms == b->session_timeout_ms
-                && a->supported_protocols.count == b->supported_protocols.count;
-
-    for (int32_t i = 0; same && i < a->supported_protocols.count; i++) {
-        const kf_join_protocol_t *x = &a->supported_protocols.items[i];
-        const kf_join_protocol_t *y = &b->supported_protocols.items[i];
-
-        same = same_text(x->name, y->name) && same_text(x->metadata, y->metadata);
-    }
-
-    return same;
+    return a->session_timeout_ms == b->session_timeout_ms
+           && kf_protocols_equal(a->supported_protocols, b->supported_protocols);
 }
 
 static bool
@@ -135,9 +127,7 @@ subscription_bytes(const kf_consumer_details_t *details)
     size_t bytes = kf_names_bytes(details->subscribed_topic_names);
 
     if (details->classic != NULL) {
-        KF_EACH (protocol, details->classic->supported_protocols) {
-            bytes += protocol->name.len + protocol->metadata.len;
-        }
+        bytes += kf_protocols_bytes(details->classic->supported_protocols);
     }
 
     return bytes;

@@ -248,20 +248,6 @@ classic_value(kf_coordinator_t *c, const kf_consumer_group_t *g, kf_str_t protoc
     return kf_state_clone(c, &kf_classic_value_schema, &value);
 }
 
-static size_t
-record_bytes(const kf_classic_value_t *value)
-{
-    size_t bytes = 0;
-
-    KF_EACH (member, value->members) {
-        bytes += member->member_id.len + member->group_instance_id.len
-                 + member->client_id.len + member->subscription.len
-                 + member->assignment.len;
-    }
-
-    return bytes;
-}
-
 bool
 kf_consumer_downgrade(kf_coordinator_t *c, kf_group_t *group, kf_str_t departed)
 {
@@ -274,7 +260,7 @@ kf_consumer_downgrade(kf_coordinator_t *c, kf_group_t *group, kf_str_t departed)
     kf_classic_value_t *value =
         classic_value(c, group->consumer, protocol->name, departed);
 
-    if (record_bytes(value) > KF_MAX_RECORD_BYTES) {
+    if (!kf_classic_value_fits(value)) {
         kf_state_free(c, value);
         return false;
     }
