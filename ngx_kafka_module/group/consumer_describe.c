@@ -1,5 +1,6 @@
 /* ConsumerGroupDescribe. */
 
+#include "group/asks.h"
 #include "group/consumer.h"
 
 /* Subscriptions are borrowed, so they do not fill the scratch, but they take time. */

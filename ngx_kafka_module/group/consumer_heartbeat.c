@@ -1,5 +1,6 @@
 /* ConsumerGroupHeartbeat: the one request by which a member joins, stays and goes. */
 
+#include "group/asks.h"
 #include "group/consumer.h"
 
 typedef kf_consumer_group_heartbeat_request_t  request_t;

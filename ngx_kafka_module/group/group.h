@@ -114,7 +114,4 @@ const kf_member_assignment_t *kf_assignment_decode(kf_coordinator_t *c, kf_str_t
 
 extern const kf_record_kind_t *const kf_consumer_records[]; /* NULL ends it */
 
-void kf_ask_consumer_group_heartbeat(kf_coordinator_t *c, kf_ask_t *ask);
-void kf_ask_consumer_group_describe(kf_coordinator_t *c, kf_ask_t *ask);
-
 #endif

@@ -43,8 +43,6 @@ kf_txn_is_prepared(const kf_txn_value_t *value)
 
 /* transactions.c */
 
-extern const kf_record_kind_t kf_txn_record;
-
 kf_txn_t *kf_txn_find(const kf_coordinator_t *c, kf_str_t id); /* or NULL */
 
 /* Writes and applies it, with the time.  `value` may borrow from the one before. */

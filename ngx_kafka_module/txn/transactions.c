@@ -128,19 +128,19 @@ apply(kf_coordinator_t *c, const void *key, const void *value_struct)
     }
 }
 
-const kf_record_kind_t kf_txn_record = {.type = 0,
-                                        &kf_txn_key_schema,
-                                        &kf_txn_value_schema,
-                                        .version = 1,
-                                        .flexible_since = 1,
-                                        apply};
+static const kf_record_kind_t txn_record = {.type = 0,
+                                            &kf_txn_key_schema,
+                                            &kf_txn_value_schema,
+                                            .version = 1,
+                                            .flexible_since = 1,
+                                            apply};
 
 void
 kf_txn_store(kf_coordinator_t *c, kf_str_t id, kf_txn_value_t value)
 {
     value.update_timestamp = c->wall_ms;
     value.topics.is_null = value.state == KF_TXN_EMPTY;
-    kf_record_commit(c, &kf_txn_record, &(kf_txn_key_t){id}, &value);
+    kf_record_commit(c, &txn_record, &(kf_txn_key_t){id}, &value);
 }
 
 void
@@ -295,7 +295,7 @@ kf_txn_order_in_doubt(kf_coordinator_t *c, kf_str_t id)
 static void
 replay(kf_coordinator_t *c, const kf_write_t *found)
 {
-    kf_record_apply(c, &kf_txn_record, found->key, found->value);
+    kf_record_apply(c, &txn_record, found->key, found->value);
 }
 
 /* Markers of the last holder may be on their way, and time has passed. */
@@ -334,7 +334,7 @@ forget_idle_ids(kf_coordinator_t *c)
         if (c->statuses[txn->partition] == KF_NONE && !is_under_way(txn->value)
             && txn->value->update_timestamp
                    <= c->wall_ms - c->config->transactional_id_expiration_ms) {
-            kf_record_commit(c, &kf_txn_record, &(kf_txn_key_t){txn->entry.key}, NULL);
+            kf_record_commit(c, &txn_record, &(kf_txn_key_t){txn->entry.key}, NULL);
         }
     }
 }
