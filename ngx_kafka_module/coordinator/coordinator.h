@@ -34,8 +34,8 @@
 #define KF_NO_PARTITION       (-2)
 #define KF_HOLDING_UNIT       16 /* bytes */
 
-/* A request.  The host sets the first two groups of fields, and keeps it until it is
- * answered. */
+/* A request.  The host sets the first group of fields, and keeps it until it is answered.
+ */
 typedef struct kf_ask {
     const kf_api_t *api;
     int16_t         version;

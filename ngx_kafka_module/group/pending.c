@@ -111,8 +111,8 @@ forget(kf_coordinator_t *c, pending_t *pending)
     kf_state_free(c, pending);
 }
 
-/* Forgets the slot's offsets up to `last`, or with NULL all; and the slot with its last.
- */
+/* Forgets the slot's offsets up to `last`, or that one only, or with NULL all.  The slot
+ * goes with its last. */
 static void
 forget_until(kf_coordinator_t *c, slot_t *slot, const pending_t *last, bool only_last)
 {
