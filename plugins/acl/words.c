@@ -4,7 +4,14 @@
 #include <openssl/asn1.h>
 #include <string.h>
 
-#include "invisible.h"
+/* Such a character would void a deny.  The password plugin has the same list. */
+static bool
+is_invisible(unsigned long c)
+{
+    return c < ' ' || (c >= 0x7f && c <= 0xa0) || c == 0xad
+           || (c >= 0x2000 && c <= 0x200f) || (c >= 0x2028 && c <= 0x202f)
+           || (c >= 0x205f && c <= 0x206f) || c == 0x3000 || c == 0xfeff;
+}
 
 const char *
 kf_acl_check_characters(const char *text)
@@ -17,7 +24,7 @@ kf_acl_check_characters(const char *text)
             return "the text is not UTF-8; save the file as UTF-8";
         }
 
-        if (kf_is_invisible(c)) {
+        if (is_invisible(c)) {
             return "there is an invisible character, such as a no-break space; type "
                    "the line again";
         }

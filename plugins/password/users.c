@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "htpasswd.h"
-#include "invisible.h"
 #include "text.h"
 
 #define BLANKS         " \t\r"
@@ -80,6 +79,15 @@ trim(kafka_text_t text)
     return text;
 }
 
+/* Such a character would void a lock.  The acl plugin has the same list. */
+static bool
+is_invisible(unsigned long c)
+{
+    return c < ' ' || (c >= 0x7f && c <= 0xa0) || c == 0xad
+           || (c >= 0x2000 && c <= 0x200f) || (c >= 0x2028 && c <= 0x202f)
+           || (c >= 0x205f && c <= 0x206f) || c == 0x3000 || c == 0xfeff;
+}
+
 const char *
 kf_users_check_name(kafka_text_t name)
 {
@@ -104,7 +112,7 @@ kf_users_check_name(kafka_text_t name)
             return "the name is not UTF-8; save it as UTF-8";
         }
 
-        if (kf_is_invisible(c)) {
+        if (is_invisible(c)) {
             return "the name has an invisible character, such as a tab or a no-break "
                    "space; type it again";
         }
