@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <inttypes.h>
 
-#include "base/each.h"
 #include "metadata/config_private.h"
 
 static const kf_config_row_t rows[] = {
@@ -13,9 +12,9 @@ static const kf_config_row_t rows[] = {
 #include "metadata/config_broker.def"
 };
 
-static_assert(KF_CONFIG_COUNT(rows) <= KF_CONFIG_MAX_BROKER_KEYS, "`given` is too small");
+static_assert(KF_COUNT(rows) <= KF_CONFIG_MAX_BROKER_KEYS, "`given` is too small");
 
-const kf_config_rows_t kf_broker_rows = {rows, KF_CONFIG_COUNT(rows)};
+const kf_config_rows_t kf_broker_rows = {rows, KF_COUNT(rows)};
 
 /* The rows with a field come first, so these are their positions. */
 enum {
@@ -64,7 +63,7 @@ is_given(const kf_broker_config_t *config, size_t row)
 static const synonym_t *
 find_synonym(int topic_offset, const kf_broker_config_t *config)
 {
-    for (size_t i = 0; i < KF_CONFIG_COUNT(synonyms); i++) {
+    for (size_t i = 0; i < KF_COUNT(synonyms); i++) {
         if (synonyms[i].topic_offset == topic_offset
             && (config == NULL || is_given(config, synonyms[i].broker_row))) {
             return &synonyms[i];
@@ -85,7 +84,7 @@ kf_broker_config_synonym(const kf_config_row_t *topic_row)
 static const synonym_t *
 synonym_with(const kf_config_row_t *row)
 {
-    for (size_t i = 0; i < KF_CONFIG_COUNT(synonyms); i++) {
+    for (size_t i = 0; i < KF_COUNT(synonyms); i++) {
         if (&rows[synonyms[i].broker_row] == row) {
             return &synonyms[i];
         }
@@ -102,7 +101,7 @@ kf_broker_config_family(const kf_config_row_t *row, const kf_config_row_t **fami
 
     family[0] = row;
 
-    for (size_t i = 0; own != NULL && i < KF_CONFIG_COUNT(synonyms); i++) {
+    for (size_t i = 0; own != NULL && i < KF_COUNT(synonyms); i++) {
         if (synonyms[i].topic_offset == own->topic_offset) {
             assert(count < KF_CONFIG_MAX_FAMILY);
             family[count++] = &rows[synonyms[i].broker_row];
@@ -197,7 +196,7 @@ update_topic_defaults(kf_broker_config_t *config)
 {
     kf_topic_config_t *defaults = &config->topic_defaults;
 
-    for (size_t i = 0; i < KF_CONFIG_COUNT(synonyms); i++) {
+    for (size_t i = 0; i < KF_COUNT(synonyms); i++) {
         const synonym_t *synonym = &synonyms[i];
 
         if (find_synonym(synonym->topic_offset, config) != synonym) {
@@ -225,29 +224,33 @@ update_topic_defaults(kf_broker_config_t *config)
     defaults->min_insync_replicas_set = is_given(config, ROW_min_insync_replicas);
 }
 
-void
-kf_broker_config_init(kf_broker_config_t *config)
+static void
+store_defaults(kf_config_rows_t table, void *config)
 {
     kf_config_value_t value;
 
-    memset(config, 0, sizeof(*config));
-
-    for (const kf_config_row_t *row = rows; row->offset != KF_CONFIG_NO_FIELD; row++) {
-        if (row->fallback != NULL
+    KF_EACH (row, table) {
+        if (row->offset != KF_CONFIG_NO_FIELD && row->fallback != NULL
             && kf_config_parse(row, kf_str(row->fallback), &value)) {
             kf_config_store(row, config, value);
         }
     }
+}
 
+void
+kf_broker_config_init(kf_broker_config_t *config)
+{
+    memset(config, 0, sizeof(*config));
+    store_defaults(kf_broker_rows, config);
+    store_defaults(kf_topic_rows, &config->topic_defaults);
     config->node_id = 1;
     config->peer_count = 1;
-    kf_topic_config_init(&config->topic_defaults);
 }
 
 const kf_config_row_t *
 kf_broker_config_row(kf_str_t key)
 {
-    for (size_t i = 0; i < KF_CONFIG_COUNT(rows); i++) {
+    for (size_t i = 0; i < KF_COUNT(rows); i++) {
         kf_str_t name = kf_str(rows[i].name), start = key;
 
         if (name.data[name.len - 1] == '*' && key.len >= name.len) {
@@ -345,7 +348,7 @@ kf_broker_config_check(const kf_broker_config_t *config, char *message)
                                 rows[synonym->broker_row].name);
     }
 
-    for (size_t i = 0; i < KF_CONFIG_COUNT(orders); i++) {
+    for (size_t i = 0; i < KF_COUNT(orders); i++) {
         const kf_config_row_t *low = &rows[orders[i].low], *high = &rows[orders[i].high];
         int64_t limit = kf_config_load(high, config).integer - orders[i].gap;
 

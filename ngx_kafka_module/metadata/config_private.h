@@ -6,6 +6,7 @@
 
 #include <math.h>
 
+#include "base/each.h"
 #include "metadata/config.h"
 
 typedef enum {
@@ -60,7 +61,7 @@ kf_config_is_list(kf_config_type_t type)
 #define KF_CONFIG_ROW(offset, name, type, fallback, min, max, effect)                    \
     {name, fallback, min, max, KF_CONFIG_##type, KF_EFFECT_##effect, offset},
 
-#define KF_CONFIG_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define KF_CONFIG_COUNT(array) KF_COUNT(array)
 
 typedef struct {
     int64_t  integer; /* every type that has a field, but for DOUBLE and TEXT */
@@ -113,7 +114,6 @@ kf_config_value_t kf_topic_config_default(const kf_broker_config_t *broker,
 
 /* The row of a topic setting, or NULL. */
 const kf_config_row_t *kf_topic_config_row(kf_str_t name);
-void                   kf_topic_config_init(kf_topic_config_t *config);
 
 /* config_broker.c */
 

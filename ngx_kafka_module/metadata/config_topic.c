@@ -12,9 +12,9 @@ static const kf_config_row_t rows[] = {
 #include "metadata/config_topic.def"
 };
 
-static_assert(KF_CONFIG_COUNT(rows) == KF_TOPIC_CONFIG_KEYS, "config.h has the count");
+static_assert(KF_COUNT(rows) == KF_TOPIC_CONFIG_KEYS, "config.h has the count");
 
-const kf_config_rows_t kf_topic_rows = {rows, KF_CONFIG_COUNT(rows)};
+const kf_config_rows_t kf_topic_rows = {rows, KF_COUNT(rows)};
 
 static int
 compare_name(const void *name, const void *row)
@@ -26,20 +26,7 @@ compare_name(const void *name, const void *row)
 const kf_config_row_t *
 kf_topic_config_row(kf_str_t name)
 {
-    return bsearch(&name, rows, KF_CONFIG_COUNT(rows), sizeof(rows[0]), compare_name);
-}
-
-void
-kf_topic_config_init(kf_topic_config_t *config)
-{
-    kf_config_value_t value;
-
-    for (const kf_config_row_t *row = rows; row < rows + KF_CONFIG_COUNT(rows); row++) {
-        if (row->fallback != NULL
-            && kf_config_parse(row, kf_str(row->fallback), &value)) {
-            kf_config_store(row, config, value);
-        }
-    }
+    return bsearch(&name, rows, KF_COUNT(rows), sizeof(rows[0]), compare_name);
 }
 
 kf_config_value_t
@@ -183,7 +170,7 @@ listed_row(const kf_setting_t *overrides, size_t count, size_t index)
 {
     kf_config_value_t value;
 
-    for (const kf_config_row_t *row = rows; row < rows + KF_CONFIG_COUNT(rows); row++) {
+    for (const kf_config_row_t *row = rows; row < rows + KF_COUNT(rows); row++) {
         if ((row->fallback != NULL
              || find_override(row, overrides, count, &value) != NULL)
             && index-- == 0) {

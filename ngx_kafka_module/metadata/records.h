@@ -20,9 +20,7 @@
 #define KF_ALL_NODES (-1)
 #define KF_NO_LEADER (-1)
 
-#ifndef KF_MAX_REPLICAS
 #define KF_MAX_REPLICAS 16 /* of a partition, also while it moves */
-#endif
 #define KF_MAX_RACK_LEN 255
 
 #define KF_MAX_CATALOG_ITEMS 100000 /* of each kind */
