@@ -103,8 +103,7 @@ dispatch(kf_ruling_t *ruling, const kf_command_t *command)
     } else if (command->alterations.count > 0) {
         kf_decide_alterations(ruling, command->alterations);
     } else if (edits_catalog(command)) {
-        ruling->no_memory = !kf_decide_catalog(ruling->situation, command, ruling->arena,
-                                               ruling->decision);
+        kf_decide_catalog(ruling, command);
     } else {
         remove_topics(ruling->image, command->doomed_topics, ruling->decision);
     }

@@ -16,10 +16,6 @@ typedef struct {
     int32_t             more_items;
 } editor_t;
 
-/* Gives `to` room for as many items as `from` has. */
-#define RESERVE(e, to, from)                                                             \
-    (((to).items = kf_arena_alloc((e)->arena, (from).count, sizeof(*(to).items))) != NULL)
-
 #define SORT(array, order) ((array).count = kf_sorted_make(KF_SORTED(array, order)))
 
 static bool
@@ -28,8 +24,8 @@ edit_acls(editor_t *e, const kf_command_t *command)
     kf_sorted_t  stored = KF_SORTED(e->catalog->acls, kf_acl_order);
     kf_change_t *change = e->change;
 
-    if (!RESERVE(e, change->acls, command->acls)
-        || !RESERVE(e, change->removed_acls, command->doomed_acls)) {
+    if (!KF_ALLOT(e->arena, change->acls, command->acls.count)
+        || !KF_ALLOT(e->arena, change->removed_acls, command->doomed_acls.count)) {
         return false;
     }
 
@@ -75,8 +71,9 @@ edit_credentials(editor_t *e, const kf_command_t *command)
     kf_sorted_t  stored = KF_SORTED(e->catalog->credentials, kf_credential_order);
     kf_change_t *change = e->change;
 
-    if (!RESERVE(e, change->credentials, command->credentials)
-        || !RESERVE(e, change->removed_credentials, command->doomed_credentials)) {
+    if (!KF_ALLOT(e->arena, change->credentials, command->credentials.count)
+        || !KF_ALLOT(e->arena, change->removed_credentials,
+                     command->doomed_credentials.count)) {
         return false;
     }
 
@@ -148,8 +145,8 @@ edit_quotas(editor_t *e, const kf_command_t *command)
 {
     kf_change_t *change = e->change;
 
-    if (!RESERVE(e, change->quotas, command->quota_edits)
-        || !RESERVE(e, change->removed_quotas, command->quota_edits)) {
+    if (!KF_ALLOT(e->arena, change->quotas, command->quota_edits.count)
+        || !KF_ALLOT(e->arena, change->removed_quotas, command->quota_edits.count)) {
         return false;
     }
 
@@ -167,7 +164,6 @@ edit_quotas(editor_t *e, const kf_command_t *command)
 static const char *
 lack_of_room(const kf_situation_t *situation, const editor_t *e, int32_t count)
 {
-
     if (count + e->more_items > KF_MAX_CATALOG_ITEMS) {
         return "a cluster stores at most 100,000 each of ACLs, credentials and quota "
                "entities; delete some";
@@ -178,14 +174,13 @@ lack_of_room(const kf_situation_t *situation, const editor_t *e, int32_t count)
                : NULL;
 }
 
-bool
-kf_decide_catalog(const kf_situation_t *situation, const kf_command_t *command,
-                  kf_arena_t *arena, kf_decision_t *decision)
+void
+kf_decide_catalog(kf_ruling_t *ruling, const kf_command_t *command)
 {
-    kf_change_t *change = &decision->change;
-    editor_t     e = {&situation->image->catalog, arena, .change = change};
-    int32_t      count;
-    bool         edited;
+    kf_decision_t *decision = ruling->decision;
+    editor_t e = {&ruling->image->catalog, ruling->arena, .change = &decision->change};
+    int32_t  count;
+    bool     edited;
 
     if (command->acls.count + command->doomed_acls.count > 0) {
         count = e.catalog->acls.count;
@@ -200,12 +195,10 @@ kf_decide_catalog(const kf_situation_t *situation, const kf_command_t *command,
         edited = edit_credentials(&e, command);
     }
 
-    const char *problem = lack_of_room(situation, &e, count);
+    const char *problem = lack_of_room(ruling->situation, &e, count);
 
     decision->outcome.error_code = problem ? KF_POLICY_VIOLATION : KF_NONE;
     decision->outcome.message = kf_str(problem);
-    decision->changes =
-        problem == NULL && !command->validate_only && kf_change_has_catalog(change);
-
-    return edited;
+    decision->changes = problem == NULL && kf_change_has_catalog(e.change);
+    ruling->no_memory |= !edited;
 }

@@ -3,9 +3,6 @@
 #include "controller/decide_private.h"
 #include "metadata/sorted.h"
 
-/* At least what one takes in the zone's image, besides its texts. */
-#define PAIR_BYTES 8
-
 /* Bytes that one command may have compared in order to append and subtract. */
 #define LIST_BUDGET ((size_t) 8 << 20)
 
@@ -210,18 +207,6 @@ check(editor_t *e, const kf_alteration_t *alteration, kf_config_pair_array_t pai
     return result == KF_CONFIG_NO_EFFECT ? refuse(e, KF_NONE, text) : (kf_verdict_t){0};
 }
 
-static size_t
-size_of(kf_config_pair_array_t pairs)
-{
-    size_t bytes = 0;
-
-    KF_EACH (pair, pairs) {
-        bytes += PAIR_BYTES + pair->name.len + pair->value.len;
-    }
-
-    return bytes;
-}
-
 static bool
 are_equal(kf_config_pair_array_t a, kf_config_pair_array_t b)
 {
@@ -265,7 +250,8 @@ alter(editor_t *e, const kf_alteration_t *alteration)
         return (kf_verdict_t){0};
     }
 
-    int64_t more = (int64_t) (MAX(size_of(pairs), size_of(old)) - size_of(old));
+    size_t  had = kf_settings_bytes(old), has = kf_settings_bytes(pairs);
+    int64_t more = (int64_t) (MAX(has, had) - had);
 
     if (more > 0 && more > e->spare_bytes) {
         return refuse(e, KF_POLICY_VIOLATION, KF_IMAGE_IS_FULL);
@@ -353,7 +339,7 @@ kf_decide_alterations(kf_ruling_t *ruling, kf_alteration_array_t alterations)
 
     /* The settings fill the same entry. */
     KF_EACH (settings, change->topic_settings) {
-        ruling->entry_bytes += sizeof(*settings) + size_of(settings->configs);
+        ruling->entry_bytes += sizeof(*settings) + kf_settings_bytes(settings->configs);
     }
 
     if (decision->changes) {

@@ -12,10 +12,25 @@
 #define TAG_BYTES       21
 #define NODE_BYTES      (80 + KF_MAX_RACK_LEN)
 
+/* At least what a setting takes there, besides its texts. */
+#define PAIR_BYTES 8
+
 int64_t
 kf_partition_bytes(int32_t replicas)
 {
     return PARTITION_BYTES + TAG_BYTES + 2LL * replicas * (int64_t) sizeof(int32_t);
+}
+
+size_t
+kf_settings_bytes(kf_config_pair_array_t pairs)
+{
+    size_t bytes = 0;
+
+    KF_EACH (pair, pairs) {
+        bytes += PAIR_BYTES + pair->name.len + pair->value.len;
+    }
+
+    return bytes;
 }
 
 int64_t

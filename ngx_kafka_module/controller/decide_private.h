@@ -130,6 +130,9 @@ int64_t kf_spare_image_bytes(const kf_situation_t *situation);
 /* The most that a partition which is not moving takes of that. */
 int64_t kf_partition_bytes(int32_t replicas);
 
+/* The most that settings take of it. */
+size_t kf_settings_bytes(kf_config_pair_array_t pairs);
+
 bool kf_placer_start(kf_placer_t *placer, kf_ruling_t *ruling);
 
 /* Turns to a topic that exists, or with NULL to a new one.  Open claims lapse. */
@@ -163,8 +166,7 @@ void kf_decide_reassignments(kf_ruling_t *ruling, kf_move_array_t moves);
 void kf_decide_new_topics(kf_ruling_t *ruling, kf_new_topic_array_t new_topics);
 void kf_decide_growths(kf_ruling_t *ruling, kf_growth_array_t growths);
 void kf_decide_alterations(kf_ruling_t *ruling, kf_alteration_array_t alterations);
-bool kf_decide_catalog(const kf_situation_t *situation, const kf_command_t *command,
-                       kf_arena_t *arena, kf_decision_t *decision);
+void kf_decide_catalog(kf_ruling_t *ruling, const kf_command_t *command);
 
 /* For housekeeping: begins the moves that give internal topics their replicas. */
 void kf_grow_internal_topics(kf_ruling_t *ruling);

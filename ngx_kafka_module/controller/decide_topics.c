@@ -4,9 +4,8 @@
 
 #include "controller/decide_private.h"
 
-/* At least what these take in the zone's image, besides their texts. */
-#define TOPIC_BYTES  32
-#define CONFIG_BYTES 8
+/* At least what one takes in the zone's image, besides its name. */
+#define TOPIC_BYTES 32
 
 typedef struct {
     kf_ruling_t      *ruling;
@@ -192,9 +191,7 @@ claim_room(planner_t *p, const kf_topic_record_t *topic)
         bytes += kf_partition_bytes(partition->replicas.count);
     }
 
-    KF_EACH (config, topic->configs) {
-        bytes += (int64_t) (CONFIG_BYTES + config->name.len + config->value.len);
-    }
+    bytes += (int64_t) kf_settings_bytes(topic->configs);
 
     return kf_placer_grant(&p->placer, bytes);
 }
