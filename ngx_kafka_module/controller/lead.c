@@ -186,10 +186,7 @@ keep_house(kf_controller_t *controller, const kf_image_t *image)
 
         if (now_ms >= agenda->rebalance_ms) {
             agenda->rebalance_ms =
-                now_ms
-                + 1000
-                      * MIN(image->config->leader_imbalance_check_interval_seconds,
-                            INT32_MAX);
+                now_ms + 1000 * image->config->leader_imbalance_check_interval_seconds;
         }
     }
 
@@ -286,8 +283,7 @@ kf_controller_begin_leading(kf_controller_t *controller)
     controller->agenda = (kf_agenda_t){
         .leading_since_ms = kf_now_ms(),
         .rebalance_ms =
-            kf_now_ms()
-            + 1000 * MIN(config->leader_imbalance_check_interval_seconds, INT32_MAX)};
+            kf_now_ms() + 1000 * config->leader_imbalance_check_interval_seconds};
 
     KF_EACH (fellow, controller->fellows.all) {
         kf_channel_greet(&fellow->channel);

@@ -25,6 +25,7 @@
 #include <raft/uv.h>
 #include <uv.h>
 
+#include "base/each.h"
 #include "controller/quorum.h"
 
 #if !defined(RAFT_VERSION_NUMBER) || RAFT_VERSION_NUMBER < 2200
@@ -40,8 +41,7 @@
 /* Peers are found by raft id, but libraft wants a distinct address for each server. */
 #define KF_QUORUM_ADDRESS_SIZE 24
 
-#define KF_QUORUM_OF(pointer, member)                                                    \
-    ((kf_quorum_t *) ((char *) (pointer) -offsetof(kf_quorum_t, member)))
+#define KF_QUORUM_OF(pointer, member) KF_OWNER(pointer, kf_quorum_t, member)
 
 /* An entry, a role for a member, or with both fields 0 nothing. */
 typedef struct {

@@ -19,6 +19,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -114,12 +115,6 @@ read_segment(kf_quorum_t *quorum, const char *name, open_segment_t *segment)
     return whole;
 }
 
-static uint64_t
-higher(uint64_t a, uint64_t b)
-{
-    return a > b ? a : b;
-}
-
 static bool
 survey_file(kf_quorum_t *quorum, const char *name, void *data)
 {
@@ -128,10 +123,10 @@ survey_file(kf_quorum_t *quorum, const char *name, void *data)
     struct stat status;
 
     if (kf_quorum_parse_name(name, "", numbers, 2)) {
-        survey->closed_index = higher(survey->closed_index, numbers[1]);
+        survey->closed_index = MAX(survey->closed_index, numbers[1]);
 
     } else if (kf_quorum_parse_name(name, "snapshot-", numbers, 3)) {
-        survey->snapshot_index = higher(survey->snapshot_index, numbers[1]);
+        survey->snapshot_index = MAX(survey->snapshot_index, numbers[1]);
 
     } else if (kf_quorum_parse_name(name, "metadata", numbers, 1)) {
         survey->has_term |= fstatat(quorum->folder_fd, name, &status, 0) == 0
@@ -219,7 +214,7 @@ last_index(const survey_t *survey)
         index += survey->open[i].entries;
     }
 
-    return higher(index, survey->snapshot_index);
+    return MAX(index, survey->snapshot_index);
 }
 
 static bool
