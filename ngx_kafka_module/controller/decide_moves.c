@@ -1,6 +1,7 @@
 /*
  * Reassignments.  A moving partition lists its target, and then those that it is to lose.
  * Without `adding`, the list is what a cancellation leaves.  Settling ends the move.
+ * Clients ask for moves, and housekeeping makes those that grow the internal topics.
  */
 
 #include <stdlib.h>
