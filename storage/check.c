@@ -11,7 +11,6 @@
 #include "read.h"
 #include "reader.h"
 #include "scan.h"
-#include "upkeep.h"
 
 #define MIN_CHECKED_BYTES (128 << 10) /* or small fetches would each need a thread */
 #define MINUTE_MS         60000

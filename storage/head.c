@@ -150,6 +150,18 @@ kf_log_lock_idle(const kf_log_t *log)
     return KF_LOG_OK;
 }
 
+kf_log_status_t
+kf_log_lock_ready(const kf_log_t *log, kf_view_t *view)
+{
+    kf_log_status_t status = kf_log_lock_idle(log);
+
+    if (status == KF_LOG_OK && (status = kf_log_view(log, view)) != KF_LOG_OK) {
+        kf_log_unlock(log);
+    }
+
+    return status;
+}
+
 kf_log_t
 kf_head_assign(kf_store_t *store, kf_head_t *head, const char *name, kf_uuid_t topic_id)
 {

@@ -274,6 +274,9 @@ kf_log_status_t kf_log_lock_idle(const kf_log_t *log); /* or BUSY */
 void            kf_log_unlock(const kf_log_t *log);
 void            kf_log_publish(const kf_log_t *log, const kf_view_t *view);
 
+/* Locks a log that is idle and loaded, and copies its view. */
+kf_log_status_t kf_log_lock_ready(const kf_log_t *log, kf_view_t *view);
+
 /* Whether what was read through `view` since it was copied can be believed. */
 bool kf_log_unchanged(const kf_log_t *log, const kf_view_t *view);
 

@@ -45,7 +45,7 @@ kf_log_claim(const kf_log_t *log, kf_log_job_t job)
         return KF_LOG_GONE;
     }
 
-    return (syncer == 0 || !store->alive(store, syncer))
+    return !kf_owner_at_work(store, syncer)
                    && atomic_compare_exchange_strong(&log->head->syncer, &syncer,
                                                      store->owner)
                ? KF_LOG_OK
@@ -286,17 +286,12 @@ kf_log_each_producer(const kf_log_t *log,
                      void (*visit)(void *context, const kf_producer_t *), void *context)
 {
     kf_view_t       view;
-    kf_log_status_t status = kf_log_lock_idle(log);
+    kf_log_status_t status = kf_log_lock_ready(log, &view);
 
-    if (status != KF_LOG_OK) {
-        return status;
-    }
-
-    if ((status = kf_log_view(log, &view)) == KF_LOG_OK) {
+    if (status == KF_LOG_OK) {
         kf_producers_each(kf_log_producers(log), visit, context);
+        kf_log_unlock(log);
     }
-
-    kf_log_unlock(log);
 
     return status;
 }

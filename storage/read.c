@@ -82,17 +82,14 @@ reader_open(kf_reader_t *reader, const kf_log_t *log, const kf_view_t *view,
 static kf_log_status_t
 suspect(const kf_log_t *log, const kf_log_rules_t *rules, int64_t segment)
 {
-    kf_log_status_t status = kf_log_lock_idle(log);
     kf_view_t       view;
+    kf_log_status_t status = kf_log_lock_ready(log, &view);
 
     if (status != KF_LOG_OK) {
         return status;
     }
 
-    if ((status = kf_log_view(log, &view)) != KF_LOG_OK) {
-        /* Someone else got there first. */
-
-    } else if (rules->now_ms - log->head->suspected_ms < RESCAN_INTERVAL_MS) {
+    if (rules->now_ms - log->head->suspected_ms < RESCAN_INTERVAL_MS) {
         status = KF_LOG_DAMAGED;
 
     } else {

@@ -162,7 +162,7 @@ is_being_cleaned(const kf_log_t *log)
         kf_log_unlock(log);
     }
 
-    return cleaner != 0 && log->store->alive(log->store, cleaner);
+    return kf_owner_at_work(log->store, cleaner);
 }
 
 /* Where files were lost, the log goes on from its bounds: no record is born deleted. */

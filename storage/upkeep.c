@@ -9,18 +9,6 @@
 #include "trim.h"
 
 kf_log_status_t
-kf_log_lock_ready(const kf_log_t *log, kf_view_t *view)
-{
-    kf_log_status_t status = kf_log_lock_idle(log);
-
-    if (status == KF_LOG_OK && (status = kf_log_view(log, view)) != KF_LOG_OK) {
-        kf_log_unlock(log);
-    }
-
-    return status;
-}
-
-kf_log_status_t
 kf_log_outline(const kf_log_t *log, kf_outline_t *outline)
 {
     const kf_head_t *head = log->head;
@@ -71,7 +59,7 @@ kf_log_take_office(const kf_log_t *log, kf_owner_t *office)
         return status;
     }
 
-    if (*office != 0 && log->store->alive(log->store, *office)) {
+    if (kf_owner_at_work(log->store, *office)) {
         status = KF_LOG_BUSY;
     } else {
         *office = log->store->owner;

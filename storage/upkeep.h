@@ -18,9 +18,6 @@ typedef struct {
 /* Replaces what `outline` held, which is zeros at first.  The caller frees `segments`. */
 kf_log_status_t kf_log_outline(const kf_log_t *log, kf_outline_t *outline);
 
-/* Locks a log that is idle and loaded, and copies its view. */
-kf_log_status_t kf_log_lock_ready(const kf_log_t *log, kf_view_t *view);
-
 /* `office` is the head's `cleaner` or `bounder`. */
 kf_log_status_t kf_log_take_office(const kf_log_t *log, kf_owner_t *office);
 void            kf_log_leave_office(const kf_log_t *log, kf_owner_t *office);
