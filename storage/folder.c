@@ -49,8 +49,12 @@ kf_folder_topic_id(int folder, kf_uuid_t *topic_id)
     return error == EFBIG ? EBADMSG : error;
 }
 
-bool
-kf_folder_id_is_damaged(kf_uuid_t found, kf_uuid_t expected)
+/*
+ * Whether `found` is too like `expected` to be another topic's id.  The file has no
+ * checksum, and one flipped bit must not send a folder to the trash.
+ */
+static bool
+id_is_damaged(kf_uuid_t found, kf_uuid_t expected)
 {
     size_t differing = 0;
 
@@ -173,7 +177,7 @@ kf_folder_open(const kf_log_t *log, bool create, int *folder)
         } else if (error == ENOENT) {
             error = adopt(*folder, head->topic_id, create);
 
-        } else if (error == 0 && kf_folder_id_is_damaged(found, head->topic_id)) {
+        } else if (error == 0 && id_is_damaged(found, head->topic_id)) {
             error = EBADMSG;
 
         } else if (error == 0 && !kf_uuid_equal(found, head->topic_id)) {

@@ -21,12 +21,6 @@ bool kf_folder_parse_name(const char *name, size_t *topic_len, int32_t *partitio
 int kf_folder_topic_id(int folder, kf_uuid_t *topic_id);
 
 /*
- * Whether `found` is too like `expected` to be another topic's id.  The file has no
- * checksum, and one flipped bit must not send a folder to the trash.
- */
-bool kf_folder_id_is_damaged(kf_uuid_t found, kf_uuid_t expected);
-
-/*
  * Opens the log's own folder, after moving aside one that a deleted topic left.  ENOENT
  * if it has none, unless `create` is set; EBADMSG if segments of no known topic are
  * there.  The descriptor marks the folder as in use.
