@@ -11,7 +11,7 @@
 
 #include "transactions.h"
 
-#define KF_ABORT_ENTRY_SIZE 34 /* version 2, then the fields below */
+#define KF_ABORT_ENTRY_SIZE 34 /* two bytes of version, then the fields below */
 
 typedef struct {
     kf_aborted_t aborted;

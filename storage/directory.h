@@ -1,6 +1,6 @@
 /*
- * The data directory as a whole: the file that says whose it is, and the proof of a clean
- * stop.  These block, so only threads and tools call them.
+ * The data directory's own files: whose it is, the proof of a clean stop, the metadata's
+ * revision and its reserve of space.  These block, so only threads and tools call them.
  */
 
 #ifndef KF_DIRECTORY_H

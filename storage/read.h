@@ -1,4 +1,7 @@
-/* Parts of reading by offset that the library's other readers share. */
+/*
+ * Parts of reading by offset that the library's other readers share.  Any thread may
+ * call, but not with the mutex held.
+ */
 
 #ifndef KF_READ_H
 #define KF_READ_H
