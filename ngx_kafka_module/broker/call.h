@@ -3,6 +3,8 @@
  * arranges to wait, and then `step` runs again when something may have changed; so steps
  * look at the world afresh and bear being run too often.  No step runs while a thread
  * works for the call.  `image` is valid for one step.
+ *
+ * A call lives in its request's memory.  Only the event loop may use these functions.
  */
 
 #ifndef KF_CALL_H
@@ -67,6 +69,7 @@ struct kf_call {
 #include "protocol/apis.def"
 #undef API
 
+/* The handlers of every GROUP_API and of every TXN_API. */
 void kf_group_request(kf_call_t *call);
 void kf_transaction_request(kf_call_t *call);
 
@@ -132,5 +135,20 @@ void kf_call_command(kf_call_t *call, const kf_command_t *command, int32_t timeo
 
 /* NULL while the step must wait.  This worker's image shows what the outcome says. */
 const kf_outcome_t *kf_call_outcome(kf_call_t *call);
+
+static inline kf_verdict_t
+kf_refusal(kf_error_t error, const char *message)
+{
+    return (kf_verdict_t){error, .message = kf_str(message)};
+}
+
+/* Gives an error to each result that has none yet. */
+#define KF_REFUSE_REST(results, error, text)                                             \
+    KF_EACH (result, results) {                                                          \
+        if (result->error_code == KF_NONE) {                                             \
+            result->error_code = (error);                                                \
+            result->error_message = (text);                                              \
+        }                                                                                \
+    }
 
 #endif

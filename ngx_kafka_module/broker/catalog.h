@@ -52,19 +52,4 @@ bool kf_quota_entity(kf_call_t *call, const kf_quota_t *quota,
 
 bool kf_call_serves_acls(const kf_call_t *call);
 
-static inline kf_verdict_t
-kf_refusal(kf_error_t error, const char *message)
-{
-    return (kf_verdict_t){error, .message = kf_str(message)};
-}
-
-/* Gives an error to each result that has none yet. */
-#define KF_REFUSE_REST(results, error, text)                                             \
-    KF_EACH (result, results) {                                                          \
-        if (result->error_code == KF_NONE) {                                             \
-            result->error_code = (error);                                                \
-            result->error_message = (text);                                              \
-        }                                                                                \
-    }
-
 #endif

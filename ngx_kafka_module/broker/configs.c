@@ -10,12 +10,6 @@ typedef struct {
     bool                         validate_only;
 } state_t;
 
-static kf_verdict_t
-refuse(kf_error_t error, const char *message)
-{
-    return (kf_verdict_t){error, .message = kf_str(message)};
-}
-
 kf_verdict_t
 kf_resource_scope(const kf_call_t *call, int8_t type, kf_str_t name,
                   kf_config_scope_t *scope)
@@ -27,29 +21,30 @@ kf_resource_scope(const kf_call_t *call, int8_t type, kf_str_t name,
     case KF_RESOURCE_TOPIC:
         *scope = KF_SCOPE_TOPIC;
         problem = kf_topic_name_problem(name);
-        return refuse(problem ? KF_INVALID_TOPIC_EXCEPTION : KF_NONE, problem);
+        return kf_refusal(problem ? KF_INVALID_TOPIC_EXCEPTION : KF_NONE, problem);
     case KF_RESOURCE_BROKER:
         *scope = name.len == 0 ? KF_SCOPE_CLUSTER : KF_SCOPE_NODE;
 
         if (name.len > 0
             && (!kf_config_parse_integer(name, &node_id)
                 || node_id != call->broker->node.options.node_id)) {
-            return refuse(
+            return kf_refusal(
                 KF_INVALID_REQUEST,
                 "name this broker by its node id, or the cluster by an empty name");
         }
 
         return (kf_verdict_t){0};
     case KF_RESOURCE_LOGGER:
-        return refuse(KF_INVALID_REQUEST,
-                      "this broker has no loggers; use nginx's error_log directive");
+        return kf_refusal(KF_INVALID_REQUEST,
+                          "this broker has no loggers; use nginx's error_log directive");
     case KF_RESOURCE_CLIENT_METRICS:
-        return refuse(KF_INVALID_REQUEST, "this broker collects no client metrics");
+        return kf_refusal(KF_INVALID_REQUEST, "this broker collects no client metrics");
     case KF_RESOURCE_GROUP:
-        return refuse(KF_INVALID_REQUEST, "groups have no settings of their own here; "
-                                          "use the broker's group.* settings");
+        return kf_refusal(KF_INVALID_REQUEST,
+                          "groups have no settings of their own here; "
+                          "use the broker's group.* settings");
     default:
-        return refuse(KF_INVALID_REQUEST, "the resource's type is unknown");
+        return kf_refusal(KF_INVALID_REQUEST, "the resource's type is unknown");
     }
 }
 
@@ -95,18 +90,18 @@ check_form(const kf_edited_resource_t *resource, const kf_mention_t *keys)
         const kf_config_edit_t *edit = &resource->configs.items[i];
 
         if (keys[i].repeated) {
-            return refuse(KF_INVALID_REQUEST,
-                          "the request names a setting more than once");
+            return kf_refusal(KF_INVALID_REQUEST,
+                              "the request names a setting more than once");
         }
 
         if (edit->value.data == NULL && edit->config_operation != KF_EDIT_DELETE) {
-            return refuse(KF_INVALID_REQUEST, "a setting's value cannot be null");
+            return kf_refusal(KF_INVALID_REQUEST, "a setting's value cannot be null");
         }
     }
 
     if (resource->resource_type == KF_RESOURCE_TOPIC
         && resource->resource_name.len == 0) {
-        return refuse(
+        return kf_refusal(
             KF_INVALID_REQUEST,
             "topics take their defaults from the broker's settings; name a topic");
     }
@@ -200,7 +195,7 @@ kf_alter_resources(kf_call_t *call, kf_edited_resource_array_t resources, bool r
     for (int32_t i = 0, key = resources.count; i < resources.count;
          key += resources.items[i++].configs.count) {
         kf_verdict_t verdict =
-            mentions[i].repeated ? refuse(
+            mentions[i].repeated ? kf_refusal(
                 KF_INVALID_REQUEST, "the request names this resource more than once")
                                  : check_form(&resources.items[i], &mentions[key]);
 

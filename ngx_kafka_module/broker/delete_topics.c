@@ -67,18 +67,10 @@ answer(kf_call_t *call)
     kf_delete_topics_response_t *out = call->req->out;
     const kf_outcome_t          *outcome = kf_call_outcome(call);
 
-    if (outcome == NULL) {
-        return;
+    if (outcome != NULL) {
+        KF_REFUSE_REST(out->responses, outcome->error_code, outcome->message);
+        kf_call_reply(call);
     }
-
-    KF_EACH (result, out->responses) {
-        if (result->error_code == KF_NONE) {
-            result->error_code = outcome->error_code;
-            result->error_message = outcome->message;
-        }
-    }
-
-    kf_call_reply(call);
 }
 
 void

@@ -17,12 +17,11 @@ make_query(kf_call_t *call, const kf_wanted_resource_t *wanted, kf_config_query_
     }
 
     if (wanted->configuration_keys.count > MAX_KEYS) {
-        return (kf_verdict_t){KF_INVALID_REQUEST,
-                              .message = kf_str("ask for 1000 keys at most, or for all")};
+        return kf_refusal(KF_INVALID_REQUEST, "ask for 1000 keys at most, or for all");
     }
 
     if (query->scope == KF_SCOPE_TOPIC && topic == NULL) {
-        return (kf_verdict_t){KF_UNKNOWN_TOPIC_OR_PARTITION, .message = kf_str("")};
+        return kf_refusal(KF_UNKNOWN_TOPIC_OR_PARTITION, "");
     }
 
     if (query->scope == KF_SCOPE_TOPIC) {

@@ -206,8 +206,7 @@ kf_elect_leaders(kf_call_t *call, const kf_elect_leaders_request_t *in,
 
     while (!known && state->answered < state->elections.count) {
         note_verdict(out, state,
-                     (kf_verdict_t){KF_INVALID_REQUEST,
-                                    .message = kf_str("the election's type is unknown")});
+                     kf_refusal(KF_INVALID_REQUEST, "the election's type is unknown"));
     }
 
     call->spent += call->req->arena.used;
