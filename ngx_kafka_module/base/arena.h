@@ -33,7 +33,10 @@ void *kf_arena_reserve(kf_arena_t *arena, size_t size);
 #define KF_ALLOT(arena, array, n)                                                        \
     (((array).items = kf_arena_alloc(arena, n, sizeof(*(array).items))) != NULL)
 
-/* These give a null string where the others give NULL. */
+/*
+ * These give a null string where the others give NULL.  The copy of a null string is
+ * null, and a formatted text is cut at 511 bytes.
+ */
 kf_str_t kf_arena_copy(kf_arena_t *arena, kf_str_t text);
 kf_str_t kf_arena_format(kf_arena_t *arena, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

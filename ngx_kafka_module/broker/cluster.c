@@ -24,8 +24,7 @@ kf_node_endpoint(kf_call_t *call, const kf_node_record_t *node)
     return (kf_node_endpoint_t){.node_id = node->node_id,
                                 .host = kf_arena_copy(arena, kf_str(address.host)),
                                 .port = address.port,
-                                .rack = node->rack.data ? kf_arena_copy(arena, node->rack)
-                                                        : KF_NULL_STR};
+                                .rack = kf_arena_copy(arena, node->rack)};
 }
 
 bool

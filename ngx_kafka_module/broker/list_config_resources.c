@@ -1,4 +1,4 @@
-#include "broker/configs.h"
+#include "broker/call.h"
 
 void
 kf_list_config_resources(kf_call_t *call, const kf_list_config_resources_request_t *in,

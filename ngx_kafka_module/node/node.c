@@ -1,13 +1,15 @@
 #include "node/node.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/report.h"
 #include "node/wake.h"
-#include "storage/files.h"
 
 /* A handle has up to three descriptors, and the website needs the rest. */
 #define DESCRIPTORS_PER_HANDLE 8

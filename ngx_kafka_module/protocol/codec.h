@@ -39,9 +39,6 @@ typedef struct {
     int16_t error; /* the first error code in the message, or 0 */
 } kf_encoded_t;
 
-/* Gives every field of a zeroed struct its default. */
-void kf_schema_defaults(const kf_schema_t *schema, void *value);
-
 /* `count` structs that hold their defaults, or NULL. */
 void *kf_schema_new(kf_arena_t *arena, const kf_schema_t *schema, size_t count);
 

@@ -1,13 +1,14 @@
 #include "protocol/codec.h"
 
-void
-kf_schema_defaults(const kf_schema_t *schema, void *value)
+/* Gives every field of a zeroed struct its default. */
+static void
+set_defaults(const kf_schema_t *schema, void *value)
 {
     for (const kf_field_t *field = schema->fields(); field->name; field++) {
         void *member = (uint8_t *) value + field->offset;
 
         if (field->kind == KF_KIND_struct && !field->is_array && !field->is_pointer) {
-            kf_schema_defaults(field->schema, member);
+            set_defaults(field->schema, member);
 
         } else if (field->default_value == 0) {
             continue;
@@ -33,7 +34,7 @@ kf_schema_new(kf_arena_t *arena, const kf_schema_t *schema, size_t count)
     uint8_t *items = kf_arena_alloc(arena, count, schema->size);
 
     if (items != NULL && count > 0) {
-        kf_schema_defaults(schema, items);
+        set_defaults(schema, items);
 
         for (size_t i = 1; i < count; i++) {
             memcpy(items + i * schema->size, items, schema->size);
