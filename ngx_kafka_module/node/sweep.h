@@ -1,4 +1,7 @@
-/* Removes the folders of deleted topics.  It blocks, so the janitor's thread calls it. */
+/*
+ * Removes the folders of deleted topics, and of replicas that have moved to other nodes.
+ * It blocks, so the janitor's thread calls it.
+ */
 
 #ifndef KF_SWEEP_H
 #define KF_SWEEP_H

@@ -1,4 +1,4 @@
-/* The error codes of Kafka's protocol that this module sends. */
+/* The error codes of Kafka's protocol that this module sends, reads or names. */
 
 #ifndef KF_ERRORS_H
 #define KF_ERRORS_H

@@ -1,6 +1,7 @@
 /*
  * The regular expressions of subscriptions.  Kafka's dialect is RE2's, so what only PCRE2
  * has is refused; and as PCRE2 backtracks where RE2 does not, its steps are counted.
+ * One thread uses a matcher at a time.
  */
 
 #ifndef KF_REGEX_H
