@@ -16,6 +16,19 @@
 int64_t kf_now_ms(void);  /* monotonic */
 int64_t kf_wall_ms(void); /* since 1970 */
 
+/* For a complaint that may repeat: true once in each interval.  The time starts at 0. */
+static inline bool
+kf_may_repeat(int64_t *quiet_until_ms, int64_t interval_ms)
+{
+    if (kf_now_ms() < *quiet_until_ms) {
+        return false;
+    }
+
+    *quiet_until_ms = kf_now_ms() + interval_ms;
+
+    return true;
+}
+
 typedef struct kf_timer kf_timer_t;
 
 struct kf_timer {

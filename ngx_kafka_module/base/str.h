@@ -35,6 +35,13 @@ kf_str_compare(kf_str_t a, kf_str_t b)
     return order ? order : (a.len > b.len) - (a.len < b.len);
 }
 
+/* The same, for qsort() and bsearch(). */
+static inline int
+kf_str_order(const void *a, const void *b)
+{
+    return kf_str_compare(*(const kf_str_t *) a, *(const kf_str_t *) b);
+}
+
 static inline bool
 kf_str_is(kf_str_t s, const char *text)
 {

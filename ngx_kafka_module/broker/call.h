@@ -136,12 +136,6 @@ void kf_call_command(kf_call_t *call, const kf_command_t *command, int32_t timeo
 /* NULL while the step must wait.  This worker's image shows what the outcome says. */
 const kf_outcome_t *kf_call_outcome(kf_call_t *call);
 
-static inline kf_verdict_t
-kf_refusal(kf_error_t error, const char *message)
-{
-    return (kf_verdict_t){error, .message = kf_str(message)};
-}
-
 /* Gives an error to each result that has none yet. */
 #define KF_REFUSE_REST(results, error, text)                                             \
     KF_EACH (result, results) {                                                          \

@@ -1,6 +1,5 @@
 #include "broker/call.h"
 
-#define METADATA_TOPIC "__cluster_metadata"
 #define ASK_TIMEOUT_MS 5000
 
 /* The controller has no listener of its own: any of a node's reaches it. */
@@ -103,11 +102,11 @@ kf_describe_quorum(kf_call_t *call, const kf_describe_quorum_request_t *in,
         KF_EACH (partition, wanted->partitions) {
             *KF_PUSH(topic->partitions) = (kf_quorum_partition_t){
                 partition->partition_index, KF_UNKNOWN_TOPIC_OR_PARTITION,
-                .error_message = kf_str("ask for " METADATA_TOPIC "-0 alone")};
+                .error_message = kf_str("ask for " KF_METADATA_TOPIC "-0 alone")};
         }
     }
 
-    if (in->topics.count == 1 && kf_str_is(first->topic_name, METADATA_TOPIC)
+    if (in->topics.count == 1 && kf_str_is(first->topic_name, KF_METADATA_TOPIC)
         && first->partitions.count == 1
         && first->partitions.items->partition_index == 0) {
         kf_call_command(call, &(kf_command_t){.wants_members = true}, ASK_TIMEOUT_MS,

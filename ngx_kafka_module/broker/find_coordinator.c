@@ -1,11 +1,6 @@
 #include "broker/automatic.h"
 #include "broker/cluster.h"
 
-enum {
-    GROUP_KEY,
-    TRANSACTION_KEY
-};
-
 static kf_found_coordinator_t
 not_found(kf_str_t key, kf_error_t error, kf_str_t message)
 {
@@ -17,9 +12,9 @@ not_found(kf_str_t key, kf_error_t error, kf_str_t message)
 static kf_str_t
 topic_for(const kf_find_coordinator_request_t *in)
 {
-    return kf_str(in->key_type == GROUP_KEY         ? KF_OFFSETS_TOPIC
-                  : in->key_type == TRANSACTION_KEY ? KF_TRANSACTIONS_TOPIC
-                                                    : NULL);
+    return kf_str(in->key_type == KF_GROUP_KEY         ? KF_OFFSETS_TOPIC
+                  : in->key_type == KF_TRANSACTION_KEY ? KF_TRANSACTIONS_TOPIC
+                                                       : NULL);
 }
 
 /* A key's coordinator is the leader of its partition of that topic. */

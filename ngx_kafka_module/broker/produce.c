@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 
+#include "base/clock.h"
 #include "storage/bytes.h"
 
 /* Beyond these, a batch is admitted in a thread.  Compressing is far the slower. */
@@ -193,8 +194,7 @@ refuse_over_share(kf_call_t *call, const kf_partition_t *partition,
         call, result, KF_POLICY_VIOLATION,
         "this principal has as many idempotent producers as one may; reuse them");
 
-    if (kf_now_ms() >= *until_ms) {
-        *until_ms = kf_now_ms() + OVER_SHARE_REPORT_MS;
+    if (kf_may_repeat(until_ms, OVER_SHARE_REPORT_MS)) {
         kf_request_report(call->req,
                           "cannot take on another producer: \"%.*s\" has %" PRId64
                           ", the quarter of the "

@@ -72,6 +72,12 @@ typedef struct {
 bool kf_decide(const kf_situation_t *situation, const kf_command_t *command,
                kf_arena_t *arena, kf_decision_t *decision);
 
+static inline kf_verdict_t
+kf_refusal(kf_error_t error, const char *message)
+{
+    return (kf_verdict_t){.error_code = error, .message = kf_str(message)};
+}
+
 /* The verdict on one item, or else the error of the whole command. */
 kf_verdict_t kf_outcome_verdict(const kf_outcome_t *outcome, int32_t index);
 

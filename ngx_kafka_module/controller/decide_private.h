@@ -34,12 +34,6 @@ bool                    kf_ruling_is_unfenced(const kf_ruling_t *ruling, int32_t
 /* Makes room for a verdict on each of `count` partitions, or refuses the command. */
 bool kf_ruling_verdicts(kf_ruling_t *ruling, int32_t count);
 
-static inline kf_verdict_t
-kf_refusal(kf_error_t error, const char *message)
-{
-    return (kf_verdict_t){.error_code = error, .message = kf_str(message)};
-}
-
 /* decide_sketch.c: a partition that may be edited. */
 
 #define KF_SKETCH_LISTS 7

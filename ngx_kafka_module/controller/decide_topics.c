@@ -26,7 +26,7 @@ check_name(planner_t *p, const kf_str_t *name)
     const char       *problem = kf_topic_name_problem(*name);
     const kf_topic_t *similar = kf_image_similar_topic(p->ruling->image, *name);
 
-    if (kf_str_is(*name, "__cluster_metadata")) {
+    if (kf_str_is(*name, KF_METADATA_TOPIC)) {
         return kf_refusal(KF_INVALID_REQUEST,
                           "that name is reserved for the metadata log");
     }

@@ -11,12 +11,6 @@ claim_order(const void *a, const void *b)
     return order ? order : (x->partition > y->partition) - (x->partition < y->partition);
 }
 
-static int
-name_order(const void *a, const void *b)
-{
-    return kf_str_compare(*(const kf_str_t *) a, *(const kf_str_t *) b);
-}
-
 /* Sorts, drops repeats, and gives the new count. */
 static int32_t
 make_set(void *items, int32_t count, size_t size,
@@ -298,7 +292,7 @@ kf_names_sorted(kf_coordinator_t *c, kf_string_array_t names)
         *KF_PUSH(set) = *name;
     }
 
-    set.count = make_set(set.items, set.count, sizeof(kf_str_t), name_order);
+    set.count = make_set(set.items, set.count, sizeof(kf_str_t), kf_str_order);
 
     return set;
 }
@@ -307,7 +301,7 @@ bool
 kf_names_have(kf_string_array_t sorted, kf_str_t name)
 {
     return sorted.count > 0
-           && bsearch(&name, sorted.items, sorted.count, sizeof(name), name_order)
+           && bsearch(&name, sorted.items, sorted.count, sizeof(name), kf_str_order)
                   != NULL;
 }
 

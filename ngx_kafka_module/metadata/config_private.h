@@ -61,8 +61,6 @@ kf_config_is_list(kf_config_type_t type)
 #define KF_CONFIG_ROW(offset, name, type, fallback, min, max, effect)                    \
     {name, fallback, min, max, KF_CONFIG_##type, KF_EFFECT_##effect, offset},
 
-#define KF_CONFIG_COUNT(array) KF_COUNT(array)
-
 typedef struct {
     int64_t  integer; /* every type that has a field, but for DOUBLE and TEXT */
     double   real;

@@ -128,13 +128,7 @@ ngx_kafka_may_complain(void)
 {
     static int64_t quiet_until_ms;
 
-    if (kf_now_ms() < quiet_until_ms) {
-        return false;
-    }
-
-    quiet_until_ms = kf_now_ms() + NGX_KAFKA_COMPLAINT_INTERVAL;
-
-    return true;
+    return kf_may_repeat(&quiet_until_ms, NGX_KAFKA_COMPLAINT_INTERVAL);
 }
 
 void

@@ -9,9 +9,20 @@
 
 #define KF_OFFSETS_TOPIC      "__consumer_offsets"
 #define KF_TRANSACTIONS_TOPIC "__transaction_state"
+#define KF_METADATA_TOPIC     "__cluster_metadata"
 
 /* The level of the feature "transaction.version" at which each ends with a new epoch. */
 #define KF_BUMPING_TRANSACTIONS 2
+
+/* The epoch that ends a share session. */
+#define KF_FINAL_SHARE_EPOCH (-1)
+
+/* The kinds of coordinator, as FindCoordinator has them. */
+enum {
+    KF_GROUP_KEY,
+    KF_TRANSACTION_KEY,
+    KF_SHARE_KEY
+};
 
 /* The kinds of resource that have settings. */
 enum {

@@ -11,10 +11,10 @@
 
 #include <stdlib.h>
 
+#include "protocol/names.h"
 #include "proxy/relay.h"
 
 #define OPENING_EPOCH     0
-#define FINAL_EPOCH       (-1)
 #define MAX_MEMBER_ID_LEN 36 /* Kafka's */
 #define MAX_PARTITIONS    32768
 
@@ -202,7 +202,7 @@ keep(kf_shares_t *shares, const kf_share_fetch_request_t *in)
 static bool
 ends_session(int32_t epoch, kf_error_t error)
 {
-    return error == KF_NONE ? epoch == FINAL_EPOCH
+    return error == KF_NONE ? epoch == KF_FINAL_SHARE_EPOCH
                             : error != KF_INVALID_SHARE_SESSION_EPOCH;
 }
 

@@ -58,12 +58,6 @@ kf_topic_ids_find(const kf_topic_ids_t *ids, kf_uuid_t id)
     return named ? (kf_str_t){named->name, named->len} : KF_NULL_STR;
 }
 
-static int
-by_name(const void *a, const void *b)
-{
-    return kf_str_compare(*(const kf_str_t *) a, *(const kf_str_t *) b);
-}
-
 bool
 kf_listing_fill(kf_listing_t *listing, kf_metadata_topic_array_t topics, int64_t now_ms)
 {
@@ -86,7 +80,7 @@ kf_listing_fill(kf_listing_t *listing, kf_metadata_topic_array_t topics, int64_t
         return false;
     }
 
-    qsort(names->items, names->count, sizeof(kf_str_t), by_name);
+    qsort(names->items, names->count, sizeof(kf_str_t), kf_str_order);
     listing->made_ms = now_ms;
 
     return true;
@@ -97,7 +91,7 @@ kf_listing_has(const kf_listing_t *listing, kf_str_t name)
 {
     return listing->names.count > 0
            && bsearch(&name, listing->names.items, listing->names.count, sizeof(name),
-                      by_name);
+                      kf_str_order);
 }
 
 void

@@ -62,8 +62,7 @@ end(line_t *line)
 
     if ((fclose(line->out) != 0
          || write(line->fd, line->bytes, line->len) != (ssize_t) line->len)
-        && kf_now_ms() >= quiet_until_ms) {
-        quiet_until_ms = kf_now_ms() + COMPLAINT_EVERY;
+        && kf_may_repeat(&quiet_until_ms, COMPLAINT_EVERY)) {
         kf_report(KF_ERROR, "lines of kafka_audit_log are being lost: %s",
                   strerrordesc_np(errno));
     }

@@ -232,8 +232,7 @@ find_room(kf_fetch_session_t *session, const kf_request_t *req)
         return true;
     }
 
-    if (kf_now_ms() >= quiet_until_ms) {
-        quiet_until_ms = kf_now_ms() + CROWDED_REPORT_MS;
+    if (kf_may_repeat(&quiet_until_ms, CROWDED_REPORT_MS)) {
         kf_request_report(req,
                           "its %zu partitions get no session and no wait, since fetches "
                           "would take over half of kafka_max_buffered; raise that",

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "base/clock.h"
 #include "base/report.h"
 #include "session/service.h"
 #include "session/session.h"
@@ -119,8 +120,7 @@ find_meter(const kf_request_t *req, const limit_t *limits, kf_metered_t rate)
     kf_meter_t     *meter =
         kf_meters_find(session->listener->quotas.meters, &name, kf_now_ms(), &crowded);
 
-    if (crowded && kf_now_ms() >= quiet_until_ms) {
-        quiet_until_ms = kf_now_ms() + CROWDED_REPORT_MS;
+    if (crowded && kf_may_repeat(&quiet_until_ms, CROWDED_REPORT_MS)) {
         kf_report(KF_WARN,
                   "client \"%.*s\" of user \"%.*s\" shares its quota with others, as too "
                   "many %s are active; use fewer of them",

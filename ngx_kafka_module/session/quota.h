@@ -6,7 +6,6 @@
 #ifndef KF_QUOTA_H
 #define KF_QUOTA_H
 
-#include "base/clock.h"
 #include "session/catalog.h"
 #include "session/meters.h"
 #include "session/request.h"

@@ -14,6 +14,7 @@
 #ifndef KF_SCREEN_H
 #define KF_SCREEN_H
 
+#include "protocol/names.h"
 #include "base/map.h"
 #include "session/guard.h"
 

@@ -2,24 +2,18 @@
 
 #include "session/screen.h"
 
-enum {
-    GROUP_KEY,
-    TRANSACTION_KEY,
-    SHARE_KEY
-};
-
 static kf_error_t
 check_key(kf_guard_t *guard, int8_t type, kf_str_t key)
 {
-    if (type == GROUP_KEY) {
+    if (type == KF_GROUP_KEY) {
         return kf_check(guard, KAFKA_DESCRIBE, KAFKA_GROUP, key);
     }
 
-    if (type == TRANSACTION_KEY) {
+    if (type == KF_TRANSACTION_KEY) {
         return kf_check(guard, KAFKA_DESCRIBE, KAFKA_TRANSACTIONAL_ID, key);
     }
 
-    if (type == SHARE_KEY && guard->req->version >= 6) {
+    if (type == KF_SHARE_KEY && guard->req->version >= 6) {
         return kf_check_cluster(guard, KAFKA_CLUSTER_ACTION);
     }
 

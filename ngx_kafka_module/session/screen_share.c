@@ -2,8 +2,6 @@
 
 #include "session/screen.h"
 
-#define FINAL_EPOCH (-1) /* of a session */
-
 /* For each group that reaches the service, in order: the refusals of its topics. */
 typedef kf_share_offset_group_array_t state_t;
 
@@ -85,7 +83,7 @@ kf_screen_share_fetch(kf_guard_t *guard, kf_share_fetch_request_t *in,
     kf_topic_partitions_array_t forgotten = {0};
 
     bool acks = acknowledges(in);
-    bool fetches = in->share_session_epoch != FINAL_EPOCH && !in->is_renew_ack;
+    bool fetches = in->share_session_epoch != KF_FINAL_SHARE_EPOCH && !in->is_renew_ack;
 
     if ((refused->error_code = check_session(guard, in->group_id)) != KF_NONE) {
         return KF_GUARD_ANSWER;

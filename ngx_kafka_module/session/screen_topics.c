@@ -2,8 +2,6 @@
 
 #include "session/screen.h"
 
-#define METADATA_TOPIC "__cluster_metadata"
-
 /* As KF_REFUSE, but a topic that is there again gets one refusal, for that. */
 #define REFUSE_ONCE(guard, seen, key, item, array, ...)                                  \
     do {                                                                                 \
@@ -36,7 +34,7 @@ kf_screen_create_topics(kf_guard_t *guard, kf_create_topics_request_t *in,
 
         if (error != KF_NONE) {
             REFUSE_ONCE(guard, &seen, topic->name, topic, refused->topics, topic->name,
-                        .error_code = kf_str_is(topic->name, METADATA_TOPIC)
+                        .error_code = kf_str_is(topic->name, KF_METADATA_TOPIC)
                                           ? KF_INVALID_REQUEST
                                           : error,
                         KF_DENIED, .num_partitions = -1, .replication_factor = -1);

@@ -70,12 +70,6 @@ kf_ask_describe_transactions(kf_coordinator_t *c, kf_ask_t *ask)
     kf_answer(c, ask, &out);
 }
 
-static int
-compare_names(const void *a, const void *b)
-{
-    return kf_str_compare(*(const kf_str_t *) a, *(const kf_str_t *) b);
-}
-
 /* A bit for each state that is asked for.  It names each unknown one once. */
 static unsigned
 wanted_states(kf_coordinator_t *c, kf_string_array_t filters, kf_string_array_t *unknown)
@@ -85,7 +79,7 @@ wanted_states(kf_coordinator_t *c, kf_string_array_t filters, kf_string_array_t 
     unknown->items = kf_scratch(c, filters.count, sizeof(kf_str_t));
 
     if (filters.count > 0) {
-        qsort(filters.items, filters.count, sizeof(kf_str_t), compare_names);
+        qsort(filters.items, filters.count, sizeof(kf_str_t), kf_str_order);
     }
 
     KF_EACH (filter, filters) {
@@ -97,7 +91,7 @@ wanted_states(kf_coordinator_t *c, kf_string_array_t filters, kf_string_array_t 
 
         if (state < KF_TXN_STATE_COUNT) {
             wanted |= 1U << state;
-        } else if (filter == filters.items || compare_names(filter - 1, filter) != 0) {
+        } else if (filter == filters.items || kf_str_order(filter - 1, filter) != 0) {
             *KF_PUSH(*unknown) = *filter;
         }
     }

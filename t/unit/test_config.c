@@ -24,7 +24,7 @@ static const kf_config_row_t broker_rows[] = {
 #include "metadata/config_broker.def"
 };
 
-#define END_OF(table) ((table) + KF_CONFIG_COUNT(table))
+#define END_OF(table) ((table) + KF_COUNT(table))
 
 static kf_broker_config_t broker;
 static kf_setting_t       overrides[8];
@@ -197,7 +197,7 @@ test_broker_refusals_name_the_remedy_and_change_nothing(void **unused
     assert_int_equal(set("delete.topic.enable", "false"), KF_CONFIG_ACCEPTED);
     memcpy(&before, &broker, sizeof(broker));
 
-    for (size_t i = 0; i < KF_CONFIG_COUNT(cases); i++) {
+    for (size_t i = 0; i < KF_COUNT(cases); i++) {
         assert_int_equal(set(cases[i][0], cases[i][1]), KF_CONFIG_REFUSED);
         assert_contains(message, cases[i][2]);
         assert_null(strstr(message, "secret"));
@@ -264,7 +264,7 @@ test_values_parse_as_in_kafka(void **unused __attribute__((unused)))
          {"*,*", "*,0:1", "0:", ":1", "0 :1", "1"}},
     };
 
-    for (size_t i = 0; i < KF_CONFIG_COUNT(cases); i++) {
+    for (size_t i = 0; i < KF_COUNT(cases); i++) {
         for (const char *const *value = cases[i].good; *value != NULL; value++) {
             override_count = 0;
             assert_int_not_equal(add(cases[i].name, *value), KF_CONFIG_REFUSED);
@@ -516,7 +516,7 @@ assert_in_section(const char *heading, const kf_config_row_t *row, bool of_topic
 
     print_facts(line, row);
 
-    for (size_t i = 0; of_topic && i < KF_CONFIG_COUNT(synonyms); i++) {
+    for (size_t i = 0; of_topic && i < KF_COUNT(synonyms); i++) {
         if (strcmp(dotted(synonyms[i].topic), row->name) == 0) {
             fprintf(line, "%s `%s`", separator, dotted(synonyms[i].broker));
             separator = ",";
@@ -538,7 +538,7 @@ assert_in_section(const char *heading, const kf_config_row_t *row, bool of_topic
 static bool
 is_synonym(const char *name)
 {
-    for (size_t i = 0; i < KF_CONFIG_COUNT(synonyms); i++) {
+    for (size_t i = 0; i < KF_COUNT(synonyms); i++) {
         if (strcmp(dotted(synonyms[i].broker), name) == 0) {
             return true;
         }
@@ -550,7 +550,7 @@ is_synonym(const char *name)
 static void
 test_manual_has_the_tables_facts(void **unused __attribute__((unused)))
 {
-    size_t expected = KF_CONFIG_COUNT(topic_rows), listed = 0;
+    size_t expected = KF_COUNT(topic_rows), listed = 0;
 
     read_manual();
 
