@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "commands.h"
+#include "controller/quorum_layout.h"
 #include "storage/directory.h"
 #include "storage/folder.h"
 
@@ -80,7 +81,7 @@ check_entry(kf_verify_t *verify, const char *name)
 static void
 check_metadata(kf_verify_t *verify)
 {
-    int error = enter(verify, KF_VERIFY_METADATA_FOLDER);
+    int error = enter(verify, KF_QUORUM_FOLDER);
 
     if (error == 0) {
         kf_verify_metadata(verify);

@@ -15,8 +15,6 @@
 #include "storage/survey.h"
 #include "storage/swap.h"
 
-#define KF_VERIFY_METADATA_FOLDER "metadata"
-
 #define KF_VERIFY_REBUILT "the next start rebuilds it"
 
 typedef enum {

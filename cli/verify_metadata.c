@@ -1,7 +1,7 @@
 /*
  * The metadata log, in libraft's files: the checksums of its entries and snapshots, and
  * that no entry is missing.  What the entries say is not read.  The layouts are given in
- * controller/quorum_recovery.c and controller/quorum_state.c.
+ * controller/quorum_layout.c and its header.
  */
 
 #include <dirent.h>
@@ -15,13 +15,10 @@
 #include "storage/compress.h"
 #include "verify.h"
 
-#define COMMITTED_FILE       "committed"
-#define COMMITTED_SIZE       12
-#define TERM_FILE_SIZE       32
-#define WORD_SIZE            8
-#define SNAPSHOT_HEADER_SIZE 12
-#define LZ4_FRAME_MAGIC      "\x04\x22\x4d\x18"
-#define INFLATE_STEP         65536
+#define TERM_FILE_SIZE  32
+#define WORD_SIZE       8
+#define LZ4_FRAME_MAGIC "\x04\x22\x4d\x18"
+#define INFLATE_STEP    65536
 
 typedef struct {
     kf_verify_t *verify;
@@ -141,15 +138,10 @@ check_snapshot(check_t *check, uint64_t index)
     bool packed = check->len >= 4 && memcmp(check->bytes, LZ4_FRAME_MAGIC, 4) == 0;
     int  error = packed ? inflate_snapshot(check) : 0;
 
-    size_t len = check->len - SNAPSHOT_HEADER_SIZE;
-
     if (error == ENOMEM) {
         kf_verify_unreadable(check->verify, check->name, error);
 
-    } else if (error != 0 || check->len < SNAPSHOT_HEADER_SIZE
-               || (uint64_t) kf_get64(check->bytes) != len
-               || (uint32_t) kf_get32(check->bytes + WORD_SIZE)
-                      != kf_crc32c(0, check->bytes + SNAPSHOT_HEADER_SIZE, len)) {
+    } else if (error != 0 || !kf_quorum_snapshot_intact(check->bytes, check->len)) {
         kf_verify_report(check->verify, KF_VERIFY_DAMAGE, check->name,
                          "does not match its checksum; %s", remedy(check));
     }
@@ -161,13 +153,13 @@ check_snapshot(check_t *check, uint64_t index)
 static void
 check_committed(check_t *check)
 {
-    uint8_t bytes[COMMITTED_SIZE] = {0};
+    uint8_t  bytes[KF_QUORUM_MARK_SIZE] = {0};
+    uint64_t index;
 
     memcpy(bytes, check->bytes, MIN(check->len, sizeof(bytes)));
 
-    if (kf_get64(bytes) == 0
-        || (uint32_t) kf_get32(bytes + WORD_SIZE) == kf_crc32c(0, bytes, WORD_SIZE)) {
-        check->committed_index = kf_get64(bytes);
+    if (kf_quorum_parse_mark(bytes, &index)) {
+        check->committed_index = index;
     } else {
         kf_verify_report(check->verify, KF_VERIFY_DAMAGE, check->name,
                          "does not match its checksum; delete it");
@@ -237,7 +229,7 @@ check_file(check_t *check)
     } else if (kf_quorum_parse_name(check->name, "metadata", numbers, 1) && load(check)) {
         check->has_term |= check->len == TERM_FILE_SIZE;
 
-    } else if (strcmp(check->name, COMMITTED_FILE) == 0 && load(check)) {
+    } else if (strcmp(check->name, KF_QUORUM_MARK) == 0 && load(check)) {
         check_committed(check);
     }
 
@@ -276,7 +268,7 @@ check_whole(const check_t *check)
             "is readable up to entry %" PRIu64 ", but %" PRIu64 " were "
             "committed; %s%s",
             last, check->committed_index, remedy(check),
-            check->shared ? "" : ", or delete \"" COMMITTED_FILE "\" to accept the loss");
+            check->shared ? "" : ", or delete \"" KF_QUORUM_MARK "\" to accept the loss");
     }
 }
 

@@ -22,7 +22,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define KF_QUORUM_FOLDER         "metadata"
+#include "controller/quorum_layout.h"
+
 #define KF_QUORUM_FOUNDING       "metadata.new" /* a crash may leave it; it is cleared */
 #define KF_QUORUM_MESSAGE_SIZE   512
 #define KF_QUORUM_MAX_ENTRY_SIZE ((size_t) 16 << 20)

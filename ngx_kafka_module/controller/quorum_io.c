@@ -206,7 +206,7 @@ get_done(struct raft_io_snapshot_get *request, struct raft_snapshot *snapshot, i
     }
 
     /* The member would put it in the place of its whole log. */
-    if (!kf_quorum_snapshot_intact(&snapshot->bufs[0])) {
+    if (!kf_quorum_snapshot_intact(snapshot->bufs[0].base, snapshot->bufs[0].len)) {
         kf_quorum_damaged(hosted, "the newest snapshot does not match its checksum");
     }
 

@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "storage/batch.h"
+#include "storage/bytes.h"
+
 /*
  * A segment, in little-endian: an 8-byte format, then batches.  A batch is a checksum of
  * its header, a checksum of its data, the header and the data.  The header is an 8-byte
@@ -92,6 +95,28 @@ kf_quorum_begins_log(const uint8_t *bytes)
     const uint8_t *header = bytes + FORMAT_SIZE + CHECKSUMS_SIZE + COUNT_SIZE;
 
     return little_endian(header, TERM_SIZE) == 1 && header[TERM_SIZE] == MEMBERS_TYPE;
+}
+
+bool
+kf_quorum_parse_mark(const uint8_t mark[KF_QUORUM_MARK_SIZE], uint64_t *index)
+{
+    *index = (uint64_t) kf_get64(mark);
+
+    return *index == 0 || (uint32_t) kf_get32(mark + 8) == kf_crc32c(0, mark, 8);
+}
+
+bool
+kf_quorum_snapshot_intact(const uint8_t *bytes, size_t size)
+{
+    if (size < KF_QUORUM_SNAPSHOT_HEADER_SIZE) {
+        return false;
+    }
+
+    size_t len = size - KF_QUORUM_SNAPSHOT_HEADER_SIZE;
+
+    return (uint64_t) kf_get64(bytes) == len
+           && (uint32_t) kf_get32(bytes + 8)
+                  == kf_crc32c(0, bytes + KF_QUORUM_SNAPSHOT_HEADER_SIZE, len);
 }
 
 bool

@@ -251,7 +251,6 @@ void kf_quorum_share_members(kf_quorum_t *quorum);
 /* quorum_state.c */
 
 void kf_quorum_state_init(kf_quorum_t *quorum);
-bool kf_quorum_snapshot_intact(const struct raft_buffer *snapshot);
 
 /* Any thread.  The bytes as an entry of the log; `base` is NULL without memory. */
 struct raft_buffer kf_quorum_frame_entry(const void *bytes, size_t len);

@@ -28,9 +28,6 @@
 #include "storage/batch.h"
 #include "storage/bytes.h"
 
-#define MARK_FILE "committed"
-#define MARK_SIZE 12 /* int64 index, int32 CRC-32C */
-
 #define TERM_FILE_SIZE 32
 
 /* libraft keeps two in reserve, besides those that it writes to or is closing. */
@@ -243,24 +240,21 @@ cut_segment(kf_quorum_t *quorum, const open_segment_t *segment)
 static bool
 read_mark(kf_quorum_t *quorum)
 {
-    uint8_t mark[MARK_SIZE] = {0};
+    uint8_t mark[KF_QUORUM_MARK_SIZE] = {0};
 
-    quorum->mark_fd = openat(quorum->folder_fd, MARK_FILE, O_RDWR | O_CLOEXEC);
+    quorum->mark_fd = openat(quorum->folder_fd, KF_QUORUM_MARK, O_RDWR | O_CLOEXEC);
 
     if (quorum->mark_fd < 0) {
-        return errno == ENOENT || kf_quorum_cannot(quorum, "open", MARK_FILE);
+        return errno == ENOENT || kf_quorum_cannot(quorum, "open", KF_QUORUM_MARK);
     }
 
     if (pread(quorum->mark_fd, mark, sizeof(mark), 0) < 0) {
-        return kf_quorum_cannot(quorum, "read", MARK_FILE);
+        return kf_quorum_cannot(quorum, "read", KF_QUORUM_MARK);
     }
 
-    quorum->marked_index = (uint64_t) kf_get64(mark);
-
-    if (quorum->marked_index != 0
-        && (uint32_t) kf_get32(mark + 8) != kf_crc32c(0, mark, 8)) {
+    if (!kf_quorum_parse_mark(mark, &quorum->marked_index)) {
         return kf_quorum_fail(quorum,
-                              "\"" KF_QUORUM_FOLDER "/" MARK_FILE "\" is damaged; "
+                              "\"" KF_QUORUM_FOLDER "/" KF_QUORUM_MARK "\" is damaged; "
                               "delete it to start without checking the log's end");
     }
 
@@ -270,18 +264,19 @@ read_mark(kf_quorum_t *quorum)
 bool
 kf_quorum_mark(kf_quorum_t *quorum, uint64_t index)
 {
-    uint8_t mark[MARK_SIZE];
+    uint8_t mark[KF_QUORUM_MARK_SIZE];
 
     if (quorum->mark_fd < 0) {
-        quorum->mark_fd =
-            openat(quorum->folder_fd, MARK_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+        quorum->mark_fd = openat(quorum->folder_fd, KF_QUORUM_MARK,
+                                 O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     }
 
     kf_put64(mark, (int64_t) index);
     kf_put32(mark + 8, (int32_t) kf_crc32c(0, mark, 8));
 
-    if (quorum->mark_fd < 0 || pwrite(quorum->mark_fd, mark, MARK_SIZE, 0) != MARK_SIZE) {
-        return kf_quorum_cannot(quorum, "write", MARK_FILE);
+    if (quorum->mark_fd < 0
+        || pwrite(quorum->mark_fd, mark, KF_QUORUM_MARK_SIZE, 0) != KF_QUORUM_MARK_SIZE) {
+        return kf_quorum_cannot(quorum, "write", KF_QUORUM_MARK);
     }
 
     quorum->marked_index = index;
@@ -321,7 +316,7 @@ kf_quorum_recover(kf_quorum_t *quorum)
             "%s%s",
             last_index(&survey), quorum->marked_index, remedy(quorum),
             quorum->clustered ? ""
-                              : ", or delete the file \"" MARK_FILE
+                              : ", or delete the file \"" KF_QUORUM_MARK
                                 "\" in it to accept the loss");
     }
 

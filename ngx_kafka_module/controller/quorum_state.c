@@ -15,13 +15,12 @@
 #include "storage/batch.h"
 #include "storage/bytes.h"
 
-#define ENTRY_HEADER_SIZE    4
-#define SNAPSHOT_HEADER_SIZE 12
+#define ENTRY_HEADER_SIZE 4
 
 /* What a snapshot needs until it is on disk.  libraft holds a pointer to `parts`. */
 typedef struct {
     struct raft_buffer parts[2];
-    uint8_t            header[SNAPSHOT_HEADER_SIZE];
+    uint8_t            header[KF_QUORUM_SNAPSHOT_HEADER_SIZE];
 } snapshot_t;
 
 static size_t
@@ -100,7 +99,8 @@ take_snapshot(struct raft_fsm *fsm, struct raft_buffer *parts[], unsigned *count
 
     kf_put64(snapshot->header, (int64_t) len);
     kf_put32(snapshot->header + 8, (int32_t) kf_crc32c(0, bytes, len));
-    snapshot->parts[0] = (struct raft_buffer){snapshot->header, SNAPSHOT_HEADER_SIZE};
+    snapshot->parts[0] =
+        (struct raft_buffer){snapshot->header, KF_QUORUM_SNAPSHOT_HEADER_SIZE};
     snapshot->parts[1] = (struct raft_buffer){bytes, len};
 
     *parts = snapshot->parts;
@@ -125,23 +125,6 @@ free_snapshot(struct raft_fsm *fsm, struct raft_buffer *parts[], unsigned *count
     return 0;
 }
 
-bool
-kf_quorum_snapshot_intact(const struct raft_buffer *snapshot)
-{
-    const uint8_t *bytes = snapshot->base;
-    size_t         size = snapshot->len;
-
-    if (size < SNAPSHOT_HEADER_SIZE) {
-        return false;
-    }
-
-    size_t len = size - SNAPSHOT_HEADER_SIZE;
-
-    return (uint64_t) kf_get64(bytes) == len
-           && (uint32_t) kf_get32(bytes + 8)
-                  == kf_crc32c(0, bytes + SNAPSHOT_HEADER_SIZE, len);
-}
-
 /* The buffer is ours to free only if we succeed. */
 static int
 restore(struct raft_fsm *fsm, struct raft_buffer *snapshot)
@@ -150,13 +133,13 @@ restore(struct raft_fsm *fsm, struct raft_buffer *snapshot)
     const uint8_t *bytes = snapshot->base;
     char           message[KF_QUORUM_MESSAGE_SIZE] = "";
 
-    if (!kf_quorum_snapshot_intact(snapshot)) {
+    if (!kf_quorum_snapshot_intact(bytes, snapshot->len)) {
         kf_quorum_damaged(quorum, "the newest snapshot does not match its checksum");
 
     } else if (!quorum->failed
                && !quorum->options.restore(
-                   quorum->options.data, bytes + SNAPSHOT_HEADER_SIZE,
-                   snapshot->len - SNAPSHOT_HEADER_SIZE, message)) {
+                   quorum->options.data, bytes + KF_QUORUM_SNAPSHOT_HEADER_SIZE,
+                   snapshot->len - KF_QUORUM_SNAPSHOT_HEADER_SIZE, message)) {
         kf_quorum_fail(quorum, "cannot restore the metadata snapshot: %s", message);
     }
 
