@@ -104,7 +104,7 @@ def within_its_timeout(call: Callable[[float], Any]) -> None:
 class Lookout:
     """A logger that sees librdkafka stay with an old leader, which it takes for the new one.
 
-    That is its pull request 5593. It can happen when the replica that it reads from is elected.
+    It can happen when the replica that it reads from is elected.
     """
 
     SIGN = re.compile(

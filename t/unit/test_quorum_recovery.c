@@ -18,7 +18,7 @@ QUORUM_TEST(test_kill_at_any_moment_loses_no_commit)
     _Atomic uint64_t *acknowledged = mmap(NULL, sizeof(uint64_t), PROT_READ | PROT_WRITE,
                                           MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
-    for (int round = 0; round < 24; round++) {
+    for (int round = 0; round < 24 || *acknowledged == 0; round++) {
         pid_t pid = quorum_spawn();
 
         if (pid == 0) {
