@@ -149,13 +149,6 @@ def admin(secured: Secured) -> Iterator[Connection]:
 
 
 @pytest.fixture
-def own_secured(broker_kind: str) -> Iterator[Callable[..., Secured]]:
-    """As `own_broker`, with logins and ACLs."""
-    with ExitStack() as stack:
-        yield lambda settings=None: stack.enter_context(SECURED_KINDS[broker_kind](settings))
-
-
-@pytest.fixture
 def own_broker(broker_kind: str) -> Iterator[Callable[..., Broker]]:
     """Starts a broker, with optional settings, that the test may restart or kill."""
     with ExitStack() as stack:

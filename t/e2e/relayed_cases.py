@@ -1,4 +1,7 @@
-"""As access_cases.py, for the APIs that only the proxy takes."""
+"""As access_cases.py, for the APIs that only the proxy takes.
+
+A case with the name of one there replaces it, in front of Kafka.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -233,17 +236,6 @@ RELAYED_CASES: dict[str, Case] = {
             ]
         },
         **since("AlterReplicaLogDirs", allowed=(Error.LOG_DIR_NOT_FOUND,)),
-    ),
-    "ElectLeaders": Case(
-        ("alter cluster",),
-        lambda _, item: {"topic_partitions": [{"topic": item.topic.name, "partitions": [0]}]},
-        lambda item, _: failed(
-            CLUSTER,
-            replica_election_results=[
-                {"topic": item.topic.name, "partition_result": [failed(CLUSTER, partition_id=0)]}
-            ],
-        ),
-        allowed=(Error.ELECTION_NOT_NEEDED,),
     ),
     "AlterPartitionReassignments": Case(
         ("alter cluster",),

@@ -264,7 +264,7 @@ def test_share_group_accepts_releases_and_rejects(site, front, group, tool, show
     )
 
 
-def test_streams_application_counts_exactly_once(site, front, group, tool, shows, tmp_path):
+def test_streams_application_counts_exactly_once(site, front, group, shows, tmp_path):
     words = ["one", "two", "two", "three", "three", "three"]
     source, sink = topic_with(site, *words), topic_with(site)
     arguments = front.properties, source.name, sink.name, group, tmp_path

@@ -233,7 +233,7 @@ def test_a_reply_that_does_not_come_times_out(upstream, front, part):
     assert complaints(gateway, "timed out|kafka_proxy_timeout")
 
 
-def test_a_cluster_that_reads_nothing_times_out(upstream, front, held):
+def test_a_cluster_that_reads_nothing_times_out(upstream, front):
     deaf = threading.Event()
     upstream.on["Produce"] = lambda _: deaf.wait(10) and None
     gateway = front(upstream, server="kafka_proxy_timeout 300ms;")
