@@ -1,16 +1,15 @@
 """The test rig: real nginx and real Apache Kafka behind one interface, and a raw wire client.
 
-broker      what every broker offers            nginx, kafka   the two implementations
-wire        a connection: frames and requests   schema         the codec, from Kafka's jars
-api         one-call requests for set-up        records        batches and message sets
-errors      Kafka's error codes                 compression    the codecs and their framings
-expect      whole-reply assertions              cases          pytest parameters
-replies     the usual shapes of replies         host           paths, ports, waits
-clients     kcat, the Python clients and Java
-groups      raw members of groups, and offsets
-transactions  raw transactional producers
-consumers   real clients as members of groups
-secured     brokers with logins and ACLs        sasl           a raw SASL client
-access      ACLs, users and quotas, by API      authority      client certificates
-bearer      sound OAUTHBEARER tokens            strangers      connections that never log in
+Each module opens with what it is for. By subject:
+
+brokers       broker (the interface), nginx, kafka, secured, daemon, plugins, examples
+clusters      nodes, clustered and islands (ours); cluster and site (Kafka's)
+the proxy     gateway, proxied, guarded, upstream, tap
+the protocol  wire, schema, binary, records, compression, errors, sasl
+requests      api, groups, transactions, access, strangers
+assertions    expect, replies, cases
+real clients  clients, consumers, tools, applications, connect
+load          load, workload, pipeline, traffic
+looking on    observe, status, trace, memory
+surroundings  host, disk, namespaces, dns, service, website, authority, tokens, bearer
 """

@@ -2,36 +2,23 @@
 
 import functools
 import json
-import subprocess
 import tempfile
 import time
 import uuid
-from base64 import urlsafe_b64encode
 
 from .sasl import OAUTHBEARER, User
-
-ISSUER = "https://id.example.com"
-AUDIENCE = "kafka"
-
-
-def _encode(data: bytes) -> str:
-    return urlsafe_b64encode(data).decode().rstrip("=")
-
-
-def _openssl(*arguments: str, data: bytes = b"") -> bytes:
-    command = ["openssl", *arguments]
-    return subprocess.run(command, input=data, check=True, capture_output=True).stdout
+from .tokens import AUDIENCE, ISSUER, encode, openssl
 
 
 @functools.cache
 def _key() -> bytes:
-    return _openssl("genrsa", "2048")
+    return openssl("genrsa", "2048")
 
 
 def jwks() -> str:
-    modulus = _openssl("rsa", "-noout", "-modulus", data=_key()).decode().partition("=")[2]
+    modulus = openssl("rsa", "-noout", "-modulus", data=_key()).decode().partition("=")[2]
     key = {"kty": "RSA", "kid": "rig", "use": "sig", "alg": "RS256", "e": "AQAB"}
-    return json.dumps({"keys": [key | {"n": _encode(bytes.fromhex(modulus))}]})
+    return json.dumps({"keys": [key | {"n": encode(bytes.fromhex(modulus))}]})
 
 
 def user(name: str | None = None, seconds: int = 3600) -> User:
@@ -40,9 +27,9 @@ def user(name: str | None = None, seconds: int = 3600) -> User:
     now = int(time.time())
     header = {"alg": "RS256", "kid": "rig", "typ": "JWT"}
     claims = {"iss": ISSUER, "aud": AUDIENCE, "sub": name, "iat": now, "exp": now + seconds}
-    signed = ".".join(_encode(json.dumps(each).encode()) for each in (header, claims))
+    signed = ".".join(encode(json.dumps(each).encode()) for each in (header, claims))
 
     with tempfile.NamedTemporaryFile(buffering=0) as key:
         key.write(_key())
-        signature = _openssl("dgst", "-sha256", "-sign", key.name, data=signed.encode())
-    return User(name, f"{signed}.{_encode(signature)}", OAUTHBEARER)
+        signature = openssl("dgst", "-sha256", "-sign", key.name, data=signed.encode())
+    return User(name, f"{signed}.{encode(signature)}", OAUTHBEARER)

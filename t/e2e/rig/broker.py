@@ -94,12 +94,8 @@ class Broker(ABC):
 
     def processes(self) -> list[psutil.Process]:
         """Every live process of the broker, found by process group so that orphans count."""
-        members = []
-        for pid in psutil.pids() if self.process else ():
-            with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
-                if self.process and os.getpgid(pid) == self.process.pid:
-                    members.append(psutil.Process(pid))
-        return list(filter(is_alive, members))
+        leader = self.process
+        return process_group(leader.pid) if leader else []
 
     def claim_port(self) -> int:
         """A free port, which is the broker's until it is closed."""
@@ -171,6 +167,16 @@ class Broker(ABC):
         assert self.process, f"{self.kind} was not started"
         status = self.process.poll()
         assert status is None, f"{self.kind} exited with {status}:\n{self.log()[-4000:]}"
+
+
+def process_group(group: int) -> list[psutil.Process]:
+    """Its live members."""
+    members = []
+    for pid in psutil.pids():
+        with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
+            if os.getpgid(pid) == group:
+                members.append(psutil.Process(pid))
+    return list(filter(is_alive, members))
 
 
 def is_alive(process: psutil.Process) -> bool:

@@ -1,12 +1,11 @@
 """nginx as a daemon, since a master that is still its starter's child ignores USR2."""
 
-import contextlib
 import os
 import signal
 
 import psutil
 
-from .broker import is_alive
+from .broker import process_group
 from .host import wait_for
 from .nginx import Nginx
 
@@ -61,12 +60,7 @@ class Daemon(Nginx):
         return wait_for(self._written_pid, "the pid file")
 
     def processes(self) -> list[psutil.Process]:
-        members = []
-        for pid in psutil.pids():
-            with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
-                if os.getpgid(pid) == self._group:
-                    members.append(psutil.Process(pid))
-        return list(filter(is_alive, members))
+        return process_group(self._group) if self._group else []
 
     def _written_pid(self) -> int | None:
         try:

@@ -10,13 +10,10 @@ from .authority import Identity
 from .gateway import Gateway
 from .host import LOOPBACK, MODULE, REPO
 from .nginx import stream_module
+from .website import temporary_paths
 
 EXAMPLES = REPO / "docs/examples"
 DOMAIN = "kafka.example.com"
-
-_TEMPORARY = "".join(
-    f"{kind}_temp_path {kind}; " for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-)
 
 
 class Example(Gateway):
@@ -60,7 +57,7 @@ class Example(Gateway):
             **(hosts or {}),
             r"(listen +)(\d+[ ;-])": rf"\g<1>{self.host}:\2",
             r"(worker_processes) auto": rf"\1 {self.workers}",
-            r"http \{": f"http {{ access_log off; {_TEMPORARY}",
+            r"http \{": f"http {{ access_log off; {temporary_paths(self)}",
         }
         for pattern, replacement in changes.items():
             text = re.sub(pattern, replacement, text)

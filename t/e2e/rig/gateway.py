@@ -6,13 +6,12 @@ nodes are told apart by SNI or, with `routing="port"`, by ports of their own.
 
 import contextlib
 import random
-import socket
 import ssl
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .authority import Authority
-from .host import LOOPBACK
+from .host import LOOPBACK, claim
 from .namespaces import add_name
 from .nginx import Nginx
 from .secured import SecuredNginx
@@ -61,10 +60,8 @@ class Gateway(Nginx):
         """Claims a base plus each offset, as `host.free_port` claims one port."""
         for base in random.SystemRandom().sample(range(12000, 32000 - max(offsets)), 200):
             with contextlib.suppress(OSError), contextlib.ExitStack() as claims:
-                for port in (base + each for each in offsets):
-                    claim = claims.enter_context(socket.socket(socket.AF_UNIX))
-                    claim.bind(f"\0nginx-kafka-test-port-{port}")
-                    socket.create_server((LOOPBACK, port)).close()
+                for each in offsets:
+                    claims.enter_context(claim(base + each))
                 self._claims.push(claims.pop_all())
                 return base
         raise OSError(f"no free ports at offsets {offsets}")

@@ -36,18 +36,26 @@ def kafka_jars(version: str) -> Path:
     return folder
 
 
+def claim(port: int) -> socket.socket:
+    """Keeps other test runs off a port until the result is closed. Fails if the port is taken.
+
+    The claim is an abstract socket: with `reuseport`, two runs would share a port with no error.
+    """
+    with socket.socket(socket.AF_UNIX) as made:
+        made.bind(f"\0nginx-kafka-test-port-{port}")
+        socket.create_server((LOOPBACK, port)).close()
+        return made.dup()
+
+
 def free_port() -> int:
     """Returns a port that stays ours across restarts of whatever listens on it.
 
-    It lies below the ephemeral range, so no outgoing connection takes it. An abstract socket keeps
-    other test runs off it: with `reuseport`, two of them would share a port without any error.
+    It lies below the ephemeral range, so no outgoing connection takes it.
     """
     # A claim made in one network namespace is not seen in another.
     for port in set(random.SystemRandom().sample(range(12000, 32000), 200)) - set(_port_claims):
-        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as claim:
-            claim.bind(f"\0nginx-kafka-test-port-{port}")
-            socket.create_server((LOOPBACK, port)).close()
-            _port_claims[port] = claim.dup()
+        with contextlib.suppress(OSError):
+            _port_claims[port] = claim(port)
             return port
     raise OSError("no free port between 12000 and 32000")
 

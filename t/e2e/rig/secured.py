@@ -18,6 +18,7 @@ from .host import BUILD, wait_for
 from .kafka import Kafka
 from .nginx import Nginx
 from .sasl import OAUTHBEARER, PLAIN, SCRAM_256, SCRAM_512, User
+from .tokens import AUDIENCE, ISSUER
 from .wire import Connection
 
 # These have every password mechanism from the start. Kafka cannot add a PLAIN user as it runs.
@@ -157,7 +158,7 @@ class SecuredNginx(Secured, Nginx):
             logins += f"kafka_sasl {OAUTHBEARER} tokens;"
             plugins += f""" principal_prefix=User:;
     kafka_plugin tokens {BUILD}/plugins/kafka_jwt.so jwks={self.jwks}
-                 issuer={bearer.ISSUER} audience={bearer.AUDIENCE} leeway=0
+                 issuer={ISSUER} audience={AUDIENCE} leeway=0
                  principal_prefix=User:"""
         certificates = f"""\
         ssl_verify_client optional;
@@ -225,8 +226,8 @@ class SecuredKafka(Secured, Kafka):
         }
         return {
             "sasl.oauthbearer.jwks.endpoint.url": self.jwks.as_uri(),
-            "sasl.oauthbearer.expected.issuer": bearer.ISSUER,
-            "sasl.oauthbearer.expected.audience": bearer.AUDIENCE,
+            "sasl.oauthbearer.expected.issuer": ISSUER,
+            "sasl.oauthbearer.expected.audience": AUDIENCE,
             **{
                 f"listener.name.{listener}.oauthbearer.{key}": value
                 for listener in ("sasl_plaintext", "sasl_ssl")

@@ -19,7 +19,7 @@ def encode(data: bytes) -> str:
     return urlsafe_b64encode(data).decode().rstrip("=")
 
 
-def _openssl(*arguments: object, data: bytes = b"") -> bytes:
+def openssl(*arguments: object, data: bytes = b"") -> bytes:
     command = ["openssl", *map(str, arguments)]
     return subprocess.run(command, input=data, check=True, capture_output=True).stdout
 
@@ -51,21 +51,21 @@ class Key:
             self._members = {"kty": "oct", "k": encode(kind)}
         elif isinstance(kind, int):
             self.algorithm = "RS256"
-            _openssl("genrsa", "-out", self.file, kind)
-            modulus = _openssl("rsa", "-in", self.file, "-noout", "-modulus").split(b"=")[1]
+            openssl("genrsa", "-out", self.file, kind)
+            modulus = openssl("rsa", "-in", self.file, "-noout", "-modulus").split(b"=")[1]
             number = encode(bytes.fromhex(modulus.decode()))
             self._members = {"kty": "RSA", "n": number, "e": "AQAB"}
         else:
             self.algorithm = f"ES{kind[2:]}".replace("521", "512")
             curve = f"ec_paramgen_curve:{kind}"
-            _openssl("genpkey", "-algorithm", "EC", "-pkeyopt", curve, "-out", self.file)
+            openssl("genpkey", "-algorithm", "EC", "-pkeyopt", curve, "-out", self.file)
             size = _COORDINATE_LEN[kind]
             point = self.public("DER")[-2 * size :]
             x, y = encode(point[:size]), encode(point[size:])
             self._members = {"kty": "EC", "crv": kind, "x": x, "y": y}
 
     def public(self, form: str = "PEM") -> bytes:
-        return _openssl("pkey", "-in", self.file, "-pubout", "-outform", form)
+        return openssl("pkey", "-in", self.file, "-pubout", "-outform", form)
 
     def jwk(self, **changes: Any) -> dict[str, Any]:
         return _present({"kid": self.kid} | self._members | changes)
@@ -83,10 +83,10 @@ class Key:
 
         options = ["-sigopt", "rsa_padding_mode:pss", "-sigopt", "rsa_pss_saltlen:digest"]
         options = options if algorithm.startswith("PS") else []
-        signature = _openssl("dgst", f"-{digest}", "-sign", self.file, *options, data=data)
+        signature = openssl("dgst", f"-{digest}", "-sign", self.file, *options, data=data)
         if isinstance(self.kind, int):
             return signature
 
-        lines = _openssl("asn1parse", "-inform", "DER", data=signature).splitlines()[1:]
+        lines = openssl("asn1parse", "-inform", "DER", data=signature).splitlines()[1:]
         numbers = [int(line.rsplit(b":", 1)[1], 16) for line in lines]
         return b"".join(each.to_bytes(_COORDINATE_LEN[self.kind]) for each in numbers)
