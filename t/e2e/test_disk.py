@@ -339,7 +339,7 @@ def test_a_stop_with_many_unsynced_partitions_is_clean(nginx):
         nginx.stop()
     assert len(trace.calls(SYNCS)) < 100
 
-    assert "0 notes" in verify(nginx.data).stdout
+    assert ", 0 notes" in verify(nginx.data).stdout
     nginx.start()
     with nginx.connect() as conn:
         assert api.leader_epoch(conn, topic) == 0
