@@ -8,8 +8,9 @@ from rig import access
 from rig.access import Operation, Pattern, Permission, Resource, acl_filter, allow, deny
 from rig.cases import differs, versions
 from rig.errors import Error
-from rig.expect import NO_TEXT, TEXT, expect
+from rig.expect import TEXT, expect
 from rig.host import wait_for
+from rig.replies import DONE
 
 ANYTHING = {
     "resource_type_filter": Resource.ANY,
@@ -20,7 +21,6 @@ ANYTHING = {
     "operation": Operation.ANY,
     "permission_type": Permission.ANY,
 }
-DONE = {"error_code": Error.NONE, "error_message": NO_TEXT}
 NUMBERS = ["resource_type", "resource_pattern_type", "operation", "permission_type"]
 
 

@@ -15,8 +15,6 @@ from rig.host import wait_for
 from rig.replies import fetch_reply, fetched, not_fetched, not_produced
 from rig.schema import ZERO_ID
 
-TRANSACTIONAL = 0x10
-
 
 @pytest.fixture
 def user(secured):
@@ -327,7 +325,7 @@ def test_transactional_batch_needs_write_on_its_id(admin, client, grant, topics,
     grant("write", "topic", topics[0].name, topics[1].name)
     producer = {"producer_id": 1, "producer_epoch": 0, "base_sequence": 0}
     plain = api.produce_request(topics[0], records.batch([b"x"])) | {"transactional_id": name}
-    batch = records.batch([b"x"], attributes=TRANSACTIONAL, **producer)
+    batch = records.batch([b"x"], attributes=records.TRANSACTIONAL, **producer)
     both = plain["topic_data"] + api.produce_request(topics[1], batch)["topic_data"]
 
     reply = client.call("Produce", 11, **plain | {"topic_data": both})

@@ -1,10 +1,8 @@
 """Bad input gets an error or a close, and one log line; other connections never notice."""
 
-import contextlib
 import random
 import re
 import socket
-import ssl
 import struct
 import subprocess
 from contextlib import suppress
@@ -17,6 +15,7 @@ from rig.compression import CODECS, compress
 from rig.errors import Error
 from rig.host import wait_for
 from rig.observe import answers, client_ports, errors, stop_and_verify, worker_of, write_topic
+from rig.strangers import client_hello
 from rig.wire import ClosedError, frame, request_header
 
 
@@ -45,14 +44,6 @@ def only_error(nginx):
 
 def header(key, version):
     return struct.pack(">hhih", key, version, 1, -1)
-
-
-def client_hello():
-    output = ssl.MemoryBIO()
-    client = ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), output, False, "localhost")
-    with contextlib.suppress(ssl.SSLWantReadError):
-        client.do_handshake()
-    return output.read()
 
 
 MALFORMED = "malformed request"

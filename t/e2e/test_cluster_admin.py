@@ -11,11 +11,11 @@ import pytest
 
 from rig import api, records
 from rig.errors import Error
+from rig.groups import OFFSETS
 from rig.load import Ledger
 from rig.nodes import Nodes
 
 RACKS = {1: "a", 2: "a", 3: "b", 4: "c"}
-OFFSETS = api.Topic("__consumer_offsets")
 
 
 @pytest.fixture(scope="module")

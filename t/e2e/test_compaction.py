@@ -315,12 +315,8 @@ def test_kills_and_reloads_lose_no_last_value(start_nginx, rounds):
         assert result.returncode == 0, result.stdout
         nginx.start()
 
-    def kill_workers():
-        for pid in nginx.worker_pids():
-            nginx.kill_worker(pid)
-
     with repeating(table.write) as writes, repeating(table.read):
-        for disturb in [nginx.reload, kill_workers, kill_all] * rounds:
+        for disturb in [nginx.reload, nginx.kill_workers, kill_all] * rounds:
             goal = len(table.acknowledged) + 2000
             while len(table.acknowledged) < goal:
                 writes(1)

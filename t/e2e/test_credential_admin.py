@@ -6,11 +6,10 @@ import pytest
 
 from rig.cases import differs
 from rig.errors import Error
-from rig.expect import NO_TEXT, TEXT, expect
+from rig.expect import TEXT, expect
 from rig.host import wait_for
+from rig.replies import DONE
 from rig.sasl import SCRAM_256, SCRAM_512, User
-
-DONE = {"error_code": Error.NONE, "error_message": NO_TEXT}
 
 
 @pytest.fixture

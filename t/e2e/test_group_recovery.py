@@ -15,16 +15,9 @@ from rig.groups import RETRIABLE, Consumer, Member, commit, committed, settle, s
 from rig.host import wait_for
 from rig.observe import connection_per_worker, needs_root, stop_and_verify
 
-
-def kill_each_worker(nginx):
-    """The duty may pass to a replacement, but one of these workers holds it at the start."""
-    for pid in nginx.worker_pids():
-        nginx.kill_worker(pid)
-
-
 UPSETS = {
     "reload": lambda broker: broker.reload(),
-    "kill each worker": kill_each_worker,
+    "kill each worker": lambda broker: broker.kill_workers(),
     "restart": lambda broker: broker.restart(),
     "crash": lambda broker: broker.restart(clean=False),
 }

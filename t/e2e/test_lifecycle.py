@@ -185,10 +185,6 @@ def test_topics_and_ids_survive_restarts(nginx):
 
 
 def test_no_producer_id_is_given_twice(nginx):
-    def kill_workers():
-        for pid in nginx.worker_pids():
-            nginx.kill_worker(pid)
-
     def resize():
         nginx.broker = "zone_size 8m;"
         nginx.reload()
@@ -198,7 +194,8 @@ def test_no_producer_id_is_given_twice(nginx):
             return [api.new_producer_id(conn) for conn in conns * 3]
 
     ids = take_ids()
-    for event in nginx.reload, kill_workers, nginx.restart, resize, lambda: nginx.restart(False):
+    events = nginx.reload, nginx.kill_workers, nginx.restart, resize, lambda: nginx.restart(False)
+    for event in events:
         event()
         ids += take_ids()
 
@@ -318,8 +315,7 @@ def test_a_produce_wakes_long_polls_on_other_workers(four_workers, history):
         with connection_per_worker(four_workers) as conns:
             for conn in conns:
                 park_fetch(conn, topic)
-            for pid in four_workers.worker_pids():
-                four_workers.kill_worker(pid)
+            four_workers.kill_workers()
 
     with connection_per_worker(four_workers) as conns:
         for offset, writer in enumerate(conns):

@@ -5,9 +5,10 @@ import pytest
 
 from capped import capped, fill_with_groups, fill_with_ids, until_refused, write_as
 from rig import api
-from rig.clients import java, run
+from rig.clients import run
 from rig.errors import Error
 from rig.host import REPO
+from rig.kafka import java
 
 
 @pytest.fixture(scope="module")

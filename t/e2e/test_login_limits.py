@@ -16,6 +16,7 @@ import pytest
 
 from rig import api, records, sasl, strangers
 from rig.access import allow
+from rig.api import SOFTWARE
 from rig.errors import Error
 from rig.host import wait_for
 from rig.observe import answers, client_ports
@@ -26,7 +27,6 @@ from rig.strangers import PRE_LOGIN_LIMIT, closing, is_dropped
 from rig.wire import ClosedError, Connection
 
 WRONG = User(ALICE.name, "wrong", PLAIN)
-SOFTWARE = {"client_software_name": "rig", "client_software_version": "1"}
 MIB = 1 << 20
 
 

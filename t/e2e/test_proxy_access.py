@@ -24,6 +24,7 @@ from relayed_cases import (
 )
 from rig import api, groups, records, schema
 from rig.access import allow
+from rig.api import SOFTWARE
 from rig.errors import Error
 from rig.expect import expect
 from rig.groups import Consumer
@@ -50,7 +51,6 @@ SETTINGS = groups.QUICK | {
 }
 TABLE = {name: case for name, case in CASES.items() if name != "WriteTxnMarkers"} | RELAYED_CASES
 TOKEN_APIS = [f"{verb}DelegationToken" for verb in ("Create", "Renew", "Expire", "Describe")]
-SOFTWARE = {"client_software_name": "rig", "client_software_version": "1"}
 ACCEPT = {"acknowledgement_batches": [{"acknowledge_types": [1]}]}
 
 
@@ -335,7 +335,7 @@ def test_transaction_commits_with_just_its_rights(me, direct, group, pair):
     me.grant("read", "group", group)
     producer = begin(me.conn, group)
     numbers = {k: v for k, v in producer.items() if k != "transactional_id"}
-    batch = records.batch([b"x"], attributes=0x10, base_sequence=0, **numbers)
+    batch = records.batch([b"x"], attributes=records.TRANSACTIONAL, base_sequence=0, **numbers)
     write = api.produce_request(pair[0], batch) | {"transactional_id": group}
     offsets = [groups.commit_topic(each, {0: 1}) for each in pair]
 

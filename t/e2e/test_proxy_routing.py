@@ -100,8 +100,7 @@ def test_what_one_worker_learns_serves_all_and_outlasts_a_reload_and_a_crash(clu
     wait_for(on_another_worker, "a connection to each worker")
     gateway.reload()
     assert node_at(cluster, gateway, 1001) is cluster.nodes[1001]
-    for pid in gateway.worker_pids():
-        gateway.kill_worker(pid)
+    gateway.kill_workers()
     assert node_at(cluster, gateway, 0) is cluster.nodes[0]
 
 

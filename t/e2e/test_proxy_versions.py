@@ -6,6 +6,7 @@ import struct
 import pytest
 
 from rig import api, schema
+from rig.api import SOFTWARE
 from rig.errors import Error
 from rig.host import wait_for
 from rig.upstream import client_apis
@@ -14,7 +15,6 @@ from scripted import complaints, endings, send_unheeded
 
 pytest_plugins = ["scripted"]
 
-SOFTWARE = {"client_software_name": "rig", "client_software_version": "1"}
 BETWEEN_BROKERS = [
     name
     for name in schema.api_names().values()

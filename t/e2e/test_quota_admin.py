@@ -8,10 +8,10 @@ import pytest
 from rig.access import quota_entity, quotas, set_quotas
 from rig.cases import differs, versions
 from rig.errors import Error
-from rig.expect import NO_TEXT, TEXT, expect
+from rig.expect import TEXT, expect
 from rig.host import wait_for
+from rig.replies import DONE
 
-DONE = {"error_code": Error.NONE, "error_message": NO_TEXT}
 PRODUCE = "producer_byte_rate"
 EXACT, DEFAULT, EITHER = range(3)
 

@@ -11,15 +11,15 @@ import time
 import pytest
 
 from rig import access, api, clients
+from rig.api import SOFTWARE
 from rig.cases import differs, versions
 from rig.errors import Error
 from rig.host import wait_for
 from rig.observe import connection_per_worker, errors
 from rig.records import batch, parse
-from rig.secured import ADMIN, ALICE, BOB
+from rig.secured import ALICE, BOB
 
 RATE = 10_000
-SOFTWARE = {"client_software_name": "rig", "client_software_version": "1"}
 
 
 def worth(seconds):
@@ -242,10 +242,6 @@ def test_real_client_under_quota_loses_nothing(secured, topic, limit):
     limit({"client-id": topic.name}, producer_byte_rate=RATE * 10, consumer_byte_rate=RATE * 11)
     text = "".join(f"{number:0999}\n" for number in range(1200))
     settings = {
-        "security.protocol": "SASL_PLAINTEXT",
-        "sasl.mechanism": ADMIN.mechanism,
-        "sasl.username": ADMIN.name,
-        "sasl.password": ADMIN.password,
         "client.id": topic.name,
         "batch.size": 20_000,
         "fetch.message.max.bytes": 20_000,

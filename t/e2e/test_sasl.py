@@ -8,15 +8,16 @@ import pytest
 
 from rig import access, api, records, sasl, schema
 from rig.access import allow
+from rig.api import SOFTWARE
 from rig.cases import differs, versions
 from rig.errors import Error
 from rig.expect import ANY, MAYBE_TEXT, TEXT, Where, expect
 from rig.observe import answers
+from rig.plugins import messages
 from rig.sasl import PLAIN, SCRAM_256, SCRAM_512, LoginError, User
 from rig.secured import ADMIN, ALICE
 from rig.wire import ClosedError, Connection, decode_response, frame, request_header
 
-SOFTWARE = {"client_software_name": "rig", "client_software_version": "1"}
 ENABLED = Where("the mechanisms", lambda names: sorted(names) == sorted(sasl.PASSWORD_MECHANISMS))
 RAW = None
 
@@ -39,11 +40,6 @@ def refusal(secured, mechanism, steps):
         assert caught.value.code == Error.SASL_AUTHENTICATION_FAILED
         assert conn.is_closed()
     return caught.value.message
-
-
-def saying(*tokens):
-    for each in tokens:  # noqa: UP028 (`yield from` would pass the answers on to the tuple)
-        yield each
 
 
 def first_token(user):
@@ -128,8 +124,8 @@ def test_a_login_and_its_first_request_may_come_in_one_write(stranger, version):
 @mechanisms
 def test_an_unknown_user_looks_like_a_wrong_password(secured, mechanism):
     unknown, wrong = User("nobody", "wrong", mechanism), User(ALICE.name, "wrong", mechanism)
-    messages = {refusal(secured, mechanism, sasl.exchange(each)) for each in (unknown, wrong)}
-    assert len(messages) == 1
+    told = {refusal(secured, mechanism, sasl.exchange(each)) for each in (unknown, wrong)}
+    assert len(told) == 1
 
 
 @scrams
@@ -176,7 +172,7 @@ def test_a_recorded_scram_login_cannot_be_replayed(secured, stranger):
     final = steps.send(stranger.call("SaslAuthenticate", 2, auth_bytes=first).auth_bytes)
     assert stranger.call("SaslAuthenticate", 2, auth_bytes=final).error_code == Error.NONE
 
-    assert refusal(secured, SCRAM_256, saying(first, final))
+    assert refusal(secured, SCRAM_256, messages(first, final))
 
 
 @mechanisms
@@ -206,7 +202,7 @@ def test_a_user_may_act_only_as_itself(secured, stranger, mechanism):
     ],
 )
 def test_a_malformed_token_fails_the_login(secured, mechanism, tokens):
-    assert refusal(secured, mechanism, saying(*tokens))
+    assert refusal(secured, mechanism, messages(*tokens))
 
 
 def test_a_name_with_scrams_own_punctuation_logs_in(secured, admin):

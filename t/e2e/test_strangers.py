@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from rig import sasl, strangers
+from rig.api import SOFTWARE
 from rig.observe import answers
 from rig.sasl import PLAIN
 from rig.secured import ALICE
@@ -26,8 +27,7 @@ def test_only_an_eighth_of_the_strangers_may_have_sent_much(start_secured, tls):
     def greet(padding):
         """Its reply shows that the bytes have been read."""
         conn = nginx.dial(tls)
-        software = {"client_software_name": "rig", "client_software_version": "1"}
-        conn.call("ApiVersions", 3, **software, unknown_tags={9: bytes(padding)})
+        conn.call("ApiVersions", 3, **SOFTWARE, unknown_tags={9: bytes(padding)})
         return conn
 
     with closing([greet(BULKY - 100), greet(BULKY), greet(BULKY)]) as crowd:

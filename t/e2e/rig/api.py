@@ -17,6 +17,9 @@ from .wire import Connection
 LATEST = -1
 EARLIEST = -2
 
+# What ApiVersions needs from version 3 on.
+SOFTWARE = {"client_software_name": "rig", "client_software_version": "1"}
+
 
 @dataclass(frozen=True)
 class Topic:

@@ -199,6 +199,11 @@ stream {{
         os.kill(pid, signal.SIGKILL)
         self._wait_for_workers(besides={pid})
 
+    def kill_workers(self) -> None:
+        """Kills each present worker in turn, and so whichever holds a duty at the start."""
+        for pid in self.worker_pids():
+            self.kill_worker(pid)
+
     def log(self) -> str:
         return self.error_log.read_text(errors="replace")
 

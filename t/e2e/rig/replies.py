@@ -7,12 +7,13 @@ from . import records
 from .api import Topic
 from .broker import Broker
 from .errors import Error
-from .expect import MAYBE_TEXT, Where, mismatches
+from .expect import MAYBE_TEXT, NO_TEXT, Where, mismatches
 from .schema import Struct
 from .wire import Connection
 
 Fields = dict[str, Any]
 
+DONE = {"error_code": Error.NONE, "error_message": NO_TEXT}
 NO_LEADER = {"leader_id": -1, "leader_epoch": -1}
 NO_OPERATIONS = -(1 << 31)
 
