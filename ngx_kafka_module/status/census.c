@@ -6,10 +6,6 @@
 #include "node/counters.h"
 #include "peer/card.h"
 
-#include "protocol/schema_tables.h"
-#include "status/census.def"
-#include "protocol/schema_end.h"
-
 #define GROUPS_WAIT_MS 500
 #define MAX_TRIES      3 /* at a log whose segments change under the look */
 

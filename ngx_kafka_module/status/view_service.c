@@ -2,10 +2,6 @@
 
 #include "status/view.h"
 
-#include "protocol/schema_tables.h"
-#include "status/view.def"
-#include "protocol/schema_end.h"
-
 static kf_str_t
 error_name(kf_arena_t *arena, int code)
 {
