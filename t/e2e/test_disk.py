@@ -329,6 +329,7 @@ def test_a_checkpoint_whose_worker_is_killed_is_made_by_the_next(make_nginx):
     wait_for(lambda: checkpointed_offset(nginx, topic) == 2, "the checkpoint to be made again")
 
 
+@needs_root
 def test_a_stop_with_many_unsynced_partitions_is_clean(nginx):
     with nginx.connect() as conn:
         topic = api.create_topic(conn, 100)

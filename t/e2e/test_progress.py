@@ -9,11 +9,13 @@ from rig import api, records
 from rig.errors import Error
 from rig.host import TOOL, wait_for
 from rig.nodes import Nodes
+from rig.observe import needs_root
 from rig.trace import tracing
 
 MEGABYTE = records.batch([bytes(100_000)] * 10)
 
 
+@needs_root
 def test_a_long_load_is_reported_and_a_short_one_is_not(nginx):
     with nginx.connect() as conn:
         topic = api.create_topic(conn, 2)

@@ -185,10 +185,17 @@ def test_deleting_records_waits_for_the_followers(nodes):
             assert api.fetch(conn, topic, 2).log_start_offset == 2
 
 
+@needs_root
 def test_followers_sync_before_they_report_where_the_topic_asks(nodes):
     topic = nodes.create_topic(1, 2, 3, flush_messages=1)
-
     assert [write(nodes[1], topic).base_offset for _ in range(5)] == list(range(5))
+    (segment,) = nodes[3].partition_folder(topic.name).glob("*.log")
+
+    with tracing(nodes[3], SYNCS, f"{SYNCS}:delay_enter=300ms", path=segment) as trace:
+        assert write(nodes[1], topic).base_offset == 5
+        acknowledged = time.time()
+
+    assert acknowledged >= trace.calls(SYNCS)[0].began + 0.3
 
 
 def test_followers_roll_their_own_segments(nodes):

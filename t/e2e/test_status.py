@@ -13,7 +13,7 @@ from rig import api, groups, records
 from rig.errors import Error
 from rig.gateway import PORT, Gateway
 from rig.host import LOOPBACK, REPO, free_port, wait_for
-from rig.observe import connection_per_worker
+from rig.observe import connection_per_worker, needs_root
 from rig.sasl import User
 from rig.secured import ALICE
 from rig.status import PREFIX, Status
@@ -266,6 +266,7 @@ def test_json_has_each_partition_and_no_record(watched):
     assert metrics("log_bytes") == len(BATCH)
 
 
+@needs_root
 def test_a_log_whose_sync_has_failed_is_offline(watched):
     nginx, status = watched()
     with nginx.connect() as conn:
@@ -316,6 +317,7 @@ def send_request(status):
     return client
 
 
+@needs_root
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGQUIT], ids=["reload", "stop"])
 def test_a_slow_disk_holds_up_eight_answers_and_nothing_else(watched, number):
     nginx, status = watched(workers=1)
