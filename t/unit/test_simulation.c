@@ -44,9 +44,7 @@ span_ms(void)
 static kf_int32_array_t
 pick_replicas(int32_t *ids)
 {
-    /* After a power cut a sole copy may have a hole among what was never acknowledged. */
-    int32_t fewest = run.world == FLUSHED ? 2 : sim.least_min_isr;
-    int32_t least = sim_chance(15) ? fewest : 3;
+    int32_t least = sim_chance(15) ? sim.least_min_isr : 3;
 
     for (int32_t i = 0; i < SIM_NODES; i++) {
         uint32_t place = sim_random(i + 1);

@@ -17,9 +17,9 @@ kf_verify_report(kf_verify_t *verify, kf_verify_kind_t kind, const char *file,
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
-    /* What can be rebuilt is not always synced.  Holes pass only without promises. */
-    bool excused = strstr(text, KF_VERIFY_REBUILT)
-                   || (!sim.promises && strstr(text, "are missing before it"));
+
+    /* What can be rebuilt is not always synced. */
+    bool excused = strstr(text, KF_VERIFY_REBUILT);
 
     if (kind != KF_VERIFY_NOTE && !(checked->lost_power && excused)) {
         sim_fail("verify: %s/%s: %s", verify->folder_name, file ? file : "", text);
