@@ -77,10 +77,14 @@ groups:
         expr: increase(nginx_kafka_connections_closed_total{reason="crowded"}[5m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.name }} on {{ $labels.instance }} turns clients away; raise worker_connections."
+          summary: "{{ $labels.name }} on {{ $labels.instance }} turns clients away; its error log names the limit."
 
       - alert: KafkaUpstreamFailing
-        expr: rate(nginx_kafka_request_errors_total{kind="proxy", error="CONNECTION_CLOSED"}[5m]) / on (instance, kind, name, api) rate(nginx_kafka_requests_total[5m]) > 0.5
+        # The last line leaves out a proxy that only refuses requests itself.
+        expr: >-
+          rate(nginx_kafka_request_errors_total{kind="proxy", error="CONNECTION_CLOSED"}[5m])
+          / on (instance, kind, name, api) rate(nginx_kafka_requests_total[5m]) > 0.5
+          and on (instance, kind, name) rate(nginx_kafka_connections_closed_total{reason="upstream"}[5m]) > 0
         for: 5m
         labels: {severity: critical}
         annotations:

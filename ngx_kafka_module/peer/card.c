@@ -24,7 +24,8 @@ kf_own_card(const kf_node_t *node)
                              .rack = peer ? peer->rack : KF_NULL_STR,
                              .applied_index = zone->shared->image_index,
                              .max_replicas = (int32_t) zone->head_count,
-                             .max_image_bytes = (int64_t) zone->max_image_bytes};
+                             .max_image_bytes = (int64_t) zone->max_image_bytes,
+                             .takes_census = true};
 
     if (self->has_directory) {
         card.directory_id = self->directory_id;

@@ -30,7 +30,10 @@ returned(kf_errand_t *errand, bool ok)
 static void
 ask(kf_canvass_t *canvass, kf_respondent_t *respondent)
 {
-    if (!respondent->sent) {
+    if (respondent->channel.ready && !respondent->channel.card.takes_census) {
+        respondent->settled = true;
+
+    } else if (!respondent->sent) {
         respondent->errand =
             (kf_errand_t){&kf_census_api,        0,           &respondent->arena,
                           &respondent->received, PATIENCE_MS, .done = returned};

@@ -1,16 +1,23 @@
-"""Debian's rsyslog ships a log file through the broker."""
+"""Debian's rsyslog ships a log file through a cluster."""
 
 import pytest
 
 from rig import api, records
 from rig.host import DAEMONS, running, wait_for
+from rig.nodes import Nodes
 
 pytestmark = pytest.mark.slow
 
 
-def test_rsyslog_ships_a_file_across_a_reload(nginx, tmp_path):
-    with nginx.connect() as conn:
-        topic = api.create_topic(conn)
+@pytest.fixture
+def nodes():
+    with Nodes() as made:
+        yield made
+
+
+def test_rsyslog_ships_a_file_across_a_reload(nodes, tmp_path):
+    topic = nodes.create_topic(1, 2, 3)
+    nginx = nodes[1]
     lines = [f"line {number} of the café's log".encode() for number in range(2000)]
     source, config = tmp_path / "source.log", tmp_path / "rsyslog.conf"
     config.write_text(f"""\
@@ -20,7 +27,7 @@ module(load="omkafka")
 template(name="line" type="string" string="%msg%")
 input(type="imfile" file="{source}" tag="source" ruleset="ship")
 ruleset(name="ship") {{
-    action(type="omkafka" broker=["{nginx.address()}"] topic="{topic.name}" template="line"
+    action(type="omkafka" broker=["{nodes[2].address()}"] topic="{topic.name}" template="line"
            confParam=["enable.idempotence=true"])
 }}
 """)
