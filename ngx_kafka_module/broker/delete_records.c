@@ -42,7 +42,8 @@ check(kf_call_t *call, kf_str_t name, int32_t index, kf_partition_t *partition)
         return error;
     }
 
-    if (kf_topic_partition(topic, index)->leader != call->broker->node.options.node_id) {
+    if (kf_topic_partition(topic, index)->leader != call->broker->node.options.node_id
+        || kf_may_be_deposed(call, topic, index)) {
         return KF_NOT_LEADER_OR_FOLLOWER;
     }
 

@@ -53,10 +53,29 @@ records_of(const kf_fetch_part_t *part)
                         : (kf_payload_t){0};
 }
 
+/* Either answer makes a consumer give up its position, which a new leader may have. */
+static bool
+may_reset_wrongly(const kf_call_t *call, const kf_fetch_part_t *part)
+{
+    const kf_fetch_entry_t *entry = part->entry;
+    bool                    resets = part->error == KF_OFFSET_OUT_OF_RANGE
+                                         ? entry->wanted.fetch_offset > part->high_watermark
+                                         : part->error == KF_NONE && part->diverging.end_offset >= 0;
+
+    return resets && kf_peer_of(call->req->session) < 0
+           && kf_may_be_deposed(call,
+                                kf_find_topic(call, entry->topic->name, entry->topic->id),
+                                entry->wanted.partition);
+}
+
 static void
-describe(kf_call_t *call, const kf_fetch_part_t *part, kf_fetched_partition_t *result)
+describe(kf_call_t *call, kf_fetch_part_t *part, kf_fetched_partition_t *result)
 {
     const kf_fetch_request_t *in = call->req->in;
+
+    if (may_reset_wrongly(call, part)) {
+        part->error = KF_NOT_LEADER_OR_FOLLOWER;
+    }
 
     result->partition_index = part->entry->wanted.partition;
     result->error_code = kf_error_before(part->error, call->req->version < 6);

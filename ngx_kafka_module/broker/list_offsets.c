@@ -207,15 +207,28 @@ hide_unstable(state_t *state, int64_t timestamp)
     }
 }
 
-/* What a new leader has not found below its high watermark may lie just above. */
+/* What a leader has not found below its high watermark may lie just above. */
 static bool
-may_be_stale(const kf_call_t *call, const state_t *state, int64_t timestamp)
+rests_on_the_end(const kf_call_t *call, const state_t *state, int64_t timestamp)
 {
-    return !kf_view_watermark_is_current(&state->view)
-           && state->view.role == KF_LOG_LEADER
+    return state->view.role == KF_LOG_LEADER
            && (timestamp == LATEST || timestamp == LARGEST_TIMESTAMP
                || (timestamp >= 0
                    && (call->req->version == 0 || state->found.offset < 0)));
+}
+
+static kf_error_t
+check_end(const kf_call_t *call, const state_t *state, const query_t *query)
+{
+    if (!kf_view_watermark_is_current(&state->view)) {
+        return call->req->version >= 5 ? KF_OFFSET_NOT_AVAILABLE
+                                       : KF_LEADER_NOT_AVAILABLE;
+    }
+
+    return kf_may_be_deposed(call, kf_image_topic(call->image, query->topic),
+                             query->wanted->partition_index)
+               ? KF_NOT_LEADER_OR_FOLLOWER
+               : KF_NONE;
 }
 
 /* False while it waits, or if it has ended the call. */
@@ -265,9 +278,8 @@ look_up(kf_call_t *call, state_t *state, const query_t *query)
     }
 
     if ((*error = kf_log_error(state->status)) == KF_NONE
-        && may_be_stale(call, state, wanted->timestamp)) {
-        *error =
-            call->req->version >= 5 ? KF_OFFSET_NOT_AVAILABLE : KF_LEADER_NOT_AVAILABLE;
+        && rests_on_the_end(call, state, wanted->timestamp)) {
+        *error = check_end(call, state, query);
     }
 
     return *error != KF_NONE || fill_in(call, state, query->result);

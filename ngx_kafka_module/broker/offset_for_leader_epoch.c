@@ -27,6 +27,12 @@ look_up(kf_call_t *call, kf_str_t topic, const kf_epoch_query_t *query,
 
         if (status != KF_LOG_OK) {
             error = kf_log_error(status);
+
+        } else if (error == KF_NONE
+                   && (end_offset < 0 || end_offset >= view.high_watermark.offset)
+                   && kf_may_be_deposed(call, kf_image_topic(call->image, topic),
+                                        query->partition)) {
+            error = KF_NOT_LEADER_OR_FOLLOWER;
         }
     }
 

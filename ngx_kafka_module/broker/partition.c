@@ -35,6 +35,16 @@ kf_find_partition(const kf_call_t *call, const kf_topic_t *topic, int32_t index,
                : KF_KAFKA_STORAGE_ERROR;
 }
 
+bool
+kf_may_be_deposed(const kf_call_t *call, const kf_topic_t *topic, int32_t index)
+{
+    const kf_node_t             *node = &call->broker->node;
+    const kf_partition_record_t *partition = kf_topic_partition(topic, index);
+
+    return partition != NULL
+           && kf_has_heir_among(node, partition, kf_doubted_peers(node));
+}
+
 kf_error_t
 kf_check_leader_epoch(const kf_view_t *view, int32_t epoch)
 {

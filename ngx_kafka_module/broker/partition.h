@@ -23,6 +23,12 @@ const kf_topic_t *kf_find_topic(const kf_call_t *call, kf_str_t name, kf_uuid_t 
 kf_error_t kf_find_partition(const kf_call_t *call, const kf_topic_t *topic,
                              int32_t index, kf_partition_t *partition);
 
+/*
+ * Whether another node may lead it by now, unknown to this one.  Then the end of this
+ * log proves nothing, and a client that asks about it must look for the leader.
+ */
+bool kf_may_be_deposed(const kf_call_t *call, const kf_topic_t *topic, int32_t index);
+
 /* -1 asks for no check. */
 kf_error_t kf_check_leader_epoch(const kf_view_t *view, int32_t epoch);
 

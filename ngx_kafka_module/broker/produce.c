@@ -324,6 +324,18 @@ produce_item(kf_call_t *call, kf_production_t *state, kf_produce_item_t *item)
     return append(call, state, item);
 }
 
+/* The batches that seem to be missing may be with a new leader. */
+static void
+doubt_gap(const kf_call_t *call, const kf_produce_item_t *item)
+{
+    if (item->result->error_code == KF_OUT_OF_ORDER_SEQUENCE_NUMBER
+        && kf_may_be_deposed(
+            call, kf_find_topic(call, item->topic->name, item->topic->topic_id),
+            item->result->index)) {
+        kf_produce_refuse(call, item->result, KF_NOT_LEADER_OR_FOLLOWER, NULL);
+    }
+}
+
 void
 kf_produce_pass(kf_call_t *call)
 {
@@ -342,6 +354,7 @@ kf_produce_pass(kf_call_t *call)
         }
 
         if (item->result->error_code != KF_NONE) {
+            doubt_gap(call, item);
             kf_produce_echo_setback(call, item);
         }
 

@@ -20,6 +20,7 @@ from rig.nodes import Nodes
 from rig.observe import needs_root, verify
 from rig.wire import ClosedError
 from rig.workload import SETTINGS, Workload, coordinator, group_in
+from trimming import delete_records
 
 QUICK = SETTINGS | {"broker.session.timeout.ms": 1500}
 
@@ -282,6 +283,46 @@ def test_a_node_that_is_cut_off_sends_its_clients_away(role):
         node.wait_for_log("reaches peer . again")
         with node.connect() as conn:
             nodes.wait_for(lambda: api.fetch(conn, topic, 1).error_code == Error.NONE, "its return")
+
+
+@needs_root
+@pytest.mark.slow
+def test_a_deposed_leader_resets_no_consumer_and_names_no_end():
+    with Islands() as nodes:
+        topic = nodes.create_topic(1, 2, 3)
+
+        def of_producer(value, sequence):
+            return records.batch([value], producer_id=7, producer_epoch=0, base_sequence=sequence)
+
+        def answers(conn):
+            wanted = [{"topic": topic.name, "partitions": [{"partition": 0, "leader_epoch": 1}]}]
+            epochs = conn.call("OffsetForLeaderEpoch", 4, replica_id=-1, topics=wanted)
+            return [
+                api.fetch(conn, topic, 2).error_code,
+                api.fetch(conn, topic, 2, last_fetched_epoch=0).error_code,
+                api.list_offset(conn, topic, -1).error_code,
+                epochs.topics[0].partitions[0].error_code,
+                delete_records(conn, topic, {0: 2}).topics[0].partitions[0].error_code,
+                api.produce(conn, topic, of_producer(b"after a gap", 5), acks=1).error_code,
+            ]
+
+        def writes(node):
+            with node.connect() as conn:
+                return (
+                    api.produce(conn, topic, records.batch([b"new"] * 2)).error_code == Error.NONE
+                )
+
+        with nodes[1].connect() as conn:
+            api.append(conn, topic, of_producer(b"held", 0))
+            beyond, gap = Error.OFFSET_OUT_OF_RANGE, Error.OUT_OF_ORDER_SEQUENCE_NUMBER
+            assert answers(conn) == [beyond, Error.NONE, Error.NONE, Error.NONE, beyond, gap]
+
+            with nodes[1].cut_off():
+                nodes.wait_for(lambda: writes(nodes[2]) or writes(nodes[3]), "a new leader")
+
+                assert answers(conn) == [Error.NOT_LEADER_OR_FOLLOWER] * 6
+                assert api.list_offset(conn, topic, -2).offset == 0
+                assert records.values_of(records.parse(api.fetch(conn, topic).records)) == [b"held"]
 
 
 @needs_root
