@@ -211,7 +211,7 @@ fuzz_make_seeds(void)
     for (size_t i = 0; i < KF_COUNT(keys); i++) {
         script_t script = {0};
 
-        script_request(&script, i < 8 ? 0 : 2, keys[i]);
+        script_request(&script, i < 9 ? 0 : 2, keys[i]);
         script_seed(&script);
 
         if (i == 2) {

@@ -1,6 +1,7 @@
 #include "script.h"
 
 #include "controller/controller.h"
+#include "status/census.h"
 #include "txn/machine.h"
 
 const kf_api_t *
@@ -8,8 +9,8 @@ script_api(int16_t key)
 {
     static const kf_api_t        entry = {"Entry", &kf_change_schema, &kf_change_schema,
                                           .key = API_ENTRY};
-    static const kf_api_t *const own[] = {&kf_hello_api, &kf_raft_api, &kf_command_api,
-                                          &kf_enlist_api, &entry};
+    static const kf_api_t *const own[] = {&kf_hello_api,  &kf_raft_api,   &kf_command_api,
+                                          &kf_enlist_api, &kf_census_api, &entry};
 
     for (size_t i = 0; i < KF_COUNT(own); i++) {
         if (own[i]->key == key) {
