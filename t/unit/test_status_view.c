@@ -57,13 +57,14 @@ hold(int32_t node, const char *name, kf_counted_replica_t replica)
 static void
 commit(int32_t node, const char *name, const char *topic, kf_summarized_offset_t offset)
 {
-    kf_summarized_group_t *group = KF_PUSH(censuses[node - 1].groups->groups);
+    kf_summarized_group_t  *group = KF_PUSH(censuses[node - 1].groups->groups);
+    kf_summarized_topic_t  *committed = kf_arena_alloc(&arena, 1, sizeof(*committed));
+    kf_summarized_offset_t *offsets = kf_arena_alloc(&arena, 1, sizeof(offset));
 
-    *group = (kf_summarized_group_t){kf_str(name), .members = 2};
-    assert_true(KF_ALLOT(&arena, group->topics, 1));
-    KF_PUSH(group->topics)->name = kf_str(topic);
-    assert_true(KF_ALLOT(&arena, group->topics.items->offsets, 1));
-    *KF_PUSH(group->topics.items->offsets) = offset;
+    *offsets = offset;
+    *committed = (kf_summarized_topic_t){kf_str(topic), {.items = offsets, .count = 1}};
+    *group = (kf_summarized_group_t){kf_str(name), .members = 2,
+                                     .topics = {.items = committed, .count = 1}};
 }
 
 static kf_cluster_view_t *
