@@ -130,7 +130,9 @@ def test_no_reply_is_awaited_for_acks_0(upstream, front):
 @pytest.mark.parametrize("tls", [False, True])
 def test_acks_0_and_an_immediate_close_loses_nothing(upstream, front, tls):
     """P5: the client has gone before the link is up."""
-    gateway = front(upstream)
+    # TLS 1.3 would leave this client unread tickets. Its kernel would then close with a reset, and
+    # drop what it has yet to send. A real client has read them, with its ApiVersions reply.
+    gateway = front(upstream, stream="ssl_protocols TLSv1.2;")
     sizes = [10] * 200 + [MIB] * 3
 
     for count in 1, len(sizes):
