@@ -80,6 +80,12 @@ kf_budget_hold(kf_share_t *share, size_t bytes)
     if (share->bytes < before) {
         admit_waiting();
     }
+
+    /* Not as soon as none waits: a run of short waits would put it off for ever. */
+    if (patrolling && TAILQ_EMPTY(&reading) && TAILQ_EMPTY(&waiting)) {
+        patrolling = false;
+        kf_timer_stop(&patrol_timer);
+    }
 }
 
 bool

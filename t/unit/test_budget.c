@@ -35,6 +35,12 @@ kf_timer_start(kf_timer_t *timer, int64_t delay_ms)
 }
 
 void
+kf_timer_stop(kf_timer_t *timer)
+{
+    started = started == timer ? NULL : started;
+}
+
+void
 kf_timer_post(kf_timer_t *timer)
 {
     ((client_t *) timer)->wakes++;
@@ -105,7 +111,7 @@ set_up(void **state)
     return 0;
 }
 
-/* With everybody gone, the timer must stop too. */
+/* With everybody gone, the timer must have stopped too. */
 static int
 tear_down(void **state)
 {
@@ -116,8 +122,6 @@ tear_down(void **state)
         hold_replies(i, 0);
         hold_set(i, 0);
     }
-
-    pass_time(KF_STALL_MS);
 
     return started != NULL;
 }
@@ -225,6 +229,32 @@ TEST(test_only_time_with_leave_to_read_counts_as_a_stall)
     assert_int_equal(clients[2].stalls, 0);
 }
 
+TEST(test_patrol_ends_with_the_last_share_and_begins_again)
+{
+    crowd(1);
+    hold(0, 0);
+    hold(1, 0);
+    assert_null(started);
+
+    crowd(1);
+    pass_time(KF_STALL_MS);
+    assert_int_equal(clients[0].stalls, 1);
+}
+
+/* The queue is empty again and again, which must not put the patrol off. */
+TEST(test_stall_is_found_though_each_wait_is_short)
+{
+    const int64_t wait_ms = 100;
+
+    for (int64_t ms = 0; ms < KF_STALL_MS; ms += wait_ms) {
+        crowd(1);
+        pass_time(wait_ms);
+        hold(1, 0);
+    }
+
+    assert_int_equal(clients[0].stalls, 1);
+}
+
 /* Each client reads one request, and once refused it asks again only when woken. */
 TEST(test_every_request_gets_through_in_bounded_memory)
 {
@@ -330,6 +360,8 @@ main(void)
         BUDGET_TEST(test_client_that_leaves_the_queue_is_not_woken),
         BUDGET_TEST(test_slow_client_is_left_alone_while_nobody_waits),
         BUDGET_TEST(test_only_time_with_leave_to_read_counts_as_a_stall),
+        BUDGET_TEST(test_patrol_ends_with_the_last_share_and_begins_again),
+        BUDGET_TEST(test_stall_is_found_though_each_wait_is_short),
         BUDGET_TEST(test_every_request_gets_through_in_bounded_memory),
         BUDGET_TEST(test_sets_have_half_and_small_ones_always_fit),
         BUDGET_TEST(test_sets_leave_requests_less),

@@ -111,6 +111,13 @@ kf_timer_start(kf_timer_t *timer, int64_t delay_ms)
 }
 
 void
+kf_timer_stop(kf_timer_t *timer)
+{
+    (void) timer;
+    fail();
+}
+
+void
 kf_timer_post(kf_timer_t *timer)
 {
     (void) timer;
