@@ -2,11 +2,14 @@
 
 import dataclasses
 import io
+import json
+from types import SimpleNamespace
 
 import pytest
+from confluent_kafka import TopicPartition
 
 from faults.checker import Anomaly, check
-from faults.clients import Lookout
+from faults.clients import Committer, Lookout
 from faults.history import COPIES, PLAIN, TRANSACTED, Entry, Event, History, Pen
 from faults.plants import PLANTS
 
@@ -20,8 +23,8 @@ def event(kind, client, topic, entries=(), at=1, **fields):
     return Event(kind, client, at, topic=topic, entries=list(entries), **fields)
 
 
-def commit(offset, at, **fields):
-    return event("commit", "m", PLAIN, [Entry(0, offset)], at, group="g", **fields)
+def commit(offset, at, client="m", **fields):
+    return event("commit", client, PLAIN, [Entry(0, offset)], at, group="g", **fields)
 
 
 def recall(offset, began, **fields):
@@ -34,6 +37,24 @@ def surrender(began):
         "fault": event("fault", "h", "", at=1),
         "repair": event("repair", "h", "", at=2),
         "surrender": event("surrender", "t", "", at=20, began=began),
+    }
+
+
+def rebalance(client, *then):
+    return {
+        "rebalance": event("assign", client, PLAIN, at=8, group="g"),
+        "resumed": event("read", "m", PLAIN, then, 9, group="g"),
+    }
+
+
+def set_back(late, follower):
+    """The group stands at 3, member n starts at 1, and somebody commits 2."""
+    return {
+        "first_commit": commit(1, at=2, committed=True, may_repeat=late),
+        "commit": commit(3, at=4, committed=True),
+        "recall": recall(2, began=9),
+        "successor_read": event("read", "n", PLAIN, [W1], 7, group="g"),
+        "lower_commit": commit(2, at=8, client=follower, committed=True),
     }
 
 
@@ -91,6 +112,11 @@ CASES = {
     ),
     "a reader goes back": ({"read": event("read", "r", PLAIN, [W0, W1, W0])}, Anomaly.REORDERED),
     "a reader repeats": ({"read": event("read", "r", PLAIN, [W0, W0])}, Anomaly.REPEATED),
+    "a member repeats one record at a rebalance": (rebalance("m", W1, W2), None),
+    "a member repeats it twice": (rebalance("m", W1, W1), Anomaly.REPEATED),
+    "a member repeats the next one": (rebalance("m", W2, W2), Anomaly.REPEATED),
+    "a member repeats two at a rebalance": (rebalance("m", W0, W1), Anomaly.REORDERED),
+    "a member repeats at another's rebalance": (rebalance("n", W1), Anomaly.REPEATED),
     "a reader skips": ({"read": event("read", "r", PLAIN, [W0, W2])}, Anomaly.SKIPPED),
     "a group skips": ({"member_read": event("read", "m", PLAIN, [W0], group="g")}, Anomaly.SKIPPED),
     "nobody sent it": (logs("plain", PLAIN, [W0, W1, W2, Entry(0, 3, "x:0")]), Anomaly.PHANTOM),
@@ -129,6 +155,9 @@ CASES = {
         {"first_commit": commit(1, at=2, may_repeat=True), "recall": recall(1, began=5)},
         None,
     ),
+    "a member goes on from a late commit": (set_back(late=True, follower="n"), None),
+    "a member goes on from a lost commit": (set_back(False, "n"), Anomaly.OFFSET_WENT_BACK),
+    "a former member commits after a late commit": (set_back(True, "m"), Anomaly.OFFSET_WENT_BACK),
     "a member starts before the commit": (
         {"successor_read": event("read", "n", PLAIN, [W1, W2], 7, group="g")},
         Anomaly.OFFSET_WENT_BACK,
@@ -183,3 +212,23 @@ def test_a_reader_is_replaced_only_if_it_takes_the_leader_for_a_follower(replica
         verdicts.append(lookout.is_stranded())
 
     assert verdicts == [False] * 30 + [stranded] * 10
+
+
+@pytest.mark.parametrize(
+    ("text", "strays"),
+    [
+        ("GroupCoordinator/3: Timed out 1 in-flight, 0 retry-queued", True),
+        ("GroupCoordinator/3: Timed out 0 in-flight, 1 retry-queued", False),
+        ("127.0.0.1:9092/3: Timed out 1 in-flight, 0 retry-queued", False),
+    ],
+)
+def test_a_quick_commit_may_come_again_if_its_connection_has_timed_out(text, strays):
+    written = io.StringIO()
+    committer = Committer(Pen("m", written), "g")
+    consumer = SimpleNamespace(commit=lambda offsets, **_: offsets)
+    for offset in 1, 2:
+        committer.commit(consumer, [TopicPartition(PLAIN, 0, offset)])
+    committer.log(30, "%s [%s] %s", "REQTMOUT", "m", text)
+
+    lines = map(json.loads, written.getvalue().splitlines())
+    assert [each["entries"] for each in lines if each["may_repeat"]] == [[[0, 2, ""]]] * strays

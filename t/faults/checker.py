@@ -138,7 +138,11 @@ class Checker:
                 yield Finding(Anomaly.TORN, f"{name} is visible, except for {missing}")
 
     def gaps(self) -> Iterator[Finding]:
-        """A reader gets each record that its level shows, in order. A group gets them all."""
+        """A reader gets each record that its level shows, in order. A group gets them all.
+
+        librdkafka pauses a member's partitions for a rebalance. If a poll has just taken a record
+        and not yet noted it, the partition resumes at that record.
+        """
         offsets = {
             (committed, place): list(log)
             for committed, logs in self.logs.items()
@@ -146,13 +150,18 @@ class Checker:
         }
         positions: dict[tuple[str, Partition], int] = {}
         seen: dict[tuple[str, bool, Partition], set[int]] = defaultdict(set)
+        resumed: dict[tuple[str, Partition], int] = {}
 
         for event in self.of("assign", "read"):
+            if event.kind == "assign":
+                resumed |= {key: at for key, at in positions.items() if key[0] == event.client}
             for entry in event.entries:
                 place = _place(event, entry)
                 last = positions.pop((event.client, place), None)
                 if event.kind == "assign":
                     continue
+                if resumed.pop((event.client, place), None) == entry.offset:
+                    last = None
                 positions[event.client, place] = entry.offset
                 seen[event.group or event.client, event.committed, place].add(entry.offset)
                 all_of = offsets.get((event.committed, place), [])
@@ -171,7 +180,11 @@ class Checker:
                 yield Finding(Anomaly.SKIPPED, f"{reader} never read {place} at {missed[:5]}")
 
     def setbacks(self) -> Iterator[Finding]:
-        """Who asks after a commit was acknowledged is told that offset, or a later one."""
+        """Who asks after a commit was acknowledged is told that offset, or a later one.
+
+        A commit that comes late may set it back. A member that starts from there then commits
+        lower offsets of its own.
+        """
         acknowledged: dict[tuple[str, Partition], list[tuple[float, int]]] = defaultdict(list)
         tried: dict[tuple[str, Partition], set[int]] = defaultdict(set)
         straying: dict[tuple[str, Partition], set[int]] = defaultdict(set)
@@ -190,7 +203,7 @@ class Checker:
             for key, each in acknowledged.items()
         }
 
-        for event, entry, began in self._starts():
+        for event, entry, began in sorted(self._starts(), key=lambda start: start[0].at):
             key = event.group, _place(event, entry)
             done = bisect_left(times.get(key, []), began)
             floor = floors.get(key, [0])[max(done - event.may_lag, 0)]
@@ -198,6 +211,8 @@ class Checker:
             text = f"{event.client} got {key} at {offset} at {event.at:.3f}"
             if offset < floor and offset not in straying[key]:
                 yield Finding(Anomaly.OFFSET_WENT_BACK, f"{text}, after a commit of {floor}")
+            elif offset < floor:
+                straying[key].update(it for it in self._commits_after(event, entry) if it < floor)
             elif offset > 0 and offset not in tried[key]:
                 yield Finding(Anomaly.PHANTOM, f"{text}, which nobody committed")
 
@@ -230,6 +245,13 @@ class Checker:
                 assigned[key] = event.at
             elif key in assigned:
                 yield event, entry, assigned.pop(key)
+
+    def _commits_after(self, start: Event, where: Entry) -> Iterator[int]:
+        """The offsets that the same client went on to commit in that partition."""
+        for event, entry in self.entries("commit"):
+            own = (event.client, event.group) == (start.client, start.group)
+            if own and event.at > start.at and entry.partition == where.partition:
+                yield entry.offset
 
     def _transaction_of(self, value: str) -> str:
         return self.sends[value][0].transaction if value in self.sends else ""

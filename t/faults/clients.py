@@ -101,6 +101,13 @@ def within_its_timeout(call: Callable[[float], Any]) -> None:
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "it has overrun")) from None
 
 
+def show(form: str, values: tuple[str, ...]) -> str:
+    """Prints a line of librdkafka's log, and returns it."""
+    text = form % values
+    print(time.strftime("%X"), text, file=sys.stderr)
+    return text
+
+
 class Lookout:
     """A logger that sees librdkafka stay with an old leader, which it takes for the new one.
 
@@ -115,14 +122,40 @@ class Lookout:
         self.signs: Counter[tuple[str, int]] = Counter()  # since the partition's last record
 
     def log(self, _level: int, form: str, *values: str) -> None:
-        text = form % values
-        print(time.strftime("%X"), text, file=sys.stderr)
-        if sign := self.SIGN.search(text):
+        if sign := self.SIGN.search(show(form, values)):
             self.signs[sign[1], int(sign[2])] += 1
 
     def is_stranded(self) -> bool:
         """A partition that is on its way to the leader gives the sign a few times."""
         return any(count > 30 for count in self.signs.values())
+
+
+class Committer:
+    """Commits for a member. As its logger, it sees when a copy of a commit is left behind.
+
+    Any request that times out, such as a heartbeat, makes librdkafka close the connection and send
+    the commit again on a new one. The kernel goes on sending the first.
+    """
+
+    SIGN = re.compile(r"GroupCoordinator/\d+: Timed out [1-9]\d* in-flight")
+
+    def __init__(self, pen: Pen, group: str) -> None:
+        self.write = partial(pen.write, "commit", topic=PLAIN, group=group)
+        self.latest: list[Entry] = []
+
+    def commit(self, consumer: Consumer, positions: list[TopicPartition]) -> None:
+        self.latest = entries_of(positions)
+        try:
+            results = consumer.commit(offsets=positions, asynchronous=False)
+            done = not any(each.error for each in results)
+        except KafkaException:
+            done = False
+        self.write(entries=self.latest, committed=done, may_repeat=not done)
+
+    def log(self, _level: int, form: str, *values: str) -> None:
+        """The poll or the close that follows a commit calls this."""
+        if self.SIGN.search(show(form, values)):
+            self.write(entries=self.latest, may_repeat=True)
 
 
 class Client:
@@ -244,14 +277,16 @@ class Client:
 
     def be_member(self, protocol: str) -> None:
         """It leaves and comes back now and then. The group is named for its protocol."""
-        settings: dict[str, Any] = {"group.protocol": protocol}
+        committer = Committer(self.pen, protocol)
+        settings: dict[str, Any] = {"group.protocol": protocol, "logger": committer}
         if protocol == "classic":
             settings |= {"heartbeat.interval.ms": 200, "session.timeout.ms": 6000}
         while is_wanted():
             with self.consumer(protocol, False, settings) as consumer:
-                self._stay(consumer, protocol, time.monotonic() + self.dice.uniform(5, 30))
+                self._stay(consumer, protocol, committer)
 
-    def _stay(self, consumer: Consumer, group: str, until: float) -> None:
+    def _stay(self, consumer: Consumer, group: str, committer: Committer) -> None:
+        until = time.monotonic() + self.dice.uniform(5, 30)
         read: list[Entry] = []
 
         def note_read() -> list[TopicPartition]:
@@ -266,7 +301,7 @@ class Client:
             self.pen.write("assign", topic=PLAIN, group=group, entries=entries_of(partitions))
 
         def revoked(*_: object) -> None:
-            note_read()
+            assigned(consumer, [])
 
         consumer.subscribe([PLAIN], on_assign=assigned, on_revoke=revoked)
         while is_wanted() and time.monotonic() < until:
@@ -274,23 +309,7 @@ class Client:
             while time.monotonic() < pause:
                 read.extend(map(entry_of, self.take(consumer.poll(TICK))))
             if positions := note_read():
-                self._commit(consumer, group, positions)
-
-    def _commit(self, consumer: Consumer, group: str, positions: list[TopicPartition]) -> None:
-        began = time.monotonic()
-        try:
-            results = consumer.commit(offsets=positions, asynchronous=False)
-            done = not any(each.error for each in results)
-        except KafkaException:
-            done = False
-        self.pen.write(
-            "commit",
-            topic=PLAIN,
-            group=group,
-            entries=entries_of(positions),
-            committed=done,
-            may_repeat=not done or time.monotonic() - began >= TIMEOUT,
-        )
+                committer.commit(consumer, positions)
 
     def transact(self, topic: str, session: Callable[["Client", Producer], None]) -> None:
         """A producer that is fenced, as after its transaction's timeout, gives way to a new one."""

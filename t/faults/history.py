@@ -21,7 +21,7 @@ Kind = Literal[
     "send",  # before the records leave; they have no offsets yet
     "ack",  # librdkafka has no offset for a batch that only the next one's success vouches for
     "end",  # of a transaction; one that has none may have ended either way
-    "assign",  # the reader starts afresh, where its group left off
+    "assign",  # a rebalance; the reader starts its entries afresh, where its group left off
     "read",
     "commit",
     "recall",  # the answer to a question about a group's offsets
