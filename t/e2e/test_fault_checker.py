@@ -158,6 +158,16 @@ CASES = {
     "a member goes on from a late commit": (set_back(late=True, follower="n"), None),
     "a member goes on from a lost commit": (set_back(False, "n"), Anomaly.OFFSET_WENT_BACK),
     "a former member commits after a late commit": (set_back(True, "m"), Anomaly.OFFSET_WENT_BACK),
+    "an offset goes back once the member has caught up": (
+        set_back(True, "n")
+        | {f"commit_{it}": commit(it, 10 + it, "n", committed=True) for it in (3, 4)}
+        | {"last_recall": recall(3, began=20)},
+        Anomaly.OFFSET_WENT_BACK,
+    ),
+    "an offset goes back to what the member committed earlier": (
+        set_back(True, "n") | {"lower_commit": commit(2, 3, "n", committed=True)},
+        Anomaly.OFFSET_WENT_BACK,
+    ),
     "a member starts before the commit": (
         {"successor_read": event("read", "n", PLAIN, [W1, W2], 7, group="g")},
         Anomaly.OFFSET_WENT_BACK,
@@ -215,20 +225,18 @@ def test_a_reader_is_replaced_only_if_it_takes_the_leader_for_a_follower(replica
 
 
 @pytest.mark.parametrize(
-    ("text", "strays"),
-    [
-        ("GroupCoordinator/3: Timed out 1 in-flight, 0 retry-queued", True),
-        ("GroupCoordinator/3: Timed out 0 in-flight, 1 retry-queued", False),
-        ("127.0.0.1:9092/3: Timed out 1 in-flight, 0 retry-queued", False),
-    ],
+    ("link", "settled", "strays"),
+    [("GroupCoordinator", False, True), ("GroupCoordinator", True, False), ("a:1", False, False)],
 )
-def test_a_quick_commit_may_come_again_if_its_connection_has_timed_out(text, strays):
+def test_a_quick_commit_may_come_again_if_its_connection_has_timed_out(link, settled, strays):
     written = io.StringIO()
     committer = Committer(Pen("m", written), "g")
     consumer = SimpleNamespace(commit=lambda offsets, **_: offsets)
     for offset in 1, 2:
         committer.commit(consumer, [TopicPartition(PLAIN, 0, offset)])
-    committer.log(30, "%s [%s] %s", "REQTMOUT", "m", text)
+    if settled:
+        committer.settle()
+    committer.log(30, "%s [%s] %s", "REQTMOUT", "m", f"{link}/3: Timed out 1 in-flight")
 
     lines = map(json.loads, written.getvalue().splitlines())
     assert [each["entries"] for each in lines if each["may_repeat"]] == [[[0, 2, ""]]] * strays

@@ -134,27 +134,33 @@ class Committer:
     """Commits for a member. As its logger, it sees when a copy of a commit is left behind.
 
     Any request that times out, such as a heartbeat, makes librdkafka close the connection and send
-    the commit again on a new one. The kernel goes on sending the first.
+    the commit again on a new one. The kernel goes on sending the first. A change of coordinator
+    does the same without a word, so a slow commit is suspect too.
     """
 
-    SIGN = re.compile(r"GroupCoordinator/\d+: Timed out [1-9]\d* in-flight")
+    SIGN = re.compile(r"GroupCoordinator/\d+: Timed out \d+ in-flight")
 
     def __init__(self, pen: Pen, group: str) -> None:
         self.write = partial(pen.write, "commit", topic=PLAIN, group=group)
         self.latest: list[Entry] = []
 
     def commit(self, consumer: Consumer, positions: list[TopicPartition]) -> None:
-        self.latest = entries_of(positions)
+        self.latest, began = entries_of(positions), time.monotonic()
         try:
             results = consumer.commit(offsets=positions, asynchronous=False)
             done = not any(each.error for each in results)
         except KafkaException:
             done = False
-        self.write(entries=self.latest, committed=done, may_repeat=not done)
+        slow = time.monotonic() - began >= TIMEOUT
+        self.write(entries=self.latest, committed=done, may_repeat=slow or not done)
+
+    def settle(self) -> None:
+        """The log has been read since the latest commit, so later lines are not about it."""
+        self.latest = []
 
     def log(self, _level: int, form: str, *values: str) -> None:
         """The poll or the close that follows a commit calls this."""
-        if self.SIGN.search(show(form, values)):
+        if self.SIGN.search(show(form, values)) and self.latest:
             self.write(entries=self.latest, may_repeat=True)
 
 
@@ -308,6 +314,7 @@ class Client:
             pause = time.monotonic() + 5 * TICK
             while time.monotonic() < pause:
                 read.extend(map(entry_of, self.take(consumer.poll(TICK))))
+            committer.settle()
             if positions := note_read():
                 committer.commit(consumer, positions)
 
